@@ -1,0 +1,91 @@
+"""A scripted model on loopback that speaks OpenAI Chat Completions, OpenAI Responses and Gemini.
+
+    with ModelServer() as model:
+        script = model.script(Use(Call("add", a=1, b=2)), Say("3"))
+        client = OpenAI(base_url=model.url, api_key="unused")
+
+See `model_script` for the turns a script can hold and what it records.
+"""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.model_formats import ChatCompletions, Gemini, Responses
+from tests.support.model_script import Fail, ScriptedModel
+
+
+class ModelServer(ScriptedModel):
+    def __enter__(self):
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.origin = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"{self.origin}/v1"
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self.release_all()
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+
+class _Handler(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        # A client that was cancelled has gone before its answer.
+        with contextlib.suppress(ConnectionError):
+            self._answer(body)
+
+    def _answer(self, body):
+        try:
+            wire = self._wire_format()
+            script, turn = self.server.model.answer(body)
+        except LookupError as error:
+            turn = Fail(message=str(error))
+        request = json.loads(body)
+        if isinstance(turn, Fail):
+            self._send_json(turn.status, {"error": {"code": turn.status, "message": turn.message}})
+        elif request.get("stream") or ":streamGenerateContent" in self.path:
+            self._send_stream(wire, script, turn, request)
+        else:
+            if turn.stall:
+                script.hang()
+            self._send_json(200, wire.whole(turn))
+
+    def _wire_format(self):
+        if self.path.endswith("/chat/completions"):
+            return ChatCompletions()
+        if self.path.endswith("/responses"):
+            return Responses()
+        if "generatecontent" in self.path.lower():
+            return Gemini()
+        raise LookupError(f"the scripted model does not serve {self.path}")
+
+    def _send_json(self, status, payload):
+        data = json.dumps(payload).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def _send_stream(self, wire, script, reply, request):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        *early, last = (f"data: {json.dumps(event)}\n\n" for event in wire.events(reply, request))
+        self.wfile.write("".join(early).encode())
+        if reply.stall:
+            script.hang()
+        self.wfile.write((last + wire.stream_end).encode())
+
+    def log_message(self, *args):
+        pass
