@@ -1,0 +1,63 @@
+"""OpenTelemetry traces, Prometheus alerts and steering hooks for AI agents."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from .core.context import bind, current
+from .core.decorators import agent, hookable, tool
+from .core.errors import ConfigError, HookError, Reject, Stop
+from .core.events import Event, emit
+from .core.hooks import Hooks, hook_method, hooks
+from .core.model_call import ModelCall
+from .core.operation import Operation
+from .core.operations import Action, Plan, Run, Step, ToolCall
+from .core.outcomes import FAILED
+from .core.selectors import match
+from .core.usage import Usage
+
+if _TYPE_CHECKING:
+    from . import policies
+    from .adapters import instrument, uninstrument
+    from .telemetry.setup import setup
+
+__all__ = [
+    "FAILED",
+    "Action",
+    "ConfigError",
+    "Event",
+    "HookError",
+    "Hooks",
+    "ModelCall",
+    "Operation",
+    "Plan",
+    "Reject",
+    "Run",
+    "Step",
+    "Stop",
+    "ToolCall",
+    "Usage",
+    "agent",
+    "bind",
+    "current",
+    "emit",
+    "hook_method",
+    "hookable",
+    "hooks",
+    "instrument",
+    "match",
+    "policies",
+    "setup",
+    "tool",
+    "uninstrument",
+]
+
+if not _TYPE_CHECKING:
+    # Loaded on first use, so that importing us costs no SDK, exporter or price list.
+    _LAZY = {"setup": ".telemetry.setup", "instrument": ".adapters", "uninstrument": ".adapters"}
+
+    def __getattr__(name: str) -> object:
+        if name in ("policies", "testing"):
+            return _import_module(f".{name}", __name__)
+        if name in _LAZY:
+            return getattr(_import_module(_LAZY[name], __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

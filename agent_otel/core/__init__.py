@@ -1,0 +1,5 @@
+"""Operations and the hooks that watch and steer them. Standard library only.
+
+Attributes with a leading underscore are private to the package, not to their class: telemetry,
+policies and adapters read them, and users must not.
+"""

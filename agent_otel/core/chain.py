@@ -1,0 +1,53 @@
+"""Works out which hooks apply to a class of operation, in what order, once rather than per call."""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+from .hook import PHASES, Hook
+from .hooks import Hooks, hooks
+from .subject import Subject
+
+
+class Chain(NamedTuple):
+    on_start: tuple[Hook, ...] = ()
+    before: tuple[Hook, ...] = ()
+    around: tuple[Hook, ...] = ()
+    after: tuple[Hook, ...] = ()
+    on_end: tuple[Hook, ...] = ()
+    on_event: tuple[Hook, ...] = ()
+
+
+class InForce:
+    """The process-wide hooks, and those of each agent from the outermost to here."""
+
+    __slots__ = ("_chains", "sources")
+
+    def __init__(self, sources: tuple[Hooks, ...]) -> None:
+        self.sources = sources
+        self._chains: dict[type[Subject], tuple[int, Chain]] = {}
+
+    def joined(self, more: Hooks) -> InForce:
+        if more in self.sources:
+            return self
+        last = more._last_joined
+        if last is None or last[0] is not self:
+            last = more._last_joined = (self, InForce((*self.sources, more)))
+        return last[1]
+
+    def chain(self, kind: type[Subject]) -> Chain:
+        resolved = self._chains.get(kind)
+        if resolved is None or resolved[0] != Hooks._edition:
+            resolved = self._chains[kind] = (Hooks._edition, self._resolve(kind))
+        return resolved[1]
+
+    def _resolve(self, kind: type[Subject]) -> Chain:
+        entries = [entry for source in self.sources for entry in source._flatten()]
+        entries.sort(key=lambda entry: (-entry[1].rule.priority, entry[0]))
+        # A plug-in given to both an agent and its sub-agent runs once.
+        ordered = dict.fromkeys(hook for _, hook in entries if hook.rule.selector._admits(kind))
+        return Chain(*(tuple(h for h in ordered if h.rule.phase == phase) for phase in PHASES))
+
+
+NO_HOOKS: Final = Chain()
+PROCESS_WIDE: Final = InForce((hooks,))

@@ -1,0 +1,63 @@
+"""The exceptions that we raise, and the two that hooks raise to steer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .operation import Operation
+    from .operations import Run
+
+
+class ConfigError(ValueError):
+    """A setting is wrong. The message is one line that names the cause."""
+
+
+class HookError(RuntimeError):
+    """A hook cannot take effect. The message names the hook and the reason, and has no content."""
+
+
+class Signal(Exception):
+    """A decision rather than a fault: it applies to one operation, its owner."""
+
+    def __init__(self, reason: str, by: str | None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.by = by
+        self._owner: Operation | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Live operations cannot follow the exception into another process.
+        return type(self), (self.reason,), {**vars(self), "_owner": None, "run": None}
+
+
+class Reject(Signal):
+    """Say no to one operation.
+
+    `by` names who decided, and defaults to the hook's name. `final` tells the loop not to try
+    again.
+    """
+
+    def __init__(
+        self, reason: str = "rejected", by: str | None = None, final: bool = False
+    ) -> None:
+        super().__init__(reason, by)
+        self.final = final
+
+
+class Stop(Signal):
+    """End the nearest run, or `run`, as `stopped`, with `output` as its result.
+
+    It sticks: even if the exception is swallowed, no further call runs under that run.
+    """
+
+    def __init__(
+        self,
+        reason: str = "stopped",
+        output: Any = None,
+        run: Run | None = None,
+        by: str | None = None,
+    ) -> None:
+        super().__init__(reason, by)
+        self.output = output
+        self.run = run

@@ -1,0 +1,176 @@
+"""`Hooks`: a collection of hooks and plug-ins."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, TypeVar, Unpack
+
+from .hook import Hook, Options, Phase, Rule, make_rule
+from .selectors import Target
+
+if TYPE_CHECKING:
+    from .chain import InForce
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MARK: Final = "_agent_otel_rules"
+_registrations: Final = itertools.count()
+_editing: Final = threading.RLock()
+
+
+class _Entry(NamedTuple):
+    order: int
+    source: object  # What the user passed in, and will pass to `remove`.
+    item: Hook | Hooks
+    pinned: bool
+
+
+class Hooks:
+    """Hooks for the whole process (`agent_otel.hooks`), for one agent, or bundled as a plug-in.
+
+    Each of the six registering methods takes selectors, and returns a decorator. They also take
+    `priority=` (higher runs first), `on_error=` and `name=` (for metrics and logs).
+    """
+
+    # Changes whenever any collection does, so that resolved chains know when they are stale.
+    _edition: ClassVar[int] = 0
+
+    def __init__(self, *plugins: object) -> None:
+        self._entries: tuple[_Entry, ...] = ()
+        self._last_joined: tuple[InForce, InForce] | None = None
+        for plugin in plugins:
+            self.add(plugin)
+
+    def on_start(self, *targets: Target, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Watch operations begin."""
+        return self._registrar("on_start", targets, options)
+
+    def before(self, *targets: Target, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Rewrite or refuse an operation before its body runs."""
+        return self._registrar("before", targets, options)
+
+    def around(self, *targets: Target, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Decide whether and how often the body runs. The hook takes `(operation, proceed)`."""
+        return self._registrar("around", targets, options)
+
+    def after(self, *targets: Target, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Rewrite or refuse the result of a body that succeeded."""
+        return self._registrar("after", targets, options)
+
+    def on_end(self, *targets: Target, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Watch operations end, whatever the outcome."""
+        return self._registrar("on_end", targets, options)
+
+    def on_event(self, *targets: Target, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Watch the instants that `emit` reports."""
+        return self._registrar("on_event", targets, options)
+
+    def add(self, plugin: object) -> None:
+        """Add another `Hooks`, or an object with `@hook_method`s. Twice is the same as once."""
+        bundle = plugin if isinstance(plugin, Hooks) else _discover(plugin)
+        with _editing:
+            if bundle is self or bundle.has(self):
+                raise ValueError("a Hooks cannot contain itself")
+            if not any(entry.source is plugin for entry in self._entries):
+                self._append(plugin, bundle)
+
+    def remove(self, target: object) -> None:
+        """Remove the first registration of a function or a plug-in; do nothing if there is none."""
+        with _editing:
+            found = next((entry for entry in self._entries if _is(entry.source, target)), None)
+            self._replace(tuple(entry for entry in self._entries if entry is not found))
+
+    def has(self, target: object) -> bool:
+        """Whether a function or a plug-in is here, or inside a plug-in that is."""
+        return any(
+            _is(entry.source, target) or (isinstance(entry.item, Hooks) and entry.item.has(target))
+            for entry in self._entries
+        )
+
+    def clear(self) -> None:
+        """Remove everything but telemetry."""
+        with _editing:
+            self._replace(tuple(entry for entry in self._entries if entry.pinned))
+
+    def _pin(self, plugin: Hooks) -> None:
+        """Add a plug-in that `clear` leaves in place."""
+        self._append(plugin, plugin, pinned=True)
+
+    def _registrar(self, phase: Phase, targets: tuple[Any, ...], options: Options) -> Any:
+        if len(targets) == 1 and not options and inspect.isroutine(targets[0]):
+            return self._registrar(phase, (), options)(targets[0])  # Used without parentheses.
+        rule = make_rule(phase, *targets, **options)
+
+        def register(fn: F) -> F:
+            self._append(fn, Hook(rule, fn))
+            return fn
+
+        return register
+
+    def _append(self, source: object, item: Hook | Hooks, pinned: bool = False) -> None:
+        with _editing:
+            self._replace((*self._entries, _Entry(next(_registrations), source, item, pinned)))
+
+    def _replace(self, entries: tuple[_Entry, ...]) -> None:
+        self._entries = entries
+        Hooks._edition += 1
+
+    def _flatten(self) -> Iterator[tuple[tuple[int, ...], Hook]]:
+        """Every hook with its place in line; a plug-in's hooks stand where it was added."""
+        for entry in self._entries:
+            if isinstance(entry.item, Hook):
+                yield (entry.order,), entry.item
+            else:
+                for order, hook in entry.item._flatten():
+                    yield (entry.order, *order), hook
+
+
+def _is(source: object, target: object) -> bool:
+    # A bound method is a new object each time it is looked up.
+    return source is target or (inspect.isroutine(source) and source == target)
+
+
+def hook_method(phase: Phase, *targets: Target, **options: Unpack[Options]) -> Callable[[F], F]:
+    """Mark a method, so that `hooks.add(instance)` registers it."""
+    rule = make_rule(phase, *targets, **options)
+
+    def mark(method: F) -> F:
+        setattr(method, _MARK, (rule, *getattr(method, _MARK, ())))
+        return method
+
+    return mark
+
+
+def _discover(owner: object) -> Hooks:
+    # Class dictionaries give the order of definition, and reading them runs no property.
+    members = {
+        name: member
+        for kind in reversed(type(owner).__mro__)
+        for name, member in vars(kind).items()
+    }
+    found = Hooks()
+    for name, member in members.items():
+        if isinstance(member, staticmethod | classmethod) and not hasattr(member, _MARK):
+            member = member.__func__
+        rules: tuple[Rule, ...] = getattr(member, _MARK, ()) if inspect.isroutine(member) else ()
+        for rule in rules:
+            method = getattr(owner, name)
+            found._append(method, Hook(rule, method))
+    if not found._entries:
+        raise TypeError(
+            f"expected a Hooks or an object with @hook_method methods, not a {type(owner).__name__}"
+        )
+    return found
+
+
+def as_hooks(value: object) -> Hooks | None:
+    """What a `hooks=` argument stands for: a `Hooks`, a plug-in object, or a list of them."""
+    if value is None or isinstance(value, Hooks):
+        return value
+    return Hooks(*value) if isinstance(value, list | tuple) else Hooks(value)
+
+
+hooks: Final = Hooks()

@@ -1,0 +1,205 @@
+"""Calls `before`, `around` and `after` hooks, for sync and async callers alike."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from . import bridge, diagnostics, outcomes
+from .errors import HookError, Reject, Signal, Stop
+from .hook import Hook
+from .loan import Loan
+
+if TYPE_CHECKING:
+    from .operation import Operation
+
+Body: TypeAlias = Callable[[Any], Any]
+
+
+async def consult(
+    guards: tuple[Hook, ...], op: Operation, fields: tuple[str, ...], wait: bool
+) -> None:
+    """Run `before` or `after` hooks in turn, until one says no."""
+    for hook in guards:
+        loan = None
+        try:
+            if hook.test is not None and not hook.test(op):
+                continue
+            loan = Loan(op, fields)
+            verdict = (hook.awaiting if wait else hook.fn)(op)
+            if verdict is not None and isawaitable(verdict):
+                verdict = await verdict if wait else _complete(hook, verdict)
+            _raise_if_refused(hook, op, verdict)
+            loan.settle(hook.name)
+        except Exception as error:
+            if loan is not None:
+                loan.undo()
+            _handle(hook, op, error)
+
+
+def refuse_wrappers(op: Operation) -> None:
+    """`around` hooks need a body to call, which `with` blocks and callbacks do not hand over."""
+    for hook in op._chain.around:
+        try:
+            if hook.test is None or hook.test(op):
+                reason = op._cannot.get("around") or (
+                    "it was opened by `with` or `start()`; use a decorator, `call` or `acall`"
+                )
+                kind = type(op).__name__
+                raise HookError(f"the around hook {hook.name!r} cannot wrap this {kind}: {reason}")
+        except Exception as error:
+            _handle(hook, op, error)
+
+
+async def run_body(op: Operation, body: Body, wait: bool, depth: int = 0) -> Any:
+    """Run the body inside the `around` hooks from `depth` on. Its result becomes the output."""
+    if depth < len(op._chain.around):
+        await _Wrapper(op, body, wait, depth).run()
+        return op.output
+    op._begin_attempt()
+    try:
+        result = body(op)
+    except StopIteration as error:
+        if wait:
+            raise
+        raise bridge.CarriedStopIteration(error) from None
+    if wait and isawaitable(result):
+        result = await result
+    op._take_result(result)
+    return result
+
+
+class _Wrapper:
+    """One call of one `around` hook. It tells what the hook raised from what the body raised."""
+
+    def __init__(self, op: Operation, body: Body, wait: bool, depth: int) -> None:
+        self._op, self._body, self._wait, self._depth = op, body, wait, depth
+        self._hook = op._chain.around[depth]
+        self._loan: Loan | None = None
+        self._proceeded = False
+        self._raised: list[BaseException] = []
+        self._last_failure: BaseException | None = None
+
+    async def run(self) -> None:
+        op, hook = self._op, self._hook
+        output = op.output
+        try:
+            if hook.test is None or hook.test(op):
+                self._loan = Loan(op, op._inputs)
+                result = await self._call_hook()
+                self._loan.undo()
+                if result is not None and result is not op.output:
+                    # A fallback: what the body reported about itself no longer holds.
+                    op.output = result
+                    if op.outcome == outcomes.ERROR:
+                        op.outcome = op.error = None
+                if not self._proceeded and op.outcome == outcomes.REJECTED:
+                    _raise_if_refused(hook, op, None)
+                if self._last_failure is None or result is not None or op.output is not output:
+                    return
+        except Exception as error:
+            if self._loan is not None:
+                self._loan.undo()
+            if (failure := self._from_body(error)) is None:
+                _handle(hook, op, error)
+            else:
+                self._last_failure = failure
+        if self._last_failure is not None:
+            raise self._last_failure
+        if not self._proceeded:
+            await run_body(op, self._body, self._wait, self._depth + 1)
+
+    def _from_body(self, error: BaseException) -> BaseException | None:
+        for raised in self._raised:
+            if error is raised or error is getattr(raised, "original", None):
+                return raised
+        if isinstance(error, BaseExceptionGroup) and all(map(self._from_body, error.exceptions)):
+            return error
+        return None
+
+    async def _call_hook(self) -> Any:
+        op, hook = self._op, self._hook
+        if self._wait:
+            if not hook.is_async and hook.awaiting is hook.fn:
+                raise HookError(
+                    f"the sync around hook {hook.name!r} cannot wrap an async body; "
+                    "make it `async def` and `await proceed()`"
+                )
+            return await hook.awaiting(op, self._proceed)
+        if hook.is_async:
+            return bridge.complete(hook.name, lambda go: hook.fn(op, go), self._proceed_carrying)
+        try:
+            return hook.fn(op, lambda: bridge.drive(self._proceed()))
+        except StopIteration as error:
+            raise self._from_body(error) or error from None
+
+    def _proceed_carrying(self) -> Any:
+        try:
+            return bridge.drive(self._proceed())
+        except StopIteration:  # An async hook cannot be handed one.
+            raise self._raised[-1] from None
+
+    async def _proceed(self) -> Any:
+        assert self._loan is not None
+        self._loan.settle(self._hook.name)
+        self._proceeded, self._last_failure = True, None
+        try:
+            return await run_body(self._op, self._body, self._wait, self._depth + 1)
+        except BaseException as error:
+            self._raised.append(error)
+            if isinstance(error, Exception):
+                self._last_failure = error
+            raise
+        finally:
+            self._loan.renew()
+
+
+def _complete(hook: Hook, verdict: Awaitable[Any]) -> Any:
+    try:
+        return bridge.complete(hook.name, lambda: verdict)
+    finally:
+        bridge.discard(verdict)
+
+
+def _raise_if_refused(hook: Hook, op: Operation, verdict: Any) -> None:
+    if isinstance(verdict, Signal):
+        raise verdict
+    if isinstance(verdict, BaseException):
+        raise Reject(str(verdict) or type(verdict).__name__) from verdict
+    if verdict is False:
+        raise Reject(f"refused by {hook.name}")
+    if op.outcome == outcomes.REJECTED or (op.outcome and hook.rule.phase == "before"):
+        raise op.error if isinstance(op.error, Reject) else Reject(str(op.error))
+
+
+def _handle(hook: Hook, op: Operation, error: Exception) -> None:
+    """Pass on a hook's decision, or deal with its crash as its `on_error` says."""
+    mode = hook.rule.on_error
+    if op.outcome == outcomes.REJECTED and isinstance(op.error, Reject):
+        op.outcome, error = None, op.error
+    no_veto = op._cannot.get(hook.rule.phase)
+    if isinstance(error, Signal):
+        obstacle = op._cannot.get("stop") if isinstance(error, Stop) else no_veto
+        if obstacle is None:
+            raise _decided(error, hook, op)
+        verb = "stop" if isinstance(error, Stop) else "reject"
+        error = HookError(f"the hook {hook.name!r} cannot {verb} this operation: {obstacle}")
+        op.error = None
+    elif outcomes.control_flow(error) is not None:
+        raise error
+
+    if mode != "ignore":
+        diagnostics.report_crash(hook.name, error, op)
+    if mode == "reject" and no_veto is None:
+        reason = str(error) if isinstance(error, HookError) else type(error).__name__
+        raise _decided(Reject(f"the hook {hook.name!r} failed: {reason}"), hook, op) from error
+    if mode in ("raise", "reject"):
+        raise error
+
+
+def _decided(signal: Signal, hook: Hook, op: Operation) -> Signal:
+    signal.by = signal.by or hook.name
+    signal._owner = None
+    outcomes.claim(signal, op)
+    return signal

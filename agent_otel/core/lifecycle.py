@@ -1,0 +1,135 @@
+"""The course of every operation: `on_start`, `before`, `around` the body, `after`, `on_end`."""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine
+from contextlib import suppress
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import TYPE_CHECKING, Any, Final
+
+from . import bridge, context, diagnostics, interceptors, outcomes, registry
+from .watchers import notify
+
+if TYPE_CHECKING:
+    from .operation import Operation
+
+# Results that mean the work is still to be done.
+LAZY_RESULTS: Final = (GeneratorType, AsyncGeneratorType, CoroutineType)
+
+
+async def begin(op: Operation, wait: bool, has_body: bool = False) -> None:
+    """Announce an opened operation and let guards judge it. If this raises, it has ended."""
+    chain = op._chain
+    try:
+        if chain.on_start:
+            await notify(chain.on_start, op, wait)
+        op._raise_if_stopped()
+        if chain.before or chain.around:
+            frame = context.enter(op)
+            try:
+                await interceptors.consult(chain.before, op, op._inputs, wait)
+                if not has_body:
+                    interceptors.refuse_wrappers(op)
+            finally:
+                context.leave(frame)
+        if not has_body:
+            op._begin_attempt()
+    except BaseException as error:
+        await close(op, wait, error)
+        raise
+
+
+async def perform(op: Operation, body: interceptors.Body, wait: bool) -> Any:
+    """Run an opened operation with its body. A lazy result leaves it open."""
+    await begin(op, wait, has_body=True)
+    frame = context.enter(op)
+    try:
+        try:
+            result = await interceptors.run_body(op, body, wait)
+        finally:
+            context.leave(frame)
+    except BaseException as error:
+        carried = isinstance(error, bridge.CarriedStopIteration)
+        await close(op, wait, error.original if carried else error)  # type: ignore[attr-defined]
+        raise
+    if isinstance(result, LAZY_RESULTS):
+        return result
+    await succeed(op, wait)
+    return op.output
+
+
+async def succeed(op: Operation, wait: bool, at_ns: int = 0) -> None:
+    """The body has returned: let guards judge its result, and end. Their refusal is raised."""
+    if op.outcome is None:
+        op._check_output()
+    if op._chain.after and op.outcome is None and op._stop_in_force() is None:
+        frame = context.enter(op)
+        try:
+            try:
+                await interceptors.consult(op._chain.after, op, op._outputs, wait)
+            finally:
+                context.leave(frame)
+        except BaseException as error:
+            await close(op, wait, error, at_ns=at_ns)
+            raise
+    await close(op, wait, at_ns=at_ns)
+
+
+def finish(
+    op: Operation,
+    wait: bool,
+    error: BaseException | str | None,
+    outcome: str | None = None,
+    at_ns: int = 0,
+) -> Coroutine[Any, Any, None]:
+    if error is None and outcome in (None, outcomes.OK):
+        return succeed(op, wait, at_ns)
+    return close(op, wait, error, outcome, at_ns)
+
+
+async def close(
+    op: Operation,
+    wait: bool,
+    error: BaseException | str | None = None,
+    outcome: str | None = None,
+    at_ns: int = 0,
+) -> None:
+    """End an operation, once, with the children that callbacks left open."""
+    if not registry.open_operations.pop(op, False):
+        return
+    op._conclude(error, outcome, at_ns)
+    # A coroutine that is being closed must not suspend again.
+    wait = wait and not isinstance(error, GeneratorExit)
+    if op._children:
+        passes_on = op.outcome in (outcomes.CANCELLED, outcomes.PAUSED)
+        inherited = op.outcome if passes_on else outcomes.ABANDONED
+        for child in reversed(list(op._children)):
+            # Nothing here can be cancelled, so the parent's own end is sure to be announced.
+            await close(child, False, None, inherited, op._end_ns)
+    if op._chain.on_end:
+        await notify(op._chain.on_end, op, wait)
+
+
+def leave_unattended(op: Operation) -> None:
+    """Note that only a callback will end `op`, and bound how many wait for one."""
+    op._unattended = registry.unattended[op] = True
+    if op.parent is not None:
+        if op.parent._children is None:
+            op.parent._children = {}
+        op.parent._children[op] = True
+    if len(registry.unattended) > registry.MAX_UNATTENDED:
+        with suppress(KeyError):
+            oldest, _ = registry.unattended.popitem(last=False)
+            diagnostics.report_limit(
+                "open_operations",
+                f"over {registry.MAX_UNATTENDED} operations are waiting for their end; "
+                "closing the oldest as abandoned",
+                oldest,
+            )
+            bridge.drive(close(oldest, False, None, outcomes.ABANDONED))
+
+
+def close_all(outcome: str, error: BaseException | None = None) -> None:
+    """End whatever is open, children first. For a process that is exiting."""
+    for op in reversed(list(registry.open_operations)):
+        bridge.drive(close(op, False, error, outcome))

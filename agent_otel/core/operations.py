@@ -1,0 +1,276 @@
+"""The vocabulary: runs, steps, plans, tool calls and actions. Model calls have their own file."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any, Final
+
+from . import context, outcomes
+from .chain import PROCESS_WIDE
+from .errors import Stop
+from .hooks import as_hooks
+from .operation import Operation
+from .responses import field
+from .usage import NO_USAGE, Usage, add_known
+
+if TYPE_CHECKING:
+    from .model_call import ModelCall
+
+# Guards the totals of runs, whose calls may end on several threads at once.
+totals_lock: Final = threading.RLock()
+
+
+class Run(Operation):
+    """One invocation of an agent. Inside another operation, it is a sub-agent.
+
+    `usage`, `cost` and `step_count` are running totals that include sub-agents. `hooks` apply to
+    this run and everything in it; `inherit=False` drops those of the runs around it.
+    """
+
+    __slots__ = (
+        "_active_at",
+        "_cost",
+        "_hooks",
+        "_inherit",
+        "_model_calls",
+        "_open_calls",
+        "_pauses_as",
+        "_plans",
+        "_resumes",
+        "_steps",
+        "_stop",
+        "_tool_calls",
+        "_usage",
+        "args",
+        "input",
+        "instance",
+        "session_id",
+        "step_count",
+        "user_id",
+    )
+    _inputs = ("input", "args")
+
+    def __init__(
+        self,
+        name: str,
+        input: Any = None,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        instance: Any = None,
+        hooks: object = None,
+        inherit: bool = True,
+        parent: Operation | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, parent, attributes)
+        self.input = input
+        self.args: dict[str, Any] = {}
+        self.session_id = session_id
+        self.user_id = user_id
+        self.instance = instance
+        self.step_count = 0
+        self._hooks = as_hooks(hooks)
+        self._inherit = inherit
+        self._stop: Stop | None = None
+        self._usage = NO_USAGE
+        self._cost: float | None = None
+        self._open_calls: dict[ModelCall, bool] = {}
+        # This run's own, without sub-agents.
+        self._steps = self._plans = self._model_calls = self._tool_calls = 0
+        self._active_at = 0
+        # Telemetry links a run that `_resumes` a key to the run that last paused under that key.
+        # Both default to the name and the session; an adapter may set them until the end.
+        self._resumes: Hashable = None
+        self._pauses_as: Hashable = None
+
+    @property
+    def run(self) -> Run:
+        return self
+
+    @property
+    def usage(self) -> Usage:
+        with totals_lock:
+            return sum((call.usage for call in list(self._open_calls)), self._usage)
+
+    @property
+    def cost(self) -> float | None:
+        """Dollars for the calls that could be priced; None if there were none."""
+        with totals_lock:
+            total, open_calls = self._cost, list(self._open_calls)
+        for call in open_calls:
+            total = add_known(total, call.cost)
+        return total
+
+    def _silent_seconds(self) -> float:
+        """For how long nothing has happened here. Waiting for a person does not count."""
+        return 0.0 if self._waiters else max(0, perf_counter_ns() - self._active_at) / 1e9
+
+    def _and_outer_runs(self) -> Iterator[Run]:
+        run: Run | None = self
+        while run is not None:
+            yield run
+            run = run._run
+
+    def _owners(self) -> tuple[Any, ...]:
+        return (self.instance,)
+
+    def _default_parent(self) -> Operation | None:
+        # A worker task started during one run must not file all later runs under it.
+        return context.current()
+
+    def _join(self) -> None:
+        if not self._inherit:
+            self._in_force = PROCESS_WIDE
+        if self._hooks is not None:
+            self._in_force = self._in_force.joined(self._hooks)
+        if (outer := self._run) is not None:
+            self.session_id = outer.session_id if self.session_id is None else self.session_id
+            self.user_id = outer.user_id if self.user_id is None else self.user_id
+        if isinstance(self.session_id, str | int) and isinstance(self.name, str):
+            key = (self.name, self.session_id)
+            self._resumes, self._pauses_as = self._resumes or key, self._pauses_as or key
+
+    def _settle(self) -> None:
+        if (stop := self._stop_in_force()) is not None:
+            self.outcome, self.error = outcomes.STOPPED, stop
+            if stop is self._stop and stop.output is not None:
+                self.output = stop.output
+
+
+class Step(Operation):
+    """One turn of the loop. Set `final` when the agent means to finish with it."""
+
+    __slots__ = ("final", "index", "messages")
+    _inputs = ("messages",)
+
+    def __init__(
+        self,
+        messages: Any = None,
+        *,
+        parent: Operation | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__("step", parent, attributes)
+        self.messages = messages
+        self.index = 0
+        self.final = False
+
+    def _join(self) -> None:
+        if (run := self._run) is not None:
+            with totals_lock:
+                self.index = run._steps
+                run._steps += 1
+
+    def _count(self) -> None:
+        if self._run is not None:
+            with totals_lock:
+                for run in self._run._and_outer_runs():
+                    run.step_count += 1
+
+
+class Plan(Operation):
+    """Making a plan. Critics and approval gates are `after(Plan)` hooks."""
+
+    __slots__ = ("attempt", "reasoning", "steps")
+    _outputs = ("steps", "output")
+
+    def __init__(
+        self, *, parent: Operation | None = None, attributes: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__("plan", parent, attributes)
+        self.steps: list[Any] = []
+        self.reasoning: str | None = None
+        self.attempt = 1
+
+    def _join(self) -> None:
+        if (run := self._run) is not None:
+            with totals_lock:
+                self.attempt = run._plans = run._plans + 1
+
+
+class _Invocation(Operation):
+    """An operation with arguments, perhaps a call of a function or a method."""
+
+    __slots__ = ("args", "function", "instance")
+    _inputs = ("args",)
+
+    args: dict[str, Any]
+    function: Callable[..., Any] | None
+    instance: Any
+
+
+class ToolCall(_Invocation):
+    """One use of a tool. `args` may be given as a mapping or as a model's JSON text."""
+
+    __slots__ = ("call_id",)
+
+    def __init__(
+        self,
+        name: str,
+        args: Any = None,
+        call_id: str | None = None,
+        *,
+        parent: Operation | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, parent, attributes)
+        self.args = as_arguments(args)
+        self.call_id = call_id
+        self.instance = self.function = None
+
+    def _owners(self) -> tuple[Any, ...]:
+        return (self.instance, *super()._owners())
+
+    def _count(self) -> None:
+        if self._run is not None:
+            with totals_lock:
+                self._run._tool_calls += 1
+
+    def _check_output(self) -> None:
+        # The Model Context Protocol returns failures as values.
+        output = self.output
+        is_result = type(output) is dict or type(output).__name__ == "CallToolResult"
+        if is_result and field(output, "isError", "is_error") is True:
+            self.fail(self.text)
+
+
+class Action(_Invocation):
+    """Anything else worth a span or a veto: a hookable method, a compaction, a permission."""
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        name: str,
+        args: Any = None,
+        *,
+        instance: Any = None,
+        function: Callable[..., Any] | None = None,
+        parent: Operation | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, parent, attributes)
+        self.args = as_arguments(args)
+        self.instance = instance
+        self.function = function
+
+    def _owners(self) -> tuple[Any, ...]:
+        return super()._owners() if self.instance is None else (self.instance,)
+
+    def _stop_in_force(self) -> Stop | None:
+        return None  # A stopped run may still clean up.
+
+
+def as_arguments(value: Any) -> dict[str, Any]:
+    if isinstance(value, dict | Mapping):
+        return dict(value)
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        import json
+
+        with suppress(ValueError, RecursionError):
+            return dict(json.loads(value))
+    return {} if value is None or (isinstance(value, str) and not value) else {"input": value}

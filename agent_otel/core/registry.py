@@ -1,0 +1,27 @@
+"""The operations that are open now, oldest first."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    from .operation import Operation
+
+MAX_UNATTENDED: Final = 10_000
+
+# Taking an operation out is atomic, and whoever does so ends it: that is what makes it once.
+open_operations: Final[dict[Operation, bool]] = {}
+
+# Those opened by a callback, whose end may never come.
+unattended: Final[OrderedDict[Operation, bool]] = OrderedDict()
+
+
+def _leave_to_parent_process() -> None:
+    open_operations.clear()
+    unattended.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent_process)

@@ -1,0 +1,183 @@
+"""Keeps an operation open until the generator or coroutine that its body returned is done.
+
+The operation is current only while that generator's own code runs, never between its items.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import TYPE_CHECKING, Any, Final
+
+from . import bridge, context, lifecycle, outcomes
+
+if TYPE_CHECKING:
+    from .operation import Operation
+
+_MAX_TEXT_PIECES: Final = 100_000
+
+
+class Stream:
+    """One operation's generator. As a context manager, it is one turn of that generator."""
+
+    def __init__(self, op: Operation, source: Any) -> None:
+        self.op, self.source = op, source
+        self._pieces: list[str] = []
+        self._last: Any = None
+        op.output = None
+        frame = context.enter(op)
+        self._inside = self._outside = context.snapshot()
+        context.leave(frame)
+
+    def __enter__(self) -> None:
+        self._outside = context.snapshot()
+        context.swap_in(self._inside)
+
+    def __exit__(self, *exception: object) -> None:
+        self._inside = context.snapshot()
+        context.swap_in(self._outside)
+
+    def note(self, item: Any) -> None:
+        self.op._take_item(item)
+        if not isinstance(item, str):
+            self._last = item
+        elif len(self._pieces) < _MAX_TEXT_PIECES:
+            self._pieces.append(item)
+
+    async def end(self, wait: bool, error: BaseException | None, returned: Any = None) -> Any:
+        op = self.op
+        if returned is not None:
+            op.output = returned
+        else:
+            if op.output is None:
+                op.output = "".join(self._pieces) if self._pieces else self._last
+            op._cannot = {**op._cannot, "output": "its items have already been delivered"}
+        await lifecycle.finish(op, wait, error)
+        return None if returned is None else op.output
+
+
+def follow(op: Operation, result: Any) -> Any:
+    """What to hand the caller for the result of `lifecycle.perform`."""
+    if op._end_ns or not isinstance(result, lifecycle.LAZY_RESULTS):
+        return result
+    follower: Any
+    if isinstance(result, GeneratorType):
+        follower = _follow_generator(Stream(op, result))
+    elif isinstance(result, CoroutineType):
+        follower = _follow_coroutine(op, result)
+    else:
+        stream = Stream(op, result)
+
+        async def opened() -> Stream:
+            return stream
+
+        follower = async_generator_function(opened)()
+    # One that is dropped before it starts never runs its own clean-up.
+    unstarted = weakref.finalize(follower, _cancel_if_unstarted, op)
+    unstarted.atexit = False
+    op._at_end(lambda _: unstarted.detach())
+    return follower
+
+
+def _cancel_if_unstarted(op: Operation) -> None:
+    if not op._ending:
+        bridge.drive(lifecycle.close(op, False, None, outcomes.CANCELLED))
+
+
+async def _follow_coroutine(op: Operation, source: Awaitable[Any]) -> Any:
+    op._ending, op.output = True, None
+    frame = context.enter(op)
+    try:
+        try:
+            op._take_result(await source)
+        finally:
+            context.leave(frame)
+    except BaseException as error:
+        await lifecycle.close(op, True, error)
+        raise
+    await lifecycle.succeed(op, True)
+    return op.output
+
+
+def _follow_generator(stream: Stream) -> Generator[Any, Any, Any]:
+    stream.op._ending = True
+    source = stream.source
+    resume, value = source.send, None
+    try:
+        while True:
+            try:
+                with stream:
+                    item = resume(value)
+            except StopIteration as done:
+                returned = done.value
+                break
+            stream.note(item)
+            try:
+                resume, value = source.send, (yield item)
+            except GeneratorExit:
+                with stream:
+                    source.close()
+                raise
+            except BaseException as thrown:
+                resume, value = source.throw, thrown
+    except BaseException as error:
+        bridge.drive(stream.end(False, error))
+        raise
+    return bridge.drive(stream.end(False, None, returned))
+
+
+def async_generator_function(
+    open_stream: Callable[..., Awaitable[Any]],
+) -> Callable[..., AsyncGenerator[Any, Any]]:
+    """An async generator function that relays the `Stream` that `open_stream` gives.
+
+    An `around` hook may have put any iterable in the stream's place.
+    """
+
+    async def relay(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        stream = await open_stream(*args, **kwargs)
+        if not isinstance(stream, Stream):
+            if isinstance(stream, AsyncIterable):
+                async for item in stream:
+                    yield item
+            else:
+                for item in stream or ():
+                    yield item
+            return
+        stream.op._ending = True
+        source = stream.source
+        turn = _first_turn(source)
+        try:
+            while True:
+                try:
+                    with stream:
+                        item = await turn
+                except StopAsyncIteration:
+                    break
+                stream.note(item)
+                try:
+                    turn = source.asend((yield item))
+                except GeneratorExit:
+                    with stream:
+                        await source.aclose()
+                    raise
+                except BaseException as thrown:
+                    turn = source.athrow(thrown)
+        except BaseException as error:
+            await stream.end(True, error)
+            raise
+        await stream.end(True, None)
+
+    return relay
+
+
+def _first_turn(source: AsyncGeneratorType[Any, Any]) -> Awaitable[Any]:
+    # We close the source. If the event loop knew of it too, both would close it at once.
+    loop_hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda generator: None)
+    try:
+        return source.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*loop_hooks)

@@ -1,0 +1,32 @@
+"""Calls `on_start`, `on_end` and `on_event` hooks. Every one runs, and none can do harm."""
+
+from __future__ import annotations
+
+from inspect import isawaitable
+
+from . import background, diagnostics
+from .hook import Hook
+from .subject import Subject
+
+
+async def notify(watchers: tuple[Hook, ...], subject: Subject, wait: bool) -> None:
+    interruption: BaseException | None = None
+    for hook in watchers:
+        try:
+            if hook.test is not None and not hook.test(subject):
+                continue
+            result = (hook.awaiting if wait else hook.fn)(subject)
+            if result is None or not isawaitable(result):
+                continue
+            if wait:
+                await result
+            else:
+                background.submit(result, hook.name, subject, hook.rule.on_error == "ignore")
+        except Exception as error:
+            if hook.rule.on_error != "ignore":
+                diagnostics.report_crash(hook.name, error, subject)
+        except BaseException as error:
+            # Cancelled or interrupted: the rest must still hear, but without holding things up.
+            interruption, wait = error, False
+    if interruption is not None:
+        raise interruption
