@@ -26,7 +26,7 @@ def agent(fn: F, /, *, name: str | None = ..., hooks: object = ..., inherit: boo
 def agent(
     name: str | None = ..., *, hooks: object = ..., inherit: bool = ...
 ) -> Callable[[F], F]: ...
-def agent(  # type: ignore[misc]
+def agent(
     target: Any = None, /, *, name: str | None = None, hooks: object = None, inherit: bool = True
 ) -> Any:
     """Make each call a `Run`.
@@ -46,7 +46,7 @@ def agent(  # type: ignore[misc]
 def tool(fn: F, /, *, name: str | None = ...) -> F: ...
 @overload
 def tool(name: str | None = ...) -> Callable[[F], F]: ...
-def tool(target: Any = None, /, *, name: str | None = None) -> Any:  # type: ignore[misc]
+def tool(target: Any = None, /, *, name: str | None = None) -> Any:
     """Make each call a `ToolCall`."""
     return _decorator(target, name, lambda label, owner: ToolCall(label))
 
@@ -55,7 +55,7 @@ def tool(target: Any = None, /, *, name: str | None = None) -> Any:  # type: ign
 def hookable(fn: F, /, *, name: str | None = ...) -> F: ...
 @overload
 def hookable(name: str | None = ...) -> Callable[[F], F]: ...
-def hookable(target: Any = None, /, *, name: str | None = None) -> Any:  # type: ignore[misc]
+def hookable(target: Any = None, /, *, name: str | None = None) -> Any:
     """Make each call an `Action`. A method is named `RuntimeClass.method`."""
     is_named = name is not None or isinstance(target, str)
 

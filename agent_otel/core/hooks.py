@@ -6,7 +6,7 @@ import inspect
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, TypeVar, Unpack, cast
 
 from .hook import Hook, Options, Phase, Rule, make_rule
 from .selectors import Target
@@ -99,9 +99,12 @@ class Hooks:
         """Add a plug-in that `clear` leaves in place."""
         self._append(plugin, plugin, pinned=True)
 
-    def _registrar(self, phase: Phase, targets: tuple[Any, ...], options: Options) -> Any:
+    def _registrar(
+        self, phase: Phase, targets: tuple[Any, ...], options: Options
+    ) -> Callable[[F], F]:
         if len(targets) == 1 and not options and inspect.isroutine(targets[0]):
-            return self._registrar(phase, (), options)(targets[0])  # Used without parentheses.
+            # Used without parentheses.
+            return cast(Callable[[F], F], self._registrar(phase, (), options)(targets[0]))
         rule = make_rule(phase, *targets, **options)
 
         def register(fn: F) -> F:

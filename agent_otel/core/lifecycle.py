@@ -62,7 +62,7 @@ async def succeed(op: Operation, wait: bool, at_ns: int = 0) -> None:
     """The body has returned: let guards judge its result, and end. Their refusal is raised."""
     if op.outcome is None:
         op._check_output()
-    if op._chain.after and op.outcome is None and op._stop_in_force() is None:
+    if op._chain.after and op.outcome is None:
         frame = context.enter(op)
         try:
             try:

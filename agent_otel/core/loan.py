@@ -1,4 +1,4 @@
-"""Gives an interceptor copies to edit, and keeps the caller's own objects where it edits nothing."""
+"""Gives an interceptor copies to edit; what it leaves alone stays the caller's own object."""
 
 from __future__ import annotations
 

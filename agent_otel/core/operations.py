@@ -134,6 +134,9 @@ class Run(Operation):
             key = (self.name, self.session_id)
             self._resumes, self._pauses_as = self._resumes or key, self._pauses_as or key
 
+    def _check_output(self) -> None:
+        self._settle()  # A run that swallowed its Stop has not succeeded.
+
     def _settle(self) -> None:
         if (stop := self._stop_in_force()) is not None:
             self.outcome, self.error = outcomes.STOPPED, stop

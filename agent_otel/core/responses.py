@@ -75,7 +75,7 @@ class ResponseReader:
             # Gemini's chunks look like whole responses, but only the last has a finish reason.
             piece = text_of(candidates[0])
         else:
-            return field(body, "choices") == []
+            return bool(field(body, "choices") == [])
         self.text_parts.append(_string(piece) or "")
         return True
 

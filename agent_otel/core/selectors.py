@@ -39,7 +39,7 @@ class Selector:
         return self._admits(type(subject)) and (self._test is None or bool(self._test(subject)))
 
     def __and__(self, other: Target) -> Selector:
-        right = match(other)
+        right = other if isinstance(other, Selector) else match(other)
         first, second = self._test, right._test
         test = first or second
         if first and second:
@@ -47,7 +47,7 @@ class Selector:
         return self._joined(right, lambda kind: self._admits(kind) and right._admits(kind), test)
 
     def __or__(self, other: Target) -> Selector:
-        right = match(other)
+        right = other if isinstance(other, Selector) else match(other)
         test = (lambda op: self(op) or right(op)) if self._test or right._test else None
         return self._joined(right, lambda kind: self._admits(kind) or right._admits(kind), test)
 
