@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+UV := $(VENV)/bin/uv
+
+.PHONY: demo test lint venv
+
+demo: $(VENV)/.product
+	$(VENV)/bin/agent-otel demo
+
+test: venv
+	$(VENV)/bin/pytest
+
+lint: venv
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+venv: $(VENV)/.development
+
+$(UV):
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
+
+$(VENV)/.product: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python $(VENV) --editable .
+	touch $@
+
+$(VENV)/.development: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python $(VENV) --editable '.[openai,langchain]' --group dev
+	touch $@
+
+include make/*.mk

@@ -1,0 +1,214 @@
+"""What all adapters share: attaching once, undoing it, and containing their own mistakes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, ClassVar, Final, TypeVar, cast
+
+from ..core import diagnostics
+from ..core.errors import Reject
+from ..core.hooks import Hooks
+from ..core.hooks import hooks as process_wide_hooks
+from ..core.operation import Operation
+from ..core.operations import Run
+from .capabilities import obstacles
+from .frameworks import Framework
+
+F = TypeVar("F", bound=Callable[..., Any])
+Op = TypeVar("Op", bound=Operation)
+
+_KEY: Final = "_agent_otel_attachment"
+_ABSENT: Final = object()
+_attaching: Final = threading.RLock()
+
+
+class UnknownTool(Exception):
+    """The `error.type` of a call to a tool that the model invented."""
+
+
+class InvalidArguments(Exception):
+    """The `error.type` of a call that the framework refused without raising anything itself."""
+
+
+def refusal(rejection: Reject) -> str:
+    """What the model is told in place of a rejected tool's result."""
+    return f"This tool call was rejected: {rejection.reason}"
+
+
+class Attachment:
+    """One `instrument` call's settings, and how to undo it."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.hooks = Hooks()
+        self.spans: bool | None = None
+        # What cannot be removed from a framework stays, and checks this.
+        self.active = False
+        self._adapter = adapter
+        self._undo: list[Callable[[], object]] = []
+
+    def configure(self, hooks: object, spans: bool | None) -> None:
+        for plugin in hooks if isinstance(hooks, list | tuple) else [hooks]:
+            if plugin is not None:
+                self.hooks.add(plugin)
+        self.spans = self.spans if spans is None else spans
+
+    def run(self, name: str, input: Any = None, **details: Any) -> Run:
+        """A run that has this attachment's hooks."""
+        if not process_wide_hooks._entries and next(self.hooks._flatten(), None) is None:
+            diagnostics.warn_once(
+                "unheard",
+                "agent-otel: an instrumented agent is running, but nothing is recorded: "
+                "call agent_otel.setup() or add hooks",
+            )
+        return self.prepare(Run(name, input, hooks=self.hooks, **details))
+
+    def prepare(self, op: Op) -> Op:
+        """Tell an operation, before it opens, what this framework cannot do to it."""
+        op._cannot = self._adapter.obstacles.get(type(op), op._cannot)
+        op._own_span = self.spans is not False
+        return op
+
+    def on_detach(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def patch(self, owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+        """Replace a method of an instance, a class or a module with `wrap(original)`."""
+        original = getattr(owner, name)
+        own = vars(owner).get(name, _ABSENT)
+        wrapper = functools.update_wrapper(wrap(original), original)
+        _put(owner, name, wrapper)
+
+        def restore() -> None:
+            # Whoever wrapped it after us keeps their wrapper, with ours inactive inside it.
+            if vars(owner).get(name) is wrapper:
+                _put(owner, name, own)
+
+        self.on_detach(restore)
+
+    def detach(self) -> None:
+        self.active = False
+        while self._undo:
+            self._undo.pop()()
+        self.hooks.clear()
+        self.spans = None
+
+
+def _put(owner: Any, name: str, value: Any) -> None:
+    # An instance's own dictionary, because validating models refuse names that are not fields.
+    if isinstance(owner, type):
+        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+    elif value is _ABSENT:
+        del vars(owner)[name]
+    else:
+        vars(owner)[name] = value
+
+
+class Adapter(ABC):
+    """Each adapter module has a subclass of this, and an instance of it called `ADAPTER`."""
+
+    loaded: ClassVar[dict[str, Adapter]] = {}
+
+    def __init__(self, framework: Framework) -> None:
+        self.framework = framework
+        self.obstacles = obstacles(framework.impossible)
+        self.everywhere = Attachment(self)
+        self.contain = Containment(f"{framework.name} adapter")
+        Adapter.loaded[framework.name] = self
+
+    @abstractmethod
+    def accepts(self, target: object) -> bool: ...
+
+    @abstractmethod
+    def attach(self, target: Any, attachment: Attachment) -> Any:
+        """Attach to one agent, and return the object to use."""
+
+    @abstractmethod
+    def attach_everywhere(self, attachment: Attachment) -> None:
+        """Attach to all agents. One that is also attached by itself must still count once."""
+
+    def own_attachment(self, target: Any) -> Attachment | None:
+        """Override this and `remember` for targets whose dictionary cannot be used."""
+        attachment: Attachment | None = getattr(target, "__dict__", {}).get(_KEY)
+        return attachment if attachment is not None and attachment.active else None
+
+    def remember(self, target: Any, attachment: Attachment) -> None:
+        vars(target)[_KEY] = attachment
+        attachment.on_detach(lambda: vars(target).pop(_KEY, None))
+
+    def attachment_for(self, target: Any) -> Attachment | None:
+        """The agent's own attachment, else the process-wide one, else None."""
+        return self.own_attachment(target) or (self.everywhere if self.everywhere.active else None)
+
+    def instrument(self, target: Any, hooks: object, spans: bool | None) -> Any:
+        with _attaching:
+            attachment = self.own_attachment(target)
+            if attachment is not None:
+                attachment.configure(hooks, spans)
+                return target
+            attachment = Attachment(self)
+            attachment.configure(self.everywhere.hooks, self.everywhere.spans)
+            attachment.configure(hooks, spans)
+            attachment.active = True
+            attached = self.attach(target, attachment)
+            self.remember(attached, attachment)
+            return attached
+
+    def uninstrument(self, target: Any) -> Any:
+        with _attaching:
+            if (attachment := self.own_attachment(target)) is not None:
+                attachment.detach()
+        return target
+
+    def instrument_everywhere(self, hooks: object, spans: bool | None) -> None:
+        with _attaching:
+            self.everywhere.configure(hooks, spans)
+            if not self.everywhere.active:
+                self.everywhere.active = True
+                self.attach_everywhere(self.everywhere)
+
+    def uninstrument_everywhere(self) -> None:
+        with _attaching:
+            self.everywhere.detach()
+
+
+class Containment:
+    """Keeps a mistake in translation out of the framework: it is logged once and counted.
+
+    Use it as `with contain:` or `@contain`, but not around a call that runs the user's guards,
+    whose exceptions must get through.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            diagnostics.report_crash(self._name, error)
+        return isinstance(error, Exception)
+
+    def __call__(self, fn: F) -> F:
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await fn(*args, **kwargs)
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return fn(*args, **kwargs)
+
+        wrapper = coroutine if inspect.iscoroutinefunction(fn) else function
+        return cast(F, functools.update_wrapper(wrapper, fn))
+
+
+def adapter_for(framework: Framework) -> Adapter:
+    if framework.name not in Adapter.loaded:
+        framework.check_version()
+        import_module(f".{framework.name}", __package__)
+    return Adapter.loaded[framework.name]

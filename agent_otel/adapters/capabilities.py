@@ -1,0 +1,59 @@
+"""What a framework may make impossible, and which hooks that disarms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import Final
+
+from ..core.model_call import ModelCall
+from ..core.operation import Operation
+from ..core.operations import Plan, Run, Step, ToolCall
+
+
+class Capability(Enum):
+    TOKENS = "Count input and output tokens"
+    CACHED_TOKENS = "Count cached tokens"
+    REASONING_TOKENS = "Count reasoning tokens"
+    TOOL_CONTEXT = "Make your own span in a tool its child"
+    PAUSE = "Report a pause for approval"
+    REJECT_TOOL = "Reject a tool call"
+    REWRITE_ARGS = "Rewrite a tool's arguments"
+    REWRITE_RESULT = "Rewrite or reject a tool's result"
+    WRAP_TOOL = "Wrap a tool call with `around`"
+    REJECT_MODEL_CALL = "Reject a model call"
+    REWRITE_MESSAGES = "Rewrite a model call's messages"
+    REWRITE_RESPONSE = "Rewrite or reject a model's response"
+    WRAP_MODEL_CALL = "Wrap a model call with `around`"
+    STEER_STEP = "Rewrite or reject a step"
+    REWRITE_RUN = "Rewrite a run's input or output"
+    STOP = "Stop a run"
+
+
+# For each capability, the operation it concerns and the keys of `Operation._cannot` it stands for.
+_DISARMS: Final[Mapping[Capability, tuple[type[Operation], tuple[str, ...]]]] = {
+    Capability.REJECT_TOOL: (ToolCall, ("before",)),
+    Capability.REWRITE_ARGS: (ToolCall, ("args",)),
+    Capability.REWRITE_RESULT: (ToolCall, ("output", "after")),
+    Capability.WRAP_TOOL: (ToolCall, ("around",)),
+    Capability.REJECT_MODEL_CALL: (ModelCall, ("before",)),
+    Capability.REWRITE_MESSAGES: (ModelCall, ("messages",)),
+    Capability.REWRITE_RESPONSE: (ModelCall, ("output", "after")),
+    Capability.WRAP_MODEL_CALL: (ModelCall, ("around",)),
+    Capability.STEER_STEP: (Step, ("messages", "output", "after")),
+    Capability.REWRITE_RUN: (Run, ("input", "args", "output")),
+    Capability.STOP: (Operation, ("stop",)),
+}
+
+
+def obstacles(impossible: Mapping[Capability, str]) -> dict[type[Operation], dict[str, str]]:
+    """Each class of operation's `_cannot`, from a framework's declaration."""
+    return {
+        kind: {
+            key: impossible[capability]
+            for capability, (concerns, keys) in _DISARMS.items()
+            if capability in impossible and issubclass(kind, concerns)
+            for key in keys
+        }
+        for kind in (Run, Step, Plan, ModelCall, ToolCall)
+    }

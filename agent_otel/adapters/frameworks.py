@@ -1,0 +1,165 @@
+"""The supported frameworks, and what each makes impossible. Reading this imports none of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import metadata, util
+from typing import Final
+
+from packaging.version import Version
+
+from ..core.errors import ConfigError
+from .capabilities import Capability
+
+
+@dataclass(frozen=True, eq=False)
+class Framework:
+    name: str  # Of the adapter's module, and of the extra.
+    title: str
+    targets: str  # What `instrument` takes.
+    packages: tuple[str, ...]  # Where those classes live; importing the first means it is in use.
+    distribution: str | None
+    floor: str | None
+    impossible: Mapping[Capability, str] = field(default_factory=dict)
+
+    @property
+    def module(self) -> str:
+        return self.packages[0]
+
+    def defines(self, kind: type) -> bool:
+        prefixes = tuple(f"{package}." for package in self.packages)
+        return any(f"{base.__module__}.".startswith(prefixes) for base in kind.__mro__)
+
+    def is_installed(self) -> bool:
+        try:
+            return util.find_spec(self.module) is not None
+        except ModuleNotFoundError:  # Not even its parent package.
+            return False
+
+    def version(self) -> str | None:
+        try:
+            return metadata.version(self.distribution) if self.distribution else None
+        except metadata.PackageNotFoundError:
+            return None
+
+    def check_version(self) -> None:
+        found = self.version()
+        if found and self.floor and Version(found) < Version(self.floor):
+            raise ConfigError(
+                f"{self.distribution} {found} is too old: agent-otel needs {self.floor} or later"
+            )
+
+
+LANGCHAIN: Final = Framework(
+    name="langchain",
+    title="LangChain and LangGraph",
+    targets="an agent or a compiled graph",
+    packages=("langgraph", "langchain_core", "langchain"),
+    distribution="langgraph",
+    floor="1.2",
+)
+
+OPENAI_AGENTS: Final = Framework(
+    name="openai_agents",
+    title="OpenAI Agents SDK",
+    targets="Agent",
+    packages=("agents",),
+    distribution="openai-agents",
+    floor="0.28",
+)
+
+PYDANTIC_AI: Final = Framework(
+    name="pydantic_ai",
+    title="Pydantic AI",
+    targets="Agent",
+    packages=("pydantic_ai",),
+    distribution="pydantic-ai-slim",
+    floor="2.82",
+)
+
+STRANDS: Final = Framework(
+    name="strands",
+    title="Strands",
+    targets="Agent",
+    packages=("strands",),
+    distribution="strands-agents",
+    floor="1.70",
+)
+
+GOOGLE_ADK: Final = Framework(
+    name="google_adk",
+    title="Google ADK",
+    targets="Runner, App or agent",
+    packages=("google.adk",),
+    distribution="google-adk",
+    floor="2.17",
+)
+
+CREWAI: Final = Framework(
+    name="crewai",
+    title="CrewAI",
+    targets="Crew or Agent",
+    packages=("crewai",),
+    distribution="crewai",
+    floor="1.15",
+)
+
+CLAUDE_AGENT_SDK: Final = Framework(
+    name="claude_agent_sdk",
+    title="Claude Agent SDK",
+    targets="ClaudeAgentOptions or ClaudeSDKClient",
+    packages=("claude_agent_sdk",),
+    distribution="claude-agent-sdk",
+    floor="0.2.205",
+)
+
+SUMOSPACE: Final = Framework(
+    name="sumospace",
+    title="SumoSpace",
+    targets="SumoKernel",
+    packages=("sumospace",),
+    distribution="sumospace",
+    floor="0.3.3",
+)
+
+EXO: Final = Framework(
+    name="exo",
+    title="Exo (Orbiter)",
+    targets="Agent",
+    packages=("exo", "orbiter"),
+    distribution=None,  # Not on PyPI: the project called `exo` there is unrelated.
+    floor=None,
+)
+
+MANTIS: Final = Framework(
+    name="mantis",
+    title="Mantis",
+    targets="Agent",
+    packages=("mantis_agent",),
+    distribution="mantis-agent-sdk",
+    floor="2.70",
+)
+
+COLONY: Final = Framework(
+    name="colony",
+    title="Colony",
+    targets="Agent",
+    packages=("polymathera.colony",),
+    distribution="polymathera-colony",
+    floor="0.1.2",
+)
+
+FRAMEWORKS: Final = (
+    LANGCHAIN,
+    OPENAI_AGENTS,
+    PYDANTIC_AI,
+    STRANDS,
+    GOOGLE_ADK,
+    CREWAI,
+    CLAUDE_AGENT_SDK,
+    SUMOSPACE,
+    EXO,
+    MANTIS,
+    COLONY,
+)
