@@ -54,19 +54,30 @@ def submit(work: Awaitable[Any], name: str, subject: Subject | None, quiet: bool
             if not quiet:
                 diagnostics.report_crash(name, error, subject)
 
-    if len(_pending) >= MAX_PENDING:
+    if not has_room(name, subject):
         discard(work)
-        message = f"over {MAX_PENDING} async hooks are pending; dropping calls of {name!r}"
-        diagnostics.report_limit("background_hooks", message, subject)
         return
     try:
         loop = start()
     except RuntimeError:  # No new threads while the interpreter shuts down.
         discard(work)
         raise
-    future = asyncio.run_coroutine_threadsafe(contained(), loop)
-    _pending.add(future)
-    future.add_done_callback(_pending.discard)
+    track(asyncio.run_coroutine_threadsafe(contained(), loop))
+
+
+def has_room(name: str, subject: Subject | None) -> bool:
+    """Whether more work may be left pending. If not, that is reported."""
+    if len(_pending) < MAX_PENDING:
+        return True
+    message = f"over {MAX_PENDING} background hooks are pending; dropping calls of {name!r}"
+    diagnostics.report_limit("background_hooks", message, subject)
+    return False
+
+
+def track(work: Future[None]) -> None:
+    """Make `drain` wait for `work`."""
+    _pending.add(work)
+    work.add_done_callback(_pending.discard)
 
 
 def drain(timeout: float | None) -> bool:

@@ -77,7 +77,7 @@ class Hook:
         self.test = rule.selector._test
         self.fn = fn
         self.awaiting: Callable[..., Any] = fn.awaiting if isinstance(fn, Either) else fn
-        self.is_async = _is_async(fn)
+        self.is_async = is_async(fn)
         self.name: str = rule.name or _name_of(fn)
 
         role = f"the {rule.phase} hook {self.name!r}"
@@ -87,7 +87,7 @@ class Hook:
         check_arity(fn, role, ("operation", "proceed") if is_around else ("operation",))
 
 
-def _is_async(fn: Callable[..., Any]) -> bool:
+def is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 

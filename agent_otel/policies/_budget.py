@@ -1,0 +1,83 @@
+"""Stops a run that has used too many steps, tokens, dollars or seconds."""
+
+from __future__ import annotations
+
+from ..core import diagnostics, outcomes
+from ..core.errors import ConfigError, Stop
+from ..core.hooks import Hooks
+from ..core.model_call import ModelCall
+from ..core.operation import Operation
+from ..core.operations import Plan, Run, Step, ToolCall
+from ._shared import LIMIT_PRIORITY, check_amount
+
+
+def budget(
+    *,
+    steps: int | None = None,
+    tokens: int | None = None,
+    cost: float | None = None,
+    seconds: float | None = None,
+    name: str = "budget",
+) -> Hooks:
+    """Limit the outermost run that this applies to, sub-agents included.
+
+    `steps` steps may run. Once more than `tokens` (input plus output), `cost` (dollars) or
+    `seconds` have been used, the run stops before its next call; a call under way finishes.
+    """
+    limits = {"steps": steps, "tokens": tokens, "cost": cost, "seconds": seconds}
+    if all(limit is None for limit in limits.values()):
+        raise ConfigError("budget() needs at least one of steps=, tokens=, cost= and seconds=")
+    for label, limit in limits.items():
+        if limit is not None:
+            check_amount(label, limit, whole=label in ("steps", "tokens"))
+    if cost is not None:
+        from .. import pricing
+
+        pricing.install()
+
+    def outermost(run: Run) -> Run:
+        covered = [r for r in run._and_outer_runs() if any(h.fn is check for h in r._chain.before)]
+        return covered[-1] if covered else run
+
+    def takes_a_step_too_many(op: Operation, run: Run, allowed: int) -> bool:
+        if isinstance(op, Step):
+            return run.step_count >= allowed
+        if isinstance(op, ModelCall) and isinstance(op.parent, Run) and not run.step_count:
+            # A loop that opens no steps takes one with each model call.
+            taken: int = run.state.get(hooks, 0)
+            run.state[hooks] = taken + 1
+            return taken >= allowed
+        return False
+
+    def overspent(op: Operation, run: Run) -> str | None:
+        if steps is not None and takes_a_step_too_many(op, run, steps):
+            return f"all {steps} steps are used"
+        if tokens is not None and (used := run.usage.total_tokens or 0) > tokens:
+            return f"{used} tokens are used, of {tokens}"
+        if cost is not None and (spent := run.cost or 0) > cost:
+            return f"${spent:.6g} is spent, of ${cost:.6g}"
+        if seconds is not None and (elapsed := run.duration or 0) > seconds:
+            return f"{elapsed:.1f} s have passed, of {seconds:g} s"
+        return None
+
+    hooks = Hooks()
+
+    @hooks.before(Run, Step, Plan, ModelCall, ToolCall, priority=LIMIT_PRIORITY, name=name)
+    def check(op: Operation) -> None:
+        if op.run is None:
+            _warn(name, "cannot count calls made outside a run")
+        elif (run := outermost(op.run)) is not op and (reason := overspent(op, run)):
+            raise Stop(f"over budget: {reason}", run=run)
+
+    @hooks.on_end(ModelCall, outcome=outcomes.OK, name=name)
+    def warn_of_blind_spots(call: ModelCall) -> None:
+        if call._executed and cost is not None and call.cost is None:
+            _warn(name, f"cannot count unpriced calls of {call.name!r}; add tokens= or a price")
+        if call._executed and tokens is not None and call.usage.total_tokens is None:
+            _warn(name, f"cannot count calls of {call.name!r}, which report no tokens")
+
+    return hooks
+
+
+def _warn(name: str, problem: str) -> None:
+    diagnostics.warn_once((name, problem), f"agent-otel: {name} {problem}")

@@ -1,0 +1,90 @@
+"""Stops a run on a condition."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ..core import diagnostics
+from ..core.errors import Stop
+from ..core.hooks import Hooks
+from ..core.operation import Operation
+from ..core.operations import Run, Step, ToolCall
+from ..core.outcomes import OK
+from ..core.selectors import Target, check_arity
+from ._shared import LIMIT_PRIORITY, check_amount, selecting
+
+
+def stop_when(
+    predicate: Callable[[Any], Any], selector: Target = Step, *, name: str = "stop_when"
+) -> Hooks:
+    """Stop the run after a step for which `predicate(step)` is true, with that step's output.
+
+    `selector` picks other operations to judge instead. The predicate may be async.
+    """
+    check_arity(predicate, "the predicate", ("operation",))
+    hooks = Hooks()
+
+    def stop_if(verdict: object, op: Operation) -> None:
+        if verdict:
+            raise Stop("the stop condition was met", output=op.output)
+
+    async def stop_later(verdict: Awaitable[object], op: Operation) -> None:
+        stop_if(await verdict, op)
+
+    @hooks.after(selecting(selector, Step), priority=LIMIT_PRIORITY, name=name)
+    def check(op: Operation) -> Awaitable[None] | None:
+        verdict = predicate(op)
+        if inspect.isawaitable(verdict):
+            return stop_later(verdict, op)
+        stop_if(verdict, op)
+        return None
+
+    @hooks.on_end(Run, outcome=OK, name=name)
+    def warn_if_never_asked(run: Run) -> None:
+        if selector is Step and run._model_calls and not run.step_count:
+            message = f"{name} judges steps, but {run.name!r} opens none; pass ModelCall"
+            diagnostics.warn_once(message, f"agent-otel: {message}")
+
+    return hooks
+
+
+def stop_on_repeats(n: int, selector: Target = ToolCall, *, name: str = "stop_on_repeats") -> Hooks:
+    """Let a run make the same tool call, with the same arguments, `n` times; stop it at the next.
+
+    The calls need not follow one another, so a loop through several tools is caught too.
+    """
+    check_amount("n", n, whole=True, least=1)
+    hooks = Hooks()
+
+    @hooks.before(ToolCall, selector, priority=LIMIT_PRIORITY, name=name)
+    def check(call: ToolCall) -> None:
+        if call.run is None:
+            diagnostics.warn_once(name, f"agent-otel: {name} cannot count calls outside a run")
+            return
+        seen: Counter[tuple[str, bytes]] = call.run.state.setdefault(hooks, Counter())
+        key = (call.name, _fingerprint(call.args))
+        seen[key] += 1
+        if seen[key] > n:
+            raise Stop(f"{call.name} has been called {n} times with the same arguments")
+
+    return hooks
+
+
+def _fingerprint(args: dict[str, Any]) -> bytes:
+    try:
+        text = json.dumps(args, sort_keys=True, default=_describe)
+    except (TypeError, ValueError, RecursionError):  # Keys that do not sort, or a cycle.
+        text = _describe(args)
+    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=16).digest()
+
+
+def _describe(value: object) -> str:
+    try:
+        return repr(value)
+    except Exception:
+        return object.__repr__(value)
