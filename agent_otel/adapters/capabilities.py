@@ -16,6 +16,8 @@ class Capability(Enum):
     CACHED_TOKENS = "Count cached tokens"
     REASONING_TOKENS = "Count reasoning tokens"
     TOOL_CONTEXT = "Make your own span in a tool its child"
+    STEPS = "Report each turn as a `Step`"
+    SUB_AGENTS = "Follow sub-agents that you did not instrument"
     PAUSE = "Report a pause for approval"
     REJECT_TOOL = "Reject a tool call"
     REWRITE_ARGS = "Rewrite a tool's arguments"

@@ -1,0 +1,155 @@
+"""What the contract suite needs to know about a framework.
+
+To add framework NAME, write `drivers/NAME.py` with one subclass of `Driver`, and
+`requirements/NAME.txt`; then run `make test-framework-NAME` (add `PYTEST_ARGS="-k guard"` to pick
+tests). Tests for that framework alone go in `specific/test_NAME.py` and get the same fixtures.
+
+A driver uses its framework as a user would and knows nothing of the adapter. Only `build` and
+`run` are required. Tests marked `needs("stream")` are collected only if the driver defines
+`stream`, so leave a method out only when the framework has no such thing. What the framework has
+but the adapter cannot see or steer belongs in the adapter's declaration, which the suite asserts.
+
+The model is `self.model`, a `ModelServer`. Point the framework at `self.model.url` and ask for
+`REQUEST_MODEL`. Where the model is not reached over HTTP, call `await self.next_turn(request)` from
+the framework's fake provider or transport, and translate the `Reply`. Switch off a framework's
+own reporting to its makers in `OPT_OUTS`, in `conftest.py`.
+"""
+
+import asyncio
+import copy
+
+import agent_otel as ao
+from agent_otel.adapters.capabilities import Capability
+from tests.support.model_script import Fail, Tokens
+
+
+class ModelFailure(Exception):
+    """A scripted `Fail`, for drivers that have no HTTP client to raise one."""
+
+
+class Driver:
+    reports_model_name = True
+    """Whether the framework knows the requested model to be `REQUEST_MODEL`."""
+
+    reveals_tool_exceptions = True
+    """False if a tool's exception can only ever be seen as text, so that its class is lost."""
+
+    runs_concurrently = True
+    """Whether one agent object may serve several runs at once."""
+
+    is_published = True
+    """Whether the framework is on PyPI, and so has a version floor."""
+
+    uses_openai_client = False
+    """If so, list `opentelemetry-instrumentation-openai-v2` in the requirements."""
+
+    def __init__(self, framework, model, folder):
+        self.framework = framework
+        self.model = model
+        self.folder = folder  # empty, and this test's own
+
+    # Required
+
+    def build(self, tools=(), *, name="worker"):
+        """Return a new, uninstrumented agent: the object that users give to `instrument`.
+
+        `tools` are plain functions, sync or async, with type hints and a docstring, or what
+        `failing_tool` and `delegate` returned. A tool's exception must reach the model, not end
+        the run: set that up as a user would if it is not the default.
+        """
+        raise NotImplementedError
+
+    async def run(self, agent, prompt):
+        """Run to the end and return the final text. Let the framework's exceptions through."""
+        raise NotImplementedError
+
+    # Override where the default does not fit
+
+    def instrument(self, agent, **options):
+        return ao.instrument(agent, **options)
+
+    def uninstrument(self, agent):
+        """Return the agent to use afterwards."""
+        return ao.uninstrument(agent)
+
+    def model_calls(self, script):
+        """The `Tokens` of each model call that the script's run made, the framework's own too."""
+        return script.served
+
+    def replace_text(self, value, old, new):
+        """A copy of the framework's messages, response or result, with `old` replaced by `new`."""
+        if isinstance(value, str):
+            return value.replace(old, new) if old in value else value
+        if type(value) in (list, tuple):
+            return type(value)(self.replace_text(item, old, new) for item in value)
+        if type(value) is dict:
+            return {key: self.replace_text(item, old, new) for key, item in value.items()}
+        if not hasattr(value, "__dict__") or old not in repr(value):
+            return value
+        changed = copy.copy(value)
+        vars(changed).update(self.replace_text(dict(vars(value)), old, new))
+        return changed
+
+    def settle(self):
+        """Wait until the framework has delivered events that it sends from other threads."""
+
+    async def close(self):
+        """Release what this test's agents hold."""
+
+    # Define each of these that the framework has.
+    #
+    # def run_sync(self, agent, prompt) -> str
+    #     Its blocking entry point. Called with no event loop running.
+    #
+    # async def stream(self, agent, prompt) -> str
+    #     Run with the model's replies streamed, read everything, and return the final text.
+    #
+    # async def leave_stream(self, agent, prompt)
+    #     Start a streamed run, read up to the first text, and leave in the documented way.
+    #     The model hangs after that text.
+    #
+    # def failing_tool(self, message) -> tool
+    #     A tool named `refuse`, without arguments, that returns the framework's error value.
+    #
+    # def build_limited(self, tools, *, steps) -> agent
+    #     As `build`, with the framework's own limit set to about `steps` model calls.
+    #
+    # def build_with_approval(self, tools) -> agent
+    # async def pause(self, agent, prompt) -> paused
+    # async def resume(self, agent, paused, *, approve) -> str
+    #     Every tool needs a person's approval. `pause` runs until the framework hands control
+    #     back, and returns whatever `resume` needs.
+    #
+    # def delegate(self, child) -> tool
+    #     A tool named `delegate`, with one argument, `input`, that runs the agent `child` on it.
+    #
+    # def build_with_handoff(self, child) -> (agent, Call)
+    #     An agent named "worker", and the tool call with which it hands over to `child`, "helper".
+
+    # Provided
+
+    def can(self, capability):
+        return capability not in self.framework.impossible
+
+    def visible_tokens(self, *scripts):
+        """What the scripts' runs used, less what the adapter declares that it cannot see."""
+        if not self.can(Capability.TOKENS):
+            return Tokens()
+        used = sum((tokens for script in scripts for tokens in self.model_calls(script)), Tokens())
+        return Tokens(
+            used.input,
+            used.output,
+            used.cached if self.can(Capability.CACHED_TOKENS) else 0,
+            used.reasoning if self.can(Capability.REASONING_TOKENS) else 0,
+        )
+
+    async def next_turn(self, request):
+        """The next `Reply` for `request`: text holding everything that the model is told."""
+        script, turn = self.model.answer(request)
+        if isinstance(turn, Fail):
+            raise ModelFailure(turn.message)
+        if turn.stall:
+            script.hanging.set()
+            while not script.released.is_set():
+                await asyncio.sleep(0.01)
+        return turn

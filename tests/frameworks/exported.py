@@ -1,0 +1,122 @@
+"""What one test exported, read back from a real OTLP receiver."""
+
+from tests.support import conventions
+from tests.support.model_script import Tokens
+
+_OPERATIONS = {
+    "run": {"invoke_agent"},
+    "plan": {"plan"},
+    "model": {"chat", "generate_content", "text_completion"},
+    "tool": {"execute_tool"},
+}
+_TOKEN_NAMES = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read.input_tokens",
+    "reasoning.output_tokens",
+)
+
+
+def outcome(span):
+    return span.attributes.get("agent_otel.outcome")
+
+
+def _kind(span):
+    operation = span.attributes.get("gen_ai.operation.name")
+    return next((kind for kind, names in _OPERATIONS.items() if operation in names), None)
+
+
+class Exported:
+    """Call it to flush and get a `Snapshot`. Metrics count from the start of the test."""
+
+    def __init__(self, telemetry, receiver):
+        self._telemetry, self._receiver = telemetry, receiver
+        self._earlier_points = []
+        self.settle = lambda: None
+
+    def __call__(self):
+        self.settle()
+        assert self._telemetry.flush(60)
+        return Snapshot(self._receiver, self._earlier_points)
+
+    def forget(self):
+        """Hold what has come so far to the conventions, and start counting again from here."""
+        seen = self()
+        self._earlier_points = seen.points or self._earlier_points
+        self._receiver.clear()
+        if any(span.scope == "agent_otel" for span in seen.spans):
+            conventions.check(spans=seen.messages("traces"), metrics=seen.messages("metrics")[-1:])
+
+
+class Snapshot:
+    """Spans are picked by their GenAI operation, whoever made them, so a duplicate shows."""
+
+    def __init__(self, receiver, earlier_points):
+        self.spans = sorted(receiver.spans, key=lambda span: span.start_ns)
+        self.points = receiver.points()
+        self.logs = receiver.logs
+        self.raw = receiver.raw
+        self._requests = list(receiver.requests)
+        self._earlier_points = earlier_points
+        self._by_id = {span.span_id: span for span in self.spans}
+        self.runs, self.plans, self.model_calls, self.tool_calls = (
+            [span for span in self.spans if _kind(span) == kind] for kind in _OPERATIONS
+        )
+
+    @property
+    def traces(self):
+        return {span.trace_id for span in self.spans}
+
+    def messages(self, signal):
+        return [request.message for request in self._requests if request.signal == signal]
+
+    def run(self, name="worker"):
+        return self._only(self.runs, "gen_ai.agent.name", name)
+
+    def tool(self, name):
+        return self._only(self.tool_calls, "gen_ai.tool.name", name)
+
+    def named(self, name):
+        return [span for span in self.spans if span.name == name]
+
+    def ancestors(self, span):
+        """Nearest first."""
+        parent = self._by_id.get(span.parent_id)
+        return [parent, *self.ancestors(parent)] if parent else []
+
+    def run_of(self, span):
+        return next((above for above in self.ancestors(span) if _kind(above) == "run"), None)
+
+    def span_tokens(self, spans=None):
+        """`gen_ai.usage.*` summed over every span, as a trace viewer would."""
+        spans = self.spans if spans is None else spans
+        return Tokens(
+            *(
+                sum(span.attributes.get(f"gen_ai.usage.{name}", 0) for span in spans)
+                for name in _TOKEN_NAMES
+            )
+        )
+
+    def metric_tokens(self):
+        return Tokens(*(self.count(f"gen_ai.client.inference.usage.{n}") for n in _TOKEN_NAMES))
+
+    def count(self, metric, **labels):
+        """How much a counter, or a histogram's count, grew. Write labels with underscores."""
+        return _total(self.points, metric, labels) - _total(self._earlier_points, metric, labels)
+
+    def gauge(self, metric):
+        return _total(self.points, metric, {})
+
+    def _only(self, spans, key, value):
+        found = [span for span in spans if span.attributes.get(key) == value]
+        assert len(found) == 1, f"{len(found)} for {value!r} in {[s.name for s in self.spans]}"
+        return found[0]
+
+
+def _total(points, metric, labels):
+    return sum(
+        point.value
+        for point in points
+        if point.name == metric
+        and labels.items() <= {k.replace(".", "_"): v for k, v in point.attributes.items()}.items()
+    )

@@ -1,0 +1,48 @@
+"""Token counts equal the script's, on spans and in metrics."""
+
+import pytest
+
+from agent_otel.adapters.capabilities import Capability
+from tests.frameworks.tools import ANSWER, workload
+from tests.support.model_script import Say
+
+
+def test_tokens_are_exact_on_each_of_three_runs(driver, model, tools, exported, run_agent):
+    agent = driver.instrument(driver.build(tools.all))
+    for _ in range(3):
+        script = workload(model)
+        run_agent(agent, script.prompt)
+
+        seen = exported()
+        assert seen.span_tokens() == driver.visible_tokens(script)
+        assert seen.span_tokens(seen.model_calls) == driver.visible_tokens(script)
+        assert seen.metric_tokens() == driver.visible_tokens(script)
+        exported.forget()
+
+
+@pytest.mark.cannot(Capability.TOKENS)
+async def test_unknown_usage_is_absent_and_never_zero(driver, model, exported):
+    await driver.run(driver.instrument(driver.build()), model.script(Say(ANSWER)).prompt)
+
+    seen = exported()
+    assert seen.model_calls
+    assert [key for s in seen.spans for key in s.attributes if key.startswith("gen_ai.usage")] == []
+    assert seen.count("agent_otel.unpriced.calls") == len(seen.model_calls)
+
+
+@pytest.mark.needs("uses_openai_client")
+async def test_tokens_stay_true_beside_a_client_instrumentor(driver, model, tools, exported):
+    from opentelemetry.instrumentation.openai_v2 import OpenAIInstrumentor
+
+    OpenAIInstrumentor().instrument()
+    try:
+        script = workload(model)
+        await driver.run(driver.instrument(driver.build(tools.all), spans=False), script.prompt)
+    finally:
+        OpenAIInstrumentor().uninstrument()
+
+    seen = exported()
+    summed = seen.span_tokens()
+    assert len(seen.model_calls) == len(script.served)
+    assert (summed.input, summed.output) == (script.total.input, script.total.output)
+    assert seen.metric_tokens() == driver.visible_tokens(script)
