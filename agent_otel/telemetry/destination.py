@@ -1,0 +1,127 @@
+"""Where the standard `OTEL_*` variables send each signal, and the exporter that gets it there."""
+
+from __future__ import annotations
+
+import importlib
+import ipaddress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+
+from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry.settings import exporter_names, first_variable, sdk_disabled, switch
+
+SIGNALS = ("traces", "metrics", "logs")
+HTTP = "http/protobuf"
+GRPC = "grpc"
+DEFAULT_PORTS = {HTTP: 4318, GRPC: 4317}
+
+_PROTOCOLS = {HTTP: HTTP, "http": HTTP, GRPC: GRPC}
+_OTLP_NAMES = {"otlp": None, "otlp_proto_http": HTTP, "otlp_proto_grpc": GRPC}
+_LOCAL_SUFFIXES = (".local", ".localhost", ".internal", ".svc")
+# A histogram point with its exemplars is under 3 KB, so a request stays under 4 MiB.
+_POINTS_PER_REQUEST = 1000
+
+
+@dataclass(frozen=True)
+class Destination:
+    signal: str
+    protocol: str
+    url: str
+
+    def __str__(self) -> str:
+        return f"{masked(self.url)} ({self.protocol})"
+
+    def new_exporter(self, timeout: float | None = None) -> Any:
+        """Headers, certificates, compression and retries are the exporter's own business."""
+        package = f"opentelemetry.exporter.otlp.proto.{'grpc' if self.protocol == GRPC else 'http'}"
+        options: dict[str, Any] = {"endpoint": self.url, "timeout": timeout}
+        if self.signal == "traces":
+            exporter = importlib.import_module(f"{package}.trace_exporter").OTLPSpanExporter
+        elif self.signal == "metrics":
+            exporter = importlib.import_module(f"{package}.metric_exporter").OTLPMetricExporter
+            options["max_export_batch_size"] = _POINTS_PER_REQUEST
+        else:
+            exporter = import_logs_module(package, "log_exporter").OTLPLogExporter
+        try:
+            return exporter(**options)
+        except Exception as error:
+            raise ConfigError(f"cannot export {self.signal} to {self}: {error}") from None
+
+
+def find(signal: str) -> Destination | None:
+    """None if the environment switches this signal off."""
+    names = exporter_names(signal)
+    if sdk_disabled() or names == ["none"]:
+        return None
+    otlp = next((name for name in names if name in _OTLP_NAMES), None)
+    if otlp is None:
+        raise ConfigError(
+            f"OTEL_{signal.upper()}_EXPORTER={','.join(names)!r} is not supported: use otlp or "
+            "none, or pass setup() a provider of your own"
+        )
+    protocol = _OTLP_NAMES[otlp] or _protocol(signal)
+    name, text = otlp_variable(signal, "ENDPOINT")
+    text = text or f"http://localhost:{DEFAULT_PORTS[protocol]}"
+    url = _parse_endpoint(name, text, signal, protocol)
+    if protocol == HTTP and name == "OTEL_EXPORTER_OTLP_ENDPOINT":
+        url = url._replace(path=f"{url.path}/v1/{signal}")
+    return Destination(signal, protocol, url.geturl())
+
+
+def otlp_variable(signal: str, option: str) -> tuple[str, str | None]:
+    prefix = "OTEL_EXPORTER_OTLP"
+    return first_variable(f"{prefix}_{signal.upper()}_{option}", f"{prefix}_{option}")
+
+
+def masked(url: str) -> str:
+    """The URL without its credentials or query, either of which may be a secret."""
+    scheme, slashes, rest = url.partition("://") if "://" in url else ("", "", url)
+    _, at, rest = rest.rpartition("@")
+    rest, question_mark, _ = rest.partition("?")
+    return f"{scheme}{slashes}{at and '***@'}{rest}{question_mark and '?***'}"
+
+
+def import_logs_module(package: str, name: str) -> Any:
+    """Before OpenTelemetry 1.46 these began with an underscore; since, that spelling warns."""
+    try:
+        return importlib.import_module(f"{package}.{name}")
+    except ModuleNotFoundError:
+        return importlib.import_module(f"{package}._{name}")
+
+
+def _protocol(signal: str) -> str:
+    name, text = otlp_variable(signal, "PROTOCOL")
+    if protocol := _PROTOCOLS.get((text or HTTP).lower()):
+        return protocol
+    raise ConfigError(f"{name}={text!r} is an unknown protocol: use {HTTP} or {GRPC}")
+
+
+def _parse_endpoint(name: str, text: str, signal: str, protocol: str) -> SplitResult:
+    try:
+        url = urlsplit(text if "://" in text else f"//{text}")
+        host, port = url.hostname, url.port
+        if not host or url.scheme not in ("", "http", "https") or set(text) & set(" \"'"):
+            raise ValueError
+    except ValueError:
+        raise ConfigError(
+            f"{name}={masked(text)!r} is not an endpoint: write it like "
+            f"http://localhost:{DEFAULT_PORTS[protocol]}"
+        ) from None
+    if not url.scheme:
+        # Headers may hold keys, so only what is plainly on the local network goes unencrypted.
+        plain = port != 443 and _is_local(host)
+        insecure_name, insecure = otlp_variable(signal, "INSECURE")
+        if insecure:
+            plain = switch(insecure_name, insecure)
+        url = url._replace(scheme="http" if plain else "https")
+        if plain and port is None:
+            url = url._replace(netloc=f"{url.netloc}:{DEFAULT_PORTS[protocol]}")
+    return url._replace(path=url.path.rstrip("/"))
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_private
+    except ValueError:
+        return "." not in host or host.endswith(_LOCAL_SUFFIXES)

@@ -1,0 +1,198 @@
+"""Telemetry waiting to be sent.
+
+The SDK's batch processors do not say what they drop, ignore a flush's deadline and report success
+after a failed export. These keep count, and leave the waiting to the caller.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.resources import Resource
+
+from agent_otel.telemetry.sender import Sender
+from agent_otel.telemetry.settings import number_from
+from agent_otel.telemetry.worker import Worker
+
+QUEUE_SIZE = 8192
+BATCH_SIZE = 512
+BATCH_BYTES = 3 * 1024 * 1024  # receivers refuse 4 MiB; the rest is room for the resource
+_SHORTEST_INTERVAL = 0.01
+
+CountDropped = Callable[[str, int], None]
+
+# A child forked in the middle of a collection would inherit the SDK's locks, held for ever.
+_collecting = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_collecting.acquire,
+        after_in_parent=_collecting.release,
+        after_in_child=_collecting.release,
+    )
+
+
+class Outbox:
+    """A bounded queue of spans or log records. `prepare` gives an item's final form and size."""
+
+    def __init__(
+        self,
+        sender: Sender,
+        variables: str,
+        prepare: Callable[[Any], tuple[Any, int]],
+        count_dropped: CountDropped,
+    ) -> None:
+        self.sender = sender
+        self._prepare = prepare
+        self._count_dropped = count_dropped
+        self._capacity = int(number_from(f"{variables}_MAX_QUEUE_SIZE", default=QUEUE_SIZE))
+        batch_size = number_from(f"{variables}_MAX_EXPORT_BATCH_SIZE", default=BATCH_SIZE)
+        self._batch_size = max(1, min(int(batch_size), self._capacity))
+        self._interval = _interval(f"{variables}_SCHEDULE_DELAY", default_ms=1000)
+        self._empty()
+
+    def start(self) -> None:
+        self.worker = Worker(self.sender.destination.signal, self._send_queued, self._interval)
+
+    def put(self, item: Any) -> None:
+        waiting = len(self._queue)
+        if waiting >= self._capacity:
+            self._drop(1)
+            self._overflowed = True
+            return
+        self._queue.append(item)
+        if waiting + 1 >= self._batch_size and not self._woken:
+            self._woken = True
+            self.worker.request()
+
+    def flush(self) -> Future[bool]:
+        """True once all is sent, if nothing has been dropped since the last flush."""
+        answer: Future[bool] = Future()
+        dropped_before = self._dropped_at_last_flush
+
+        def conclude(sent: Future[bool]) -> None:
+            self._dropped_at_last_flush = self._dropped
+            answer.set_result(sent.result() and self._dropped == dropped_before)
+
+        self.worker.request().add_done_callback(conclude)
+        return answer
+
+    def hurry(self) -> None:
+        self.worker.interval = _SHORTEST_INTERVAL
+
+    def after_fork(self) -> None:
+        self._empty()  # the parent sends these
+        self.sender.after_fork()
+        self.start()
+
+    def close(self) -> None:
+        self._capacity = 0
+        self.worker.stop()
+        self.sender.close()
+        if self._queue:
+            self._drop(len(self._queue))
+            self._queue.clear()
+
+    def _empty(self) -> None:
+        self._queue: deque[Any] = deque()
+        self._dropped = 0
+        self._dropped_at_last_flush: int = 0
+        self._woken: bool = False
+        self._overflowed = False
+
+    def _drop(self, count: int) -> None:
+        self._dropped += count
+        self._count_dropped(self.sender.destination.signal, count)
+
+    def _send_queued(self) -> bool:
+        self._woken = False
+        for batch in self._batches():
+            if not self.sender.send(batch):
+                self._drop(len(batch))
+            elif self._overflowed:
+                self._overflowed = False
+                signal = self.sender.destination.signal
+                self.sender.warn(f"the queue for {signal} overflowed its {self._capacity} places")
+        return True
+
+    def _batches(self) -> Iterator[list[Any]]:
+        batch: list[Any] = []
+        batch_bytes = 0
+        for _ in range(len(self._queue)):
+            if not self._queue:
+                break  # closed meanwhile
+            try:
+                item, size = self._prepare(self._queue.popleft())
+            except Exception:
+                self._drop(1)
+                continue
+            if len(batch) >= self._batch_size or (batch and batch_bytes + size > BATCH_BYTES):
+                yield batch
+                batch, batch_bytes = [], 0
+            batch.append(item)
+            batch_bytes += size
+        if batch:
+            yield batch
+
+
+class MetricsOutbox:
+    """Totals are cumulative, so there is no queue: each export makes up for any lost before it."""
+
+    def __init__(self, sender: Sender, resource: Resource, count_dropped: CountDropped) -> None:
+        self.sender = sender
+        self._count_dropped = count_dropped
+        self._interval = _interval("OTEL_METRIC_EXPORT_INTERVAL", default_ms=15_000)
+        self._reader = InMemoryMetricReader()
+        self.provider = MeterProvider([self._reader], resource, shutdown_on_exit=False)
+
+    def start(self) -> None:
+        self.worker = Worker("metrics", self._send_totals, self._interval)
+
+    def flush(self) -> Future[bool]:
+        return self.worker.request()
+
+    def hurry(self) -> None:
+        self.worker.interval = min(self._interval, 1)
+
+    def after_fork(self) -> None:
+        # The SDK keeps totals by reader, so a new reader starts the child from zero.
+        self.provider.remove_metric_reader(self._reader)
+        self._reader = InMemoryMetricReader()
+        self.provider.add_metric_reader(self._reader)
+        self.sender.after_fork()
+        self.start()
+
+    def close(self) -> None:
+        self.worker.stop()
+        self.sender.close()
+
+    def _send_totals(self) -> bool:
+        with _collecting:
+            totals = self._reader.get_metrics_data()
+        if totals is None or self.sender.send(totals):
+            return True
+        self._count_dropped("metrics", 1)
+        return False
+
+
+def encoded_size(value: object) -> int:
+    """No less than the value takes in OTLP, and far cheaper than encoding it twice."""
+    if isinstance(value, str):
+        return 16 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
+    if value is None or isinstance(value, int | float):
+        return 24
+    if isinstance(value, bytes):
+        return 16 + len(value)
+    if isinstance(value, Mapping):
+        return 16 + sum(encoded_size(key) + encoded_size(item) for key, item in value.items())
+    return 16 + sum(map(encoded_size, value)) if isinstance(value, list | tuple) else 16
+
+
+def _interval(name: str, default_ms: int) -> float:
+    return max(number_from(name, default=default_ms) / 1000, _SHORTEST_INTERVAL)

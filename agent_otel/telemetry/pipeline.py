@@ -1,0 +1,250 @@
+"""A provider for each signal: the app's own where it has one, else an OTLP pipeline of ours."""
+
+from __future__ import annotations
+
+import copy
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cached_property
+from typing import Any
+
+from opentelemetry import metrics, trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+
+from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry import catalog, destination
+from agent_otel.telemetry.destination import import_logs_module
+from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox, encoded_size
+from agent_otel.telemetry.sender import LossWarning, Sender
+from agent_otel.telemetry.worker import Worker
+
+logs_api = import_logs_module("opentelemetry", "logs")
+logs_sdk = import_logs_module("opentelemetry.sdk", "logs")
+
+_ITEM_OVERHEAD = 512  # bytes: ids, times, scope
+
+CleanSpan = Callable[[ReadableSpan], ReadableSpan]
+
+
+class Pipeline:
+    """Building one has no effect; `start` and `claim_global_tracer_provider` do."""
+
+    def __init__(
+        self,
+        *,
+        service_name: str | None,
+        tracer_provider: Any,
+        meter_provider: Any,
+        logger_provider: Any,
+        metrics_by_scrape: bool,
+        follow_global_tracer_provider: bool,
+        clean_foreign_span: CleanSpan,
+        count_dropped: CountDropped,
+    ) -> None:
+        _check("tracer_provider", tracer_provider, "get_tracer")
+        _check("meter_provider", meter_provider, "get_meter")
+        _check("logger_provider", logger_provider, "get_logger")
+        self._service_name = service_name
+        self._clean_foreign_span = clean_foreign_span
+        self._count_dropped = count_dropped
+        self._warn = LossWarning()
+        self._spans: Outbox | None = None
+        self._outboxes: dict[str, Outbox | MetricsOutbox] = {}
+        self._app_flushers: dict[str, Worker] = {}
+        self._app_providers = {
+            "traces": tracer_provider or app_tracer_provider(),
+            "metrics": None if metrics_by_scrape else meter_provider or app_meter_provider(),
+            "logs": logger_provider or _unless_placeholder(logs_api.get_logger_provider()),
+        }
+        self._tracer_provider = self._app_providers["traces"] or self._own_tracer_provider()
+        self.tracer_provider = self._tracer_provider
+        if follow_global_tracer_provider:
+            self.tracer_provider = trace.get_tracer_provider()
+        self.logger_provider = self._app_providers["logs"] or self._own_logger_provider()
+        self.meter_provider = self._app_providers["metrics"]
+        if self.meter_provider is None and not metrics_by_scrape:
+            self.meter_provider = self._own_meter_provider()
+
+    def start(self) -> None:
+        for outbox in self._outboxes.values():
+            outbox.start()
+        for signal, provider in self._app_providers.items():
+            self._flush_too(signal, provider)
+
+    def claim_global_tracer_provider(self) -> None:
+        """So that the app's own spans, and other libraries', join our traces."""
+        if self._app_providers["traces"]:
+            return
+        current = trace.get_tracer_provider()
+        if isinstance(current, _OwnTracerProvider):
+            current.processor.outbox = self._spans  # from an earlier set-up; it cannot be replaced
+        elif isinstance(current, trace.ProxyTracerProvider):
+            trace.set_tracer_provider(self._tracer_provider)
+        else:
+            self._flush_too("traces", current)
+
+    def flush(self, *signals: str) -> dict[Future[bool], Sender | None]:
+        """Start sending, without waiting. Each answer comes with its sender, if that is ours."""
+        answers: dict[Future[bool], Sender | None] = {}
+        for signal in signals:
+            if outbox := self._outboxes.get(signal):
+                answers[outbox.flush()] = outbox.sender
+            if flusher := self._app_flushers.get(signal):
+                answers[flusher.request()] = None
+        return answers
+
+    def hurry(self) -> None:
+        """From the next flush on, keep nothing waiting: the process may be killed at any moment."""
+        for outbox in self._outboxes.values():
+            outbox.hurry()
+
+    def after_fork(self) -> None:
+        for outbox in self._outboxes.values():
+            outbox.after_fork()
+        for flusher in self._app_flushers.values():
+            flusher.start()
+
+    def close(self) -> None:
+        """The app's providers are the app's to shut down."""
+        for outbox in self._outboxes.values():
+            outbox.close()
+        for flusher in self._app_flushers.values():
+            flusher.stop()
+
+    def _flush_too(self, signal: str, provider: Any) -> None:
+        if hasattr(provider, "force_flush"):
+            self._app_flushers[signal] = Worker(
+                f"flush-{signal}", lambda: provider.force_flush() is not False
+            )
+
+    @cached_property
+    def _resource(self) -> Resource:
+        # Beside the app's own traces, our metrics and logs belong to the same service.
+        borrowed = getattr(self._app_providers["traces"], "resource", None)
+        attributes = dict(borrowed.attributes) if isinstance(borrowed, Resource) else {}
+        if self._service_name:
+            attributes["service.name"] = self._service_name
+        return process_resource(attributes)
+
+    def _sender(self, signal: str) -> Sender | None:
+        found = destination.find(signal)
+        return Sender(found, self._warn) if found else None
+
+    def _own_tracer_provider(self) -> TracerProvider:
+        if sender := self._sender("traces"):
+            self._spans = Outbox(sender, "OTEL_BSP", self._prepare_span, self._count_dropped)
+            self._outboxes["traces"] = self._spans
+        return _OwnTracerProvider(self._resource, self._spans)
+
+    def _own_meter_provider(self) -> metrics.MeterProvider:
+        if not (sender := self._sender("metrics")):
+            return metrics.NoOpMeterProvider()
+        outbox = self._outboxes["metrics"] = MetricsOutbox(
+            sender, self._resource, self._count_dropped
+        )
+        return outbox.provider
+
+    def _own_logger_provider(self) -> Any:
+        if not (sender := self._sender("logs")):
+            return None
+        outbox = Outbox(sender, "OTEL_BLRP", _prepare_log, self._count_dropped)
+        self._outboxes["logs"] = outbox
+        provider = logs_sdk.LoggerProvider(self._resource, shutdown_on_exit=False)
+        provider.add_log_record_processor(_LogProcessor(outbox))
+        return provider
+
+    def _prepare_span(self, span: ReadableSpan) -> tuple[ReadableSpan, int]:
+        if getattr(span.instrumentation_scope, "name", None) != catalog.SCOPE:
+            span = self._clean_foreign_span(span)
+        size = _ITEM_OVERHEAD + encoded_size(span.name) + encoded_size(span.status.description)
+        for part in (span, *span.events, *span.links):
+            size += _ITEM_OVERHEAD + encoded_size(part.attributes)  # type: ignore[attr-defined]
+        return span, size
+
+
+def process_resource(attributes: dict[str, Any]) -> Resource:
+    """Each process writes its own cumulative series, so each needs an identity of its own.
+
+    An id from the environment is shared by a pod's workers, and becomes a prefix. After a fork the
+    SDK gives the child a new one.
+    """
+    configured = OTELResourceDetector().detect().attributes.get("service.instance.id")
+    unique = uuid.uuid4()
+    instance = f"{configured!s}-{unique.hex[:8]}" if configured else str(unique)
+    return Resource.create({**attributes, "service.instance.id": instance})
+
+
+def app_tracer_provider() -> Any:
+    provider = trace.get_tracer_provider()
+    return None if isinstance(provider, _OwnTracerProvider) else _unless_placeholder(provider)
+
+
+def app_meter_provider() -> Any:
+    return _unless_placeholder(metrics.get_meter_provider())
+
+
+def _unless_placeholder(provider: Any) -> Any:
+    """Until the app sets a provider the API hands out a proxy, whose class is not always public."""
+    kind = type(provider)
+    is_placeholder = kind.__module__.startswith("opentelemetry.") and "Proxy" in kind.__name__
+    return None if is_placeholder else provider
+
+
+def _check(name: str, provider: object, method: str) -> None:
+    if provider is not None and not hasattr(provider, method):
+        raise ConfigError(f"{name} must be a provider, not a {type(provider).__name__}")
+
+
+def _prepare_log(record: Any) -> tuple[Any, int]:
+    entry = record.log_record
+    return record, 2 * _ITEM_OVERHEAD + encoded_size(entry.body) + encoded_size(entry.attributes)
+
+
+def _flushed(outbox: Outbox | None, timeout_millis: float) -> bool:
+    try:
+        return outbox is None or outbox.flush().result(timeout_millis / 1000)
+    except TimeoutError:
+        return False
+
+
+class _SpanProcessor(SpanProcessor):
+    def __init__(self, outbox: Outbox | None) -> None:
+        self.outbox = outbox
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if self.outbox and span.context and span.context.trace_flags.sampled:
+            self.outbox.put(span)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return _flushed(self.outbox, timeout_millis)
+
+
+class _OwnTracerProvider(TracerProvider):
+    def __init__(self, resource: Resource, outbox: Outbox | None) -> None:
+        super().__init__(resource=resource, shutdown_on_exit=False)
+        self.processor = _SpanProcessor(outbox)
+        self.add_span_processor(self.processor)
+
+
+class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defined]
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+
+    def on_emit(self, log_record: Any) -> None:
+        # Without the context, which would keep a finished run alive while the record waits.
+        entry = copy.copy(log_record.log_record)
+        entry.context = Context()
+        self._outbox.put(
+            logs_sdk.ReadableLogRecord(
+                entry, log_record.resource, log_record.instrumentation_scope, log_record.limits
+            )
+        )
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return _flushed(self._outbox, timeout_millis)
+
+    def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
+        """The outbox is the pipeline's to close."""

@@ -1,0 +1,115 @@
+"""Every way in which a process ends or forks, turned into calls on one object."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import multiprocessing.util
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import Any, Protocol
+
+from agent_otel.core.outcomes import ABANDONED, CANCELLED
+
+log = logging.getLogger("agent_otel")
+
+
+class Listener(Protocol):
+    def _exiting(self, outcome: str) -> None:
+        """The process is about to end, and with it, as `outcome`, whatever is still open."""
+
+    def _asked_to_stop(self) -> None:
+        """SIGTERM came, and the app decides whether and when the process ends."""
+
+    def _forked(self) -> None:
+        """This is the child."""
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.listener: Listener | None = None
+        self._watching = False
+        self._exiting = False
+        self._die_afterwards = False
+
+    def watch(self, listener: Listener) -> None:
+        self.listener = listener
+        self._watch_sigterm()
+        self._watch_pool_worker()
+        if not self._watching:
+            self._watching = True
+            atexit.register(self._exit)
+            multiprocessing.util.register_after_fork(self, _Process._watch_pool_worker)
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=self._forked)
+
+    def _watch_sigterm(self) -> None:
+        previous = signal.getsignal(signal.SIGTERM)
+        if isinstance(previous, _SigtermHandler) or previous in (signal.SIG_IGN, None):
+            return
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, _SigtermHandler(previous))
+        else:
+            log.info("setup() is not on the main thread, so SIGTERM will not flush telemetry")
+
+    def die_of_sigterm(self) -> None:
+        self._die_afterwards = True
+        # If the signal interrupted our own exit, as it does in a closing pool, that goes on.
+        if not self._exiting:
+            self._exit()
+
+    def _watch_pool_worker(self) -> None:
+        """These end by `os._exit`, which skips atexit."""
+        if multiprocessing.parent_process():
+            multiprocessing.util.Finalize(None, self._exit, exitpriority=0)
+        if celery_signals := sys.modules.get("celery.signals"):
+            celery_signals.worker_process_shutdown.connect(self._exit)
+
+    def _exit(self, **_celery_details: object) -> None:
+        self._exiting = True
+        try:
+            if self.listener:
+                self.listener._exiting(CANCELLED if self._die_afterwards else ABANDONED)
+        finally:
+            self._exiting = False
+            if self._die_afterwards:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    def _forked(self) -> None:
+        self._exiting = self._die_afterwards = False
+        if self.listener:
+            self.listener._forked()
+
+
+class _SigtermHandler:
+    """Delivers telemetry, then does what would have happened without it."""
+
+    def __init__(self, previous: Any) -> None:
+        self._previous = previous
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        # A later handler that calls this one as a courtesy has not asked for the process to die,
+        # and the kernel does not let the signal kill a container's first process.
+        in_charge = signal.getsignal(signal.SIGTERM) is self and os.getpid() != 1
+        if in_charge and not callable(self._previous):
+            process.die_of_sigterm()
+            return
+        try:
+            if process.listener:
+                process.listener._asked_to_stop()
+        finally:
+            if callable(self._previous):
+                self._previous(number, frame)
+
+    def __eq__(self, other: object) -> bool:
+        """Libraries ask `handler == SIG_DFL` to learn whether the app handles the signal."""
+        return other is self or other is self._previous
+
+    __hash__ = object.__hash__
+
+
+process = _Process()

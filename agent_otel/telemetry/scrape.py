@@ -1,0 +1,87 @@
+"""The /metrics endpoint. It shows one process, and refuses rather than show part of the truth."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import mmap
+import os
+from collections.abc import Iterable
+from typing import Any
+from wsgiref.simple_server import WSGIServer
+
+from prometheus_client import CollectorRegistry, start_http_server
+
+from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry.settings import Settings
+
+log = logging.getLogger("agent_otel")
+
+_USE_OTLP = (
+    "With several worker processes, send metrics by OTLP: leave out prometheus_port and registry, "
+    "and set OTEL_EXPORTER_OTLP_ENDPOINT to a Collector"
+)
+
+
+class Scrape:
+    def __init__(self, settings: Settings, registry: CollectorRegistry | None) -> None:
+        if registry is not None and not isinstance(registry, CollectorRegistry):
+            raise ConfigError("registry must be a prometheus_client CollectorRegistry")
+        if registry is not None and os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+            raise ConfigError(
+                f"prometheus_client's multiprocess mode is not supported. {_USE_OTLP}"
+            )
+        self.registry = CollectorRegistry() if registry is None else registry
+        self._server: WSGIServer | None = None
+        self._counted_elsewhere = mmap.mmap(-1, 1)  # shared with forked children
+        # gunicorn sets this; its workers need not have been forked after setup().
+        self._maybe_one_of_many = settings.prometheus_port is None and os.environ.get(
+            "SERVER_SOFTWARE", ""
+        ).startswith("gunicorn")
+        self._port = settings.prometheus_port
+        if self._port is not None:
+            self._listen(settings.prometheus_host, self._port)
+
+    def after_fork(self) -> None:
+        self._maybe_one_of_many = True
+        if self._server:
+            self._server.socket.close()  # or the port would outlive the parent
+            self._server = None
+
+    def note_operation(self, _operation: object) -> None:
+        if not self._maybe_one_of_many:
+            return
+        self._maybe_one_of_many = False
+        if self._port is None:
+            log.warning("A scrape of `registry` shows only the worker that answers. %s.", _USE_OTLP)
+        else:
+            self._counted_elsewhere[0] = 1
+            log.error("Port %d cannot show a forked worker's metrics. %s.", self._port, _USE_OTLP)
+
+    def close(self) -> None:
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+            self._server = None
+
+    def _listen(self, host: str, port: int) -> None:
+        try:
+            server, _ = start_http_server(port, host, self.registry)
+        except (OSError, UnicodeError) as error:
+            if getattr(error, "errno", None) == errno.EADDRINUSE:
+                cause = f"the port is in use; choose another. {_USE_OTLP}"
+            else:
+                cause = getattr(error, "strerror", None) or str(error)
+            raise ConfigError(f"cannot serve metrics on {host}:{port}: {cause}") from None
+        show_metrics: Any = server.get_app()
+
+        def show_or_refuse(request: Any, respond: Any) -> Iterable[bytes]:
+            if not self._counted_elsewhere[0]:
+                return show_metrics(request, respond)  # type: ignore[no-any-return]
+            respond("503 Forked workers need OTLP", [("Content-Type", "text/plain")])
+            return [
+                f"Forked workers have run agents that are not counted here. {_USE_OTLP}.\n".encode()
+            ]
+
+        server.set_app(show_or_refuse)
+        self._server = server

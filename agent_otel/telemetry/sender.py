@@ -1,0 +1,102 @@
+"""One exporter, with its complaints turned into one warning an outage."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from opentelemetry import context
+
+from agent_otel.telemetry.destination import Destination
+
+log = logging.getLogger("agent_otel")
+
+_QUIET_SECONDS = 300
+_GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"
+_sending = threading.local()
+
+
+class LossWarning:
+    """Shared by all signals, since one outage hits them all."""
+
+    def __init__(self) -> None:
+        self._quiet_until = -math.inf
+        self._turn = threading.Lock()
+
+    def __call__(self, cause: str) -> None:
+        if not self._turn.acquire(blocking=False):
+            return
+        try:
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + _QUIET_SECONDS
+                log.warning(
+                    "agent-otel is dropping telemetry: %s. The agent is unaffected; "
+                    "`agent-otel doctor` finds the cause.",
+                    cause,
+                )
+        finally:
+            self._turn.release()
+
+
+class Sender:
+    def __init__(self, destination: Destination, warn: LossWarning) -> None:
+        self.destination = destination
+        self.warn = warn
+        self._exporter = destination.new_exporter()
+        self._inherited: list[Any] = []
+        self._complaints: list[str] = []
+        self._failing = False
+
+    def send(self, batch: Any) -> bool:
+        """Blocks while the exporter retries. True if the receiver took the batch."""
+        with complaints_of(self._exporter) as self._complaints:
+            try:
+                delivered = bool(self._exporter.export(batch).name == "SUCCESS")
+            except Exception as error:
+                self._complaints.append(type(error).__name__)
+                delivered = False
+        if not delivered and not self._failing:
+            self.warn_undelivered()
+        self._failing = not delivered
+        return delivered
+
+    def warn_undelivered(self) -> None:
+        reason = self._complaints[0] if self._complaints else "no answer in time"
+        self.warn(f"{self.destination.signal} did not reach {self.destination} ({reason})")
+
+    def after_fork(self) -> None:
+        # The connection is the parent's: neither use it nor let a finaliser close it.
+        self._inherited.append(self._exporter)
+        self._exporter = self.destination.new_exporter()
+
+    def close(self) -> None:
+        self._exporter.shutdown()
+
+
+@contextmanager
+def complaints_of(exporter: Any) -> Iterator[list[str]]:
+    """Collect what the exporter logs on this thread, and keep its requests out of traces."""
+    for name in (type(exporter).__module__, _GRPC_LOGGER):
+        logging.getLogger(name).addFilter(_divert)
+    complaints: list[str] = []
+    _sending.complaints = complaints
+    token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+    try:
+        yield complaints
+    finally:
+        context.detach(token)
+        _sending.complaints = None
+
+
+def _divert(record: logging.LogRecord) -> bool:
+    complaints = getattr(_sending, "complaints", None)
+    if complaints is None:
+        return True  # the app's own exporter
+    if record.levelno >= logging.WARNING:
+        complaints.append(" ".join(record.getMessage().split()))
+    return False

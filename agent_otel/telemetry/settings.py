@@ -1,0 +1,169 @@
+"""`setup()`'s options, from its arguments or else the environment, as people really type them."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agent_otel import pricing
+from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry.content import Redact
+
+log = logging.getLogger("agent_otel")
+
+Prices = Mapping[str, Mapping[str, float]]
+
+CONTENT_VARIABLES = (
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT",
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",  # its earlier name
+)
+DEFAULT_PROMETHEUS_PORT = 9464
+_YES = ("true", "1", "yes", "on")
+_NO = ("false", "0", "no", "off")
+
+
+@dataclass(frozen=True)
+class Settings:
+    service_name: str | None
+    prometheus_port: int | None
+    prometheus_host: str
+    capture_content: bool
+    redact: Redact | None
+    prices: Prices | None
+    label_cap: int
+    console: bool
+    exit_timeout: float
+
+
+def resolve(
+    *,
+    service_name: str | None = None,
+    prometheus_port: int | str | None = None,
+    prometheus_host: str | None = None,
+    capture_content: bool | str | None = None,
+    redact: Redact | None = None,
+    prices: Prices | str | os.PathLike[str] | None = None,
+    label_cap: int | str | None = None,
+    console: bool | str | None = None,
+) -> Settings:
+    """Check the options and fill in those left as None."""
+    port_name, port = _given("prometheus_port", prometheus_port, "OTEL_EXPORTER_PROMETHEUS_PORT")
+    if port is None and "prometheus" in exporter_names("metrics"):
+        port = DEFAULT_PROMETHEUS_PORT
+    host = _text(*_given("prometheus_host", prometheus_host, "OTEL_EXPORTER_PROMETHEUS_HOST"))
+    cap = _whole_number(*_given("label_cap", label_cap, "AGENT_OTEL_LABEL_CAP"))
+    return Settings(
+        service_name=_text(*_given("service_name", service_name, "OTEL_SERVICE_NAME")),
+        prometheus_port=_whole_number(port_name, port, at_most=65535),
+        prometheus_host=host or "127.0.0.1",
+        capture_content=_content_switch(capture_content),
+        redact=_given("redact", redact, "AGENT_OTEL_REDACT")[1],
+        prices=_price_table(*_given("prices", prices, "AGENT_OTEL_PRICES")),
+        label_cap=cap or 100,
+        console=switch(*_given("console", console, "AGENT_OTEL_CONSOLE")),
+        exit_timeout=number_from("AGENT_OTEL_EXIT_TIMEOUT", default=2),
+    )
+
+
+def variable(name: str) -> str | None:
+    """An environment variable without the spaces around it. Empty means unset."""
+    return os.environ.get(name, "").strip() or None
+
+
+def first_variable(*names: str) -> tuple[str, str | None]:
+    """The name and value of the first of these that is set, else the last name and None."""
+    name = next((name for name in names if variable(name)), names[-1])
+    return name, variable(name)
+
+
+def number_from(name: str, *, default: float) -> float:
+    text = variable(name)
+    try:
+        number = default if text is None else float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < 1e9:
+        raise ConfigError(f"{name} must be a number such as {default:g}, not {text!r}")
+    return number
+
+
+def switch(name: str, value: object) -> bool:
+    word = "no" if value is None else str(value).strip().lower()
+    if word not in _YES + _NO:
+        raise ConfigError(f"{name} must be true or false (or 1, 0, yes, no), not {value!r}")
+    return word in _YES
+
+
+def exporter_names(signal: str) -> list[str]:
+    names = variable(f"OTEL_{signal.upper()}_EXPORTER") or "otlp"
+    return [name.strip() for name in names.lower().split(",")]
+
+
+def sdk_disabled() -> bool:
+    # The SDK reads this variable too, and takes no other word for true.
+    return (variable("OTEL_SDK_DISABLED") or "").lower() == "true"
+
+
+def _given(argument: str, value: object, variable_name: str) -> tuple[str, Any]:
+    """The value in force, and what to call it in a message."""
+    return first_variable(variable_name) if value is None else (argument, value)
+
+
+def _text(name: str, value: object) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str) or not value.strip().isprintable():
+        raise ConfigError(f"{name} must be one line of text, not {value!r}")
+    return value.strip() or None
+
+
+def _whole_number(name: str, value: object, at_most: int = 1_000_000) -> int | None:
+    if value is None:
+        return None
+    text = str(value).strip()
+    if not (text.isdecimal() and 1 <= float(text) <= at_most):
+        raise ConfigError(f"{name} must be a whole number from 1 to {at_most}, not {value!r}")
+    return int(text)
+
+
+def _content_switch(argument: object) -> bool:
+    if argument is not None:
+        return switch("capture_content", argument)
+    name, value = first_variable(*CONTENT_VARIABLES)
+    word = (value or "no_content").lower()
+    if word in ("span_only", "span_and_event"):
+        return True
+    if word not in ("no_content", *_NO):
+        # The conventions make every other word, `true` included, mean no content.
+        log.warning("%s=%r leaves content off; set SPAN_ONLY to put it on spans", name, value)
+    return False
+
+
+def _price_table(name: str, value: Any) -> Prices | None:
+    if not isinstance(value, str | os.PathLike):
+        return value  # type: ignore[no-any-return]
+    path = os.path.expanduser(value)
+    try:
+        table: Prices = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+        pricing.parse(table)
+    except OSError as error:
+        raise ConfigError(f"{name}: cannot read price file {path!r}: {error.strerror}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{error} (in {path!r})") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{name}: price file {path!r} is not valid JSON: {error}") from None
+    return table
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if table.setdefault(key, value) != value:
+            raise ConfigError(f"prices: {key!r} is listed twice, with different values")
+    return table

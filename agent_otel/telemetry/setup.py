@@ -1,0 +1,110 @@
+"""`setup()`: one call, once a process."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry.content import Redact
+from agent_otel.telemetry.handle import Telemetry
+from agent_otel.telemetry.pipeline import app_meter_provider
+from agent_otel.telemetry.process import process
+from agent_otel.telemetry.settings import Prices, resolve
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
+    from prometheus_client import CollectorRegistry
+
+log = logging.getLogger("agent_otel")
+
+_lock = threading.RLock()
+_current: Telemetry | None = None
+_arguments: dict[str, Any] | None = None  # None while the set-up is provisional
+
+
+def setup(
+    service_name: str | None = None,
+    *,
+    tracer_provider: TracerProvider | None = None,
+    meter_provider: MeterProvider | None = None,
+    logger_provider: Any = None,
+    prometheus_port: int | None = None,
+    prometheus_host: str | None = None,
+    registry: CollectorRegistry | None = None,
+    capture_content: bool | None = None,
+    redact: Redact | None = None,
+    prices: Prices | str | os.PathLike[str] | None = None,
+    label_cap: int | None = None,
+    console: bool | None = None,
+) -> Telemetry:
+    """Record spans, metrics and logs for every operation, and deliver them until the process ends.
+
+    Providers default to the app's global ones, and where there are none, to an OTLP pipeline set
+    by the standard `OTEL_*` variables. `prometheus_port` or `registry` offers metrics by scrape
+    instead. Options left out come from the environment; a wrong one raises `ConfigError`.
+
+    A second call returns the same handle, and warns if its arguments differ.
+    """
+    arguments = {name: value for name, value in locals().items() if value is not None}
+    global _arguments
+    with _lock:
+        if (running := _running()) and _arguments is not None:
+            if ignored := [name for name in arguments if arguments[name] != _arguments.get(name)]:
+                log.warning("setup() was called before, so it ignores %s", ", ".join(ignored))
+            return running
+        telemetry = _start(arguments)
+        _arguments = arguments
+        return telemetry
+
+
+def setup_provisionally(service_name: str | None = None) -> Telemetry:
+    """Set up on behalf of a program that may yet set providers, or call `setup()`, itself."""
+    global _arguments
+    with _lock:
+        if running := _running():
+            return running
+        _arguments = None
+        return _start({"service_name": service_name}, provisional=True)
+
+
+def _running() -> Telemetry | None:
+    return None if _current is None or _current._shut_down else _current
+
+
+def _start(arguments: dict[str, Any], provisional: bool = False) -> Telemetry:
+    global _current
+    options = dict(arguments)
+    objects = {
+        name: options.pop(name, None)
+        for name in ("tracer_provider", "meter_provider", "logger_provider", "registry")
+    }
+    settings = resolve(**options)
+    scrape_in_code = "prometheus_port" in options or objects["registry"] is not None
+    if scrape_in_code and objects["meter_provider"]:
+        raise ConfigError(
+            "meter_provider cannot be combined with prometheus_port or registry: "
+            "metrics go one way or the other, so that nothing counts twice"
+        )
+    if not scrape_in_code and (objects["meter_provider"] or app_meter_provider()):
+        # The variables are standard ones, and here they are meant for the app's provider.
+        settings = dataclasses.replace(settings, prometheus_port=None)
+    if replaced := _running():
+        replaced.flush(settings.exit_timeout)
+        replaced._stop()
+    _current = Telemetry(settings, provisional=provisional, **objects)
+    process.watch(_current)
+    return _current
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
