@@ -1,0 +1,97 @@
+"""For frameworks whose agents can only be reached through code that they all share."""
+
+from __future__ import annotations
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from importlib import import_module
+from typing import Any, Final, NamedTuple
+
+from ..core.errors import ConfigError
+from .base import Adapter, Attachment
+from .frameworks import Framework
+
+_COPIED: Final = "_agent_otel_copied_attachment"
+
+
+class Seam(NamedTuple):
+    """A function to wrap, as `module:Class.name`, and the parameters that the wrapper reads."""
+
+    path: str
+    wrap: Callable[[Any], Any]
+    parameters: tuple[str, ...] = ()
+
+
+class PatchingAdapter(Adapter):
+    """Keeps its seams wrapped for as long as anything is attached.
+
+    The wrappers see every agent, so they ask `attachment_for` whether this one is watched.
+    """
+
+    def __init__(self, framework: Framework) -> None:
+        # All or nothing: a release that has moved one seam must not run half guarded.
+        self._seams = [(*_find(seam, framework), seam.wrap) for seam in self.seams()]
+        super().__init__(framework)
+        self.patches = Attachment(self)
+        self._users = 0
+
+    @abstractmethod
+    def seams(self) -> list[Seam]: ...
+
+    def attach(self, target: Any, attachment: Attachment) -> Any:
+        if (copied := _copied_attachment(target)) is not None:
+            attachment.configure(copied.hooks, copied.spans if attachment.spans is None else None)
+        self.attach_everywhere(attachment)
+        return target
+
+    def attach_everywhere(self, attachment: Attachment) -> None:
+        if not self._users:
+            for owner, name, wrap in self._seams:
+                self.patches.patch(owner, name, wrap)
+        self._users += 1
+        attachment.on_detach(self._release)
+
+    def attachment_for(self, target: Any) -> Attachment | None:
+        own = self.own_attachment(target) or _copied_attachment(target)
+        return own or super().attachment_for(target)
+
+    def uninstrument(self, target: Any) -> Any:
+        vars(target).pop(_COPIED, None)
+        return super().uninstrument(target)
+
+    def copying(self, copy: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps a method that copies an agent, so that the copy does not slip its guards."""
+
+        def copy_with_attachment(agent: Any, *args: Any, **kwargs: Any) -> Any:
+            copied = copy(agent, *args, **kwargs)
+            if attachment := self.own_attachment(agent) or _copied_attachment(agent):
+                vars(copied)[_COPIED] = attachment
+            return copied
+
+        return copy_with_attachment
+
+    def _release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self.patches.detach()
+
+
+def _copied_attachment(agent: Any) -> Attachment | None:
+    attachment: Attachment | None = getattr(agent, "__dict__", {}).get(_COPIED)
+    return attachment if attachment is not None and attachment.active else None
+
+
+def _find(seam: Seam, framework: Framework) -> tuple[Any, str]:
+    module, _, path = seam.path.partition(":")
+    *outer, name = path.split(".")
+    with suppress(ImportError, AttributeError):
+        owner = reduce(getattr, outer, import_module(module))
+        if inspect.signature(getattr(owner, name)).parameters.keys() >= set(seam.parameters):
+            return owner, name
+    raise ConfigError(
+        f"{framework.distribution} {framework.version()} has changed {seam.path}: "
+        f"upgrade agent-otel, or use {framework.distribution} {framework.floor}"
+    )
