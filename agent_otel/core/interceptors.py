@@ -80,23 +80,24 @@ class _Wrapper:
         self._proceeded = False
         self._raised: list[BaseException] = []
         self._last_failure: BaseException | None = None
+        self._recorded = op.error
 
     async def run(self) -> None:
         op, hook = self._op, self._hook
-        output = op.output
         try:
             if hook.test is None or hook.test(op):
                 self._loan = Loan(op, op._inputs)
                 result = await self._call_hook()
                 self._loan.undo()
+                if isinstance(result, Signal):
+                    raise result
                 if result is not None and result is not op.output:
                     # A fallback: what the body reported about itself no longer holds.
                     op.output = result
                     if op.outcome == outcomes.ERROR:
                         op.outcome = op.error = None
-                if not self._proceeded and op.outcome == outcomes.REJECTED:
-                    _raise_if_refused(hook, op, None)
-                if self._last_failure is None or result is not None or op.output is not output:
+                self._raise_if_rejected()
+                if self._last_failure is None or op.output is not None:
                     return
         except Exception as error:
             if self._loan is not None:
@@ -109,6 +110,12 @@ class _Wrapper:
             raise self._last_failure
         if not self._proceeded:
             await run_body(op, self._body, self._wait, self._depth + 1)
+
+    def _raise_if_rejected(self) -> None:
+        """The hook has called `op.reject()`. What the body recorded is not the hook's to raise."""
+        error = self._op.error
+        if isinstance(error, Reject) and error is not self._recorded:
+            raise error
 
     def _from_body(self, error: BaseException) -> BaseException | None:
         for raised in self._raised:
@@ -142,6 +149,7 @@ class _Wrapper:
 
     async def _proceed(self) -> Any:
         assert self._loan is not None
+        self._raise_if_rejected()
         self._loan.settle(self._hook.name)
         self._proceeded, self._last_failure = True, None
         try:
@@ -149,9 +157,12 @@ class _Wrapper:
         except BaseException as error:
             self._raised.append(error)
             if isinstance(error, Exception):
-                self._last_failure = error
+                self._last_failure, self._op.output = error, None
+            if isinstance(error, Stop):
+                outcomes.claim(error, self._op)  # Now, so that the hook cannot retry past it.
             raise
         finally:
+            self._recorded = self._op.error
             self._loan.renew()
 
 

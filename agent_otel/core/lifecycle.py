@@ -110,6 +110,13 @@ async def close(
         await notify(op._chain.on_end, op, wait)
 
 
+def report(op: Operation, error: BaseException | str) -> None:
+    """Tell watchers of a call that the framework refused by itself. No guard is asked about it."""
+    op._open()
+    bridge.drive(notify(op._chain.on_start, op, False))
+    bridge.drive(close(op, False, error))
+
+
 def leave_unattended(op: Operation) -> None:
     """Note that only a callback will end `op`, and bound how many wait for one."""
     op._unattended = registry.unattended[op] = True

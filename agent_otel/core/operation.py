@@ -316,7 +316,7 @@ class Operation(Subject):
         """The body is about to run, perhaps not for the first time."""
         self._raise_if_stopped()
         if self._executed:
-            self.outcome = self.error = None
+            self.outcome = self.error = self.output = None
         else:
             self._executed = True
             self._count()

@@ -1,0 +1,173 @@
+"""`before` and `after` hooks."""
+
+import asyncio
+
+import pytest
+
+import agent_otel as ao
+
+
+def raising(error):
+    def hook(op):
+        raise error
+
+    return hook
+
+
+def reject_then_crash(op):
+    op.reject("no")
+    raise ValueError
+
+
+@pytest.mark.parametrize("phase", ["before", "after"])
+@pytest.mark.parametrize(
+    "refuse",
+    [
+        raising(ao.Reject("no")),
+        lambda op: False,
+        lambda op: ao.Reject("no"),
+        lambda op: PermissionError("no"),
+        lambda op: op.reject("no"),
+        reject_then_crash,
+    ],
+)
+def test_every_way_of_saying_no_rejects_and_a_later_yes_does_not_undo_it(phase, refuse, ended):
+    ran = []
+    getattr(ao.hooks, phase)(name="guard", on_error="log")(refuse)
+    getattr(ao.hooks, phase)()(lambda op: ran.append("later hook") or True)
+    with pytest.raises(ao.Reject) as raised:
+        ao.ToolCall("t").call(lambda op: ran.append("body"))
+    assert ran == (["body"] if phase == "after" else [])
+    assert [op.outcome for op in ended] == ["rejected"]
+    assert raised.value.by == "guard"
+
+
+def test_a_rejection_marks_only_its_own_operation():
+    ao.hooks.before(ao.ToolCall)(lambda op: False)
+    call = ao.ToolCall("t")
+    with pytest.raises(ao.Reject), ao.Run("agent") as run, call:
+        pytest.fail("the body ran")
+    assert (call.outcome, run.outcome, ao.current()) == ("rejected", "error", None)
+
+
+@pytest.mark.parametrize(
+    ("mode", "raised", "outcome", "counted"),
+    [
+        ("raise", KeyError, "error", 1),
+        ("reject", ao.Reject, "rejected", 1),
+        ("log", None, "ok", 1),
+        ("ignore", None, "ok", 0),
+    ],
+)
+def test_error_modes(mode, raised, outcome, counted, crashes):
+    @ao.hooks.before(on_error=mode)
+    def half_done(call):
+        call.args["x"] = 2
+        raise KeyError
+
+    call = ao.ToolCall("t", {"x": 1})
+    if raised:
+        with pytest.raises(raised):
+            call.call(lambda op: pytest.fail("the body ran"))
+    else:
+        assert call.call(lambda op: op.args["x"]) == 1
+    assert (call.outcome, len(crashes)) == (outcome, counted)
+
+
+def test_a_crashing_selector_fails_closed():
+    ao.hooks.before(where=lambda call: call.args["path"])(lambda op: None)
+    with pytest.raises(KeyError):
+        ao.ToolCall("t").call(lambda op: pytest.fail("the body ran"))
+
+
+def test_rewrites_chain_and_never_touch_the_callers_objects():
+    options, results, seen = {"depth": 1}, [], []
+
+    @ao.hooks.before()
+    def deepen(call):
+        call.args["options"]["depth"] = 2
+
+    ao.hooks.before()(lambda call: seen.append(call.args["options"]["depth"]))
+
+    @ao.tool
+    def search(options, into):
+        into.append(options["depth"])
+
+    search(options, results)
+    assert (seen, results, options) == ([2], [2], {"depth": 1})
+
+
+def test_after_rewrites_a_copy_of_the_result_and_otherwise_leaves_it_alone():
+    cached = {"rows": [1]}
+    ao.hooks.after("edited")(lambda call: call.output["rows"].append(2))
+    ao.hooks.after()(lambda call: None)
+    assert ao.ToolCall("edited").call(lambda op: cached) == {"rows": [1, 2]}
+    assert ao.ToolCall("plain").call(lambda op: cached) is cached
+    assert cached == {"rows": [1]}
+
+
+def test_cycles_and_deep_nesting_reach_the_body_as_they_were():
+    cycle, deep = {}, []
+    cycle["self"] = cycle["again"] = cycle
+    for _ in range(5000):
+        deep = [deep]
+    ao.hooks.before()(lambda call: call.args.update(added=True))
+    got = ao.ToolCall("t", {"cycle": cycle, "deep": deep}).call(lambda op: op.args)
+    assert (got["cycle"] is cycle, got["deep"] is deep, got["added"]) == (True, True, True)
+
+
+def test_after_runs_only_on_success():
+    ao.hooks.after()(lambda op: pytest.fail("after ran"))
+    ao.ToolCall("t").call(lambda op: op.fail("x"))
+    with pytest.raises(ZeroDivisionError):
+        ao.ToolCall("t").call(lambda op: 1 / 0)
+
+
+def test_a_critics_own_calls_are_children_of_the_plan(ended):
+    ao.hooks.after(ao.Plan)(lambda plan: ao.ModelCall("critic").call(lambda op: "fine"))
+    plan = ao.Plan().start()
+    plan.end()
+    assert ended[0].parent is plan
+
+
+@pytest.mark.parametrize(
+    ("key", "phase", "hook", "message"),
+    [
+        ("args", "before", lambda op: op.args.update(x=2), "cannot rewrite args"),
+        ("before", "before", lambda op: False, "cannot reject"),
+        ("output", "after", lambda op: setattr(op, "output", 1), "cannot rewrite output"),
+        ("stop", "after", raising(ao.Stop()), "cannot stop"),
+    ],
+)
+def test_a_hook_that_the_framework_would_ignore_is_a_crash(key, phase, hook, message, crashes):
+    getattr(ao.hooks, phase)(name="guard")(hook)
+    call = ao.ToolCall("t", {"x": 1})
+    call._cannot = {key: "it only watches"}
+    with pytest.raises(ao.HookError, match=f"'guard' {message}.*it only watches"):
+        call.start().end()
+    assert (call.outcome, len(crashes)) == ("error", 1)
+
+
+async def slow_no(op):
+    await asyncio.sleep(0)
+    return False
+
+
+def test_an_async_guard_is_run_to_completion_for_a_sync_caller():
+    ao.hooks.before()(slow_no)
+    with pytest.raises(ao.Reject):
+        ao.ToolCall("t").call(lambda op: pytest.fail("the body ran"))
+
+
+async def test_an_async_guard_for_sync_code_on_a_running_loop_is_a_crash():
+    ao.hooks.before()(slow_no)
+    with pytest.raises(ao.HookError, match=r"'slow_no'.*running event loop"):
+        ao.ToolCall("t").call(lambda op: pytest.fail("the body ran"))
+
+
+async def test_cancellation_during_a_guard_is_not_a_crash(crashes):
+    ao.hooks.before(on_error="log")(lambda op: asyncio.Event().wait())
+    call = ao.ToolCall("t")
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(call.acall(lambda op: pytest.fail("the body ran")), 0.01)
+    assert (call.outcome, crashes) == ("cancelled", [])

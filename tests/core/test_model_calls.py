@@ -1,0 +1,175 @@
+import pytest
+from openai.types.chat import ChatCompletion
+
+import agent_otel as ao
+
+OPENAI = {
+    "id": "r1",
+    "object": "chat.completion",
+    "created": 1,
+    "model": "m-1",
+    "choices": [
+        {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "hi"}}
+    ],
+    "usage": {
+        "prompt_tokens": 1100,
+        "completion_tokens": 50,
+        "total_tokens": 1150,
+        "prompt_tokens_details": {"cached_tokens": 1000},
+        "completion_tokens_details": {"reasoning_tokens": 30},
+    },
+}
+RESPONSES = {
+    "object": "response",
+    "model": "m-1",
+    "output": [
+        {"type": "reasoning", "summary": []},
+        {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": "hi"}],
+        },
+    ],
+    "usage": {
+        "input_tokens": 1100,
+        "output_tokens": 50,
+        "input_tokens_details": {"cached_tokens": 1000},
+        "output_tokens_details": {"reasoning_tokens": 30},
+    },
+}
+ANTHROPIC_USAGE = {
+    "input_tokens": 100,
+    "output_tokens": 50,
+    "cache_read_input_tokens": 1000,
+    "cache_creation_input_tokens": 200,
+}
+ANTHROPIC = {
+    "type": "message",
+    "model": "m-1",
+    "role": "assistant",
+    "content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "hi"}],
+    "usage": ANTHROPIC_USAGE,
+}
+
+
+def gemini(text, **candidate):
+    content = {"role": "model", "parts": [{"text": "hm", "thought": True}, {"text": text}]}
+    return {
+        "modelVersion": "m-1",
+        "candidates": [{"content": content, **candidate}],
+        "usageMetadata": {
+            "promptTokenCount": 1100,
+            "candidatesTokenCount": 20,
+            "thoughtsTokenCount": 30,
+            "cachedContentTokenCount": 1000,
+        },
+    }
+
+
+def chunk(text, sent=0, received=0):
+    return {
+        "object": "chat.completion.chunk",
+        "model": "m-1",
+        "choices": [{"delta": {"content": text}}] if text else [],
+        "usage": {"prompt_tokens": sent, "completion_tokens": received},
+    }
+
+
+WITH_REASONING = ao.Usage(1100, 50, 1000, None, 30)
+WITH_CACHE_WRITE = ao.Usage(1300, 50, 1000, 200)
+
+
+@pytest.mark.parametrize(
+    ("response", "usage"),
+    [
+        (OPENAI, WITH_REASONING),
+        (ChatCompletion.model_validate(OPENAI), WITH_REASONING),
+        (RESPONSES, WITH_REASONING),
+        (ANTHROPIC, WITH_CACHE_WRITE),
+        (gemini("hi", finishReason="STOP"), WITH_REASONING),
+        (
+            {**OPENAI, "usage": {**ANTHROPIC_USAGE, "prompt_tokens": 1300}},  # From a gateway.
+            WITH_CACHE_WRITE,
+        ),
+    ],
+)
+def test_a_returned_response_is_read(response, usage):
+    call = ao.ModelCall("m")
+    assert call.call(lambda op: response) is response
+    assert (call.usage, call.response_model, call.text) == (usage, "m-1", "hi")
+    assert not call._first_chunk_ns
+
+
+@pytest.mark.parametrize(
+    ("chunks", "usage"),
+    [
+        ([chunk("h"), chunk("i"), chunk("", 10, 5)], ao.Usage(10, 5)),
+        ([chunk("h", 10, 1), chunk("i", 10, 2), chunk("", 10, 3)], ao.Usage(10, 3)),
+        ([chunk("h"), chunk("i")], ao.Usage()),
+        ([gemini("h"), gemini("i", finishReason="STOP")], WITH_REASONING),
+        (
+            [
+                {"type": "response.output_text.delta", "delta": "hi"},
+                {"type": "response.completed", "response": RESPONSES},
+            ],
+            WITH_REASONING,
+        ),
+        (
+            [
+                {
+                    "type": "message_start",
+                    "message": {"model": "m-1", "usage": {**ANTHROPIC_USAGE, "output_tokens": 1}},
+                },
+                {"type": "content_block_delta", "delta": {"type": "text_delta", "text": "hi"}},
+                {"type": "message_delta", "delta": {}, "usage": {"output_tokens": 50}},
+            ],
+            WITH_CACHE_WRITE,
+        ),
+    ],
+)
+def test_a_stream_is_read_without_losing_or_inflating_tokens(chunks, usage):
+    with ao.ModelCall("m") as call:
+        for piece in chunks:
+            call.record(piece)
+    assert (call.usage, call.response_model, call.text) == (usage, "m-1", "hi")
+    assert call._first_chunk_ns >= call._start_ns
+
+
+@pytest.mark.parametrize("count", [-1, 2**70, float("nan"), float("inf"), 1.5, "7", True, [1]])
+def test_a_nonsensical_count_is_unknown(count):
+    assert ao.Usage(count, 5.0) == ao.Usage(None, 5)
+
+
+def test_reading_never_raises():
+    class Hostile:
+        def __getattr__(self, name):
+            raise RuntimeError
+
+    call = ao.ModelCall("m")
+    call.call(lambda op: Hostile())
+    assert (call.outcome, call.usage, call.text) == ("ok", ao.Usage(), "<Hostile>")
+
+
+def test_run_totals_include_sub_agents_failed_calls_and_calls_under_way():
+    def spend(sent, dollars):
+        def body(call):
+            call.usage, call.cost = ao.Usage(sent, sent // 10), dollars
+
+        return body
+
+    with ao.Run("outer") as outer:
+        assert (outer.usage, outer.cost) == (ao.Usage(), None)
+        ao.ModelCall("m").call(spend(100, 1.0))
+        with ao.Run("inner") as inner, ao.ModelCall("m") as call:
+            spend(200, 2.0)(call)
+            assert (outer.usage, outer.cost) == (ao.Usage(300, 30), 3.0)
+            call.fail("cut off")
+    assert (outer.usage, outer.cost) == (ao.Usage(300, 30), 3.0)
+    assert (inner.usage, inner.cost) == (ao.Usage(200, 20), 2.0)
+
+
+def test_the_text_of_a_tools_own_dict_is_all_of_it():
+    result = {"content": "body", "path": "a.txt"}
+    call = ao.ToolCall("read")
+    call.call(lambda op: result)
+    assert call.text == str(result)

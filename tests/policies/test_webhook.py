@@ -1,0 +1,103 @@
+import json
+import logging
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import agent_otel as ao
+from agent_otel.core import background
+from agent_otel.policies import webhook
+
+
+class Channel(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.answering.wait()
+        self.server.messages.append(body["text"])
+        self.send_response(self.server.status)
+        self.end_headers()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def channel():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Channel) as server:
+        server.messages, server.status, server.answering = [], 200, threading.Event()
+        server.answering.set()
+        server.url = f"http://127.0.0.1:{server.server_port}/services/SECRET"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.answering.set()
+        server.shutdown()
+
+
+def failing_run(name="support", message="CANARY"):
+    with suppress(KeyError), ao.Run(name, input="CANARY") as run:
+        with ao.ModelCall("priced") as call:
+            call.usage = ao.Usage(500_000, 0)
+        raise KeyError(message)
+    return run
+
+
+def test_a_failed_run_is_reported_in_the_background_without_content(channel):
+    ao.hooks.add(webhook(f" {channel.url}\n", timeout=60))
+    channel.answering.clear()
+    ao.Run("healthy").call(lambda run: None)
+    run = failing_run()
+    assert channel.messages == []
+    channel.answering.set()
+    assert background.drain(60)
+    assert channel.messages == [
+        f"Run support: error (KeyError) after {run.duration:.1f} s, $0.5000\n"
+        f"http://localhost:16686/trace/{run.trace_id}"
+    ]
+
+
+def test_users_text_cannot_page_the_channel_or_forge_a_line(channel):
+    ao.hooks.add(webhook(channel.url, ao.Run, include_content=True, timeout=60))
+    failing_run("<!channel>\nRun other: ok", "<http://x|y> & @here")
+    background.drain(60)
+    first, content, _ = channel.messages[0].split("\n")
+    assert first.startswith("Run &lt;!channel&gt;\\nRun other: ok: error")
+    assert content == "'&lt;http://x|y&gt; &amp; @\u200bhere'"
+
+
+@pytest.mark.parametrize(("status", "cause"), [(404, "HTTP 404"), (None, "TimeoutError")])
+def test_a_failed_delivery_is_counted_and_the_url_is_never_logged(
+    channel, status, cause, seen, caplog
+):
+    caplog.set_level(logging.DEBUG)
+    if status:
+        channel.status = status
+    else:
+        channel.answering.clear()
+    ao.hooks.add(webhook(channel.url, timeout=60 if status else 0.1))
+    failing_run()
+    background.drain(60)
+    assert seen.metric("agent_otel_hook_errors_total", hook="webhook") == 1
+    assert cause in caplog.text
+    assert "SECRET" not in caplog.text
+    seen.hook_errors.clear()
+
+
+@pytest.mark.parametrize("url", ["hooks.example/SECRET", "file:///SECRET", "http://h:SECRET", None])
+def test_a_bad_url_is_refused_without_being_repeated(url):
+    with pytest.raises(ao.ConfigError) as raised:
+        webhook(url)
+    assert "SECRET" not in str(raised.value)
+
+
+def test_a_script_that_crashes_still_sends_its_message(channel):
+    program = f"""
+import agent_otel as ao
+with ao.Run("nightly", hooks=ao.policies.webhook({channel.url!r})):
+    raise KeyError
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 1
+    assert channel.messages[0].startswith("Run nightly: error (KeyError)")
