@@ -1,0 +1,57 @@
+"""`agent-otel stack DIR`: writes out the shipped configs, alert rules and dashboards."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import click
+
+_COMPOSE = "docker-compose.yml"
+_FILES = (
+    _COMPOSE,
+    "collector-config.yaml",
+    "stack/jaeger.yaml",
+    "alerts/*.yml",
+    "dashboards/*.json",
+    "dashboards/provisioning/*/*.yml",
+    "docs/runbooks.md",
+)
+# It is built from the source, which is not written out.
+_DEMO_SERVICE = re.compile(r"^  demo:\n(    .*\n)+\n", re.MULTILINE)
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def stack(directory: Path) -> None:
+    """Write the stack's configs to DIR, ready for `docker compose up`.
+
+    A file that differs is never overwritten: the shipped one goes beside it, as NAME.new.
+    """
+    directory = directory.expanduser()
+    try:
+        for name, text in _shipped().items():
+            path = directory / name
+            if path.exists():
+                if path.read_text("utf-8-sig", errors="replace") == text:
+                    continue
+                click.echo(f"Kept your {name}, which differs. Ours is {name}.new.", err=True)
+                path = directory / f"{name}.new"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8")
+    except OSError as error:
+        raise click.ClickException(f"cannot write {error.filename}: {error.strerror}") from None
+    click.echo(f"The stack is in {directory}. There, run: docker compose up -d")
+
+
+def _shipped() -> dict[str, str]:
+    package = Path(__file__).parent.parent
+    in_wheel = package / "_stack"
+    root = in_wheel if in_wheel.is_dir() else package.parent
+    files = {
+        path.relative_to(root).as_posix(): path.read_text("utf-8")
+        for pattern in _FILES
+        for path in sorted(root.glob(pattern))
+    }
+    files[_COMPOSE] = _DEMO_SERVICE.sub("", files[_COMPOSE])
+    return files

@@ -1,0 +1,79 @@
+# OpenTelemetry Collector (contrib). The defaults suit docker-compose.yml; override any address
+# through the environment.
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:LISTEN_HOST:-0.0.0.0}:${env:OTLP_GRPC_PORT:-4317}
+      http:
+        endpoint: ${env:LISTEN_HOST:-0.0.0.0}:${env:OTLP_HTTP_PORT:-4318}
+
+processors:
+  memory_limiter:
+    check_interval: 1s
+    limit_mib: 500
+
+exporters:
+  otlp_http/jaeger:
+    endpoint: ${env:JAEGER_OTLP_URL:-http://jaeger:4318}
+    # Batching happens behind the queue, so a span is on disk before its sender is told "accepted".
+    sending_queue:
+      storage: file_storage
+      sizer: bytes
+      queue_size: 1073741824 # 1 GiB
+      batch:
+        sizer: items
+        flush_timeout: 200ms
+        min_size: 512
+        max_size: 1024
+    retry_on_failure:
+      initial_interval: 1s
+      max_interval: 10s
+      max_elapsed_time: 0 # never give up
+
+  # Prometheus scrapes this. A process that has exited stays here for metric_expiration.
+  prometheus:
+    endpoint: ${env:LISTEN_HOST:-0.0.0.0}:${env:AGENT_METRICS_PORT:-8889}
+    metric_expiration: 5m
+    enable_open_metrics: true # exemplars
+    without_scope_info: true # or each upgrade of agent-otel would start new series
+
+  # Logs are accepted and counted, not kept. Put your log store's exporter in their pipeline.
+  debug:
+    verbosity: basic
+
+extensions:
+  health_check:
+    endpoint: ${env:LISTEN_HOST:-0.0.0.0}:${env:COLLECTOR_HEALTH_PORT:-13133}
+  file_storage:
+    directory: ${env:DATA_DIR:-/data}/queue
+    create_directory: true
+    compaction:
+      on_rebound: true # give the disk back after an outage
+      directory: ${env:DATA_DIR:-/data}/queue
+
+service:
+  extensions: [health_check, file_storage]
+  pipelines:
+    traces:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [otlp_http/jaeger]
+    metrics:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [prometheus]
+    logs:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [debug]
+  telemetry:
+    metrics:
+      readers:
+        - pull:
+            exporter:
+              prometheus:
+                host: ${env:LISTEN_HOST:-0.0.0.0}
+                port: ${env:COLLECTOR_METRICS_PORT:-8888}
+                without_type_suffix: true
+                without_units: true

@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Usage: stack/install.sh NAME
+# Prints the directory that holds NAME's programs, after building or unpacking them if need be.
+# The cache is keyed by the pin, so every checkout shares it and a new pin builds afresh.
+set -euo pipefail
+
+name=$1
+source=$(cd "$(dirname "$0")" && pwd)/$name
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/agent-otel
+
+go_build() {
+    # No inlining, debug data or cloud service discovery: each costs minutes of compiling.
+    CGO_ENABLED=0 go build -tags remove_all_sd -gcflags='all=-l -dwarf=false' -ldflags='-s -w' \
+        -o "$work/bin/" "$1"
+}
+
+install() {
+    case $name in
+    collector)
+        cd "$source" && go_build .
+        ;;
+    jaeger | prometheus)
+        cd "$source" && go_build tool
+        ;;
+    alertmanager)
+        # The module embeds a web UI that it does not include, so build a copy with a note instead.
+        local module=github.com/prometheus/alertmanager
+        cp "$source"/go.* .
+        go mod download $module
+        cp -R "$(go list -m -f '{{.Dir}}' $module)" upstream
+        chmod -R u+w upstream
+        for ui in upstream/ui/app/dist/{elm,mantine}; do
+            mkdir -p "$ui"
+            echo "This build has no web UI. Alerts are at /api/v2/alerts." >"$ui/index.html"
+        done
+        go mod edit -replace $module=./upstream
+        go_build tool
+        ;;
+    prometheus-2.42) # Debian 12's package, unpacked so that no service starts
+        mkdir -p lists/partial
+        apt-get -qq -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work" update
+        apt-get -qq -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work" download prometheus
+        dpkg-deb --extract prometheus_2.42.*.deb package
+        mv package/usr/bin bin
+        ;;
+    docker-compose-5.5.1)
+        micromamba create --quiet --yes --prefix "$work/env" -c conda-forge docker-compose=5.5.1
+        mkdir bin
+        cp -L env/bin/docker-compose bin
+        ;;
+    *)
+        echo "$0: nothing is called '$name'" && exit 2
+        ;;
+    esac
+}
+
+target=$cache/$name
+if [[ -d $source ]]; then
+    target+=-$(cat "$source"/* | cksum | cut -d' ' -f1)
+fi
+if [[ ! -d $target ]]; then
+    echo "Installing $name into $target, once. This can take minutes." >&2
+    mkdir -p "$cache"
+    work=$(mktemp -d "$cache/partial.XXXXXX")
+    trap 'rm -rf "$work"' EXIT
+    (cd "$work"; install) >&2
+    [[ -d $target ]] || mv "$work/bin" "$target"
+fi
+echo "$target"

@@ -1,0 +1,71 @@
+import subprocess
+import sys
+import zipfile
+
+import yaml
+from click.testing import CliRunner
+
+from agent_otel.cli import main
+from tests.alerting.grafana import ROOT
+
+
+def write_stack(directory):
+    return CliRunner().invoke(main, ["stack", str(directory)])
+
+
+def contents(directory):
+    files = (path for path in directory.rglob("*") if path.is_file())
+    return {path.relative_to(directory).as_posix(): path.read_bytes() for path in files}
+
+
+def test_everything_that_compose_mounts_is_written_and_nothing_needs_the_source(tmp_path):
+    assert write_stack(tmp_path / "new dir").exit_code == 0
+    compose = yaml.safe_load((tmp_path / "new dir/docker-compose.yml").read_text())
+    shipped = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
+    del shipped["services"]["demo"]
+    assert compose == shipped
+    volumes = [mount for service in compose["services"].values() for mount in service["volumes"]]
+    for source in (mount.split(":")[0] for mount in volumes if mount.startswith(".")):
+        assert (tmp_path / "new dir" / source).exists()
+
+
+def test_an_edited_file_is_kept_and_named_while_missing_ones_are_restored(tmp_path):
+    write_stack(tmp_path)
+    fresh = contents(tmp_path)
+    (tmp_path / "alerts/alertmanager.yml").write_bytes(b"mine \xff")
+    (tmp_path / "alerts/rules.yml").unlink()
+    result = write_stack(tmp_path)
+    assert "Kept your alerts/alertmanager.yml" in result.output
+    assert contents(tmp_path) == fresh | {
+        "alerts/alertmanager.yml": b"mine \xff",
+        "alerts/alertmanager.yml.new": fresh["alerts/alertmanager.yml"],
+    }
+
+
+def test_a_file_saved_again_with_a_bom_and_crlf_does_not_differ(tmp_path):
+    write_stack(tmp_path)
+    rules = tmp_path / "alerts/rules.yml"
+    rules.write_text(rules.read_text(), "utf-8-sig", newline="\r\n")
+    before = contents(tmp_path)
+    assert "Kept" not in write_stack(tmp_path).output
+    assert contents(tmp_path) == before
+
+
+def test_a_file_in_the_way_gets_one_line_that_names_it(tmp_path):
+    (tmp_path / "alerts").write_text("mine")
+    result = write_stack(tmp_path)
+    assert result.exit_code == 1
+    assert result.output == f"Error: cannot write {tmp_path / 'alerts'}: File exists\n"
+
+
+def test_the_wheel_writes_the_same_files_as_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    (tmp_path / "site/agent_otel/_stack/alerts/marker.yml").touch()
+    command = [sys.executable, "-m", "agent_otel", "stack", tmp_path / "from-wheel"]
+    subprocess.run(command, cwd=tmp_path / "site", check=True)
+    write_stack(tmp_path / "from-checkout")
+    expected = contents(tmp_path / "from-checkout") | {"alerts/marker.yml": b""}
+    assert contents(tmp_path / "from-wheel") == expected

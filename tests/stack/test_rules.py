@@ -1,0 +1,208 @@
+"""The shipped rules and dashboard queries under promtool, on both releases and by both paths."""
+
+import os
+import random
+import subprocess
+
+import pytest
+import yaml
+
+from dashboards import promql
+from stack.native import ROOT, program
+from tests.alerting.grafana import fill_in
+from tests.stack.fleet import SCRAPE, Process, input_series
+
+RATIO_ALERTS = [
+    "AgentToolFailureRateHigh",
+    "AgentPlanRejectionRateHigh",
+    "AgentRunFailureRateHigh",
+    "AgentModelErrorRateHigh",
+]
+MINUTE = 60
+END = 20 * MINUTE
+LONG = 30 * MINUTE
+LONG_AGO = -7200
+GAP = range(2 * MINUTE, 17 * MINUTE)
+
+
+@pytest.fixture(scope="module", params=["prometheus", "prometheus-2.42"])
+def promtool(request):
+    def run(*arguments):
+        command = [program(request.param, "promtool"), *arguments]
+        env = os.environ | {"GOGC": "1000"}  # or it spends much of its time collecting garbage
+        result = subprocess.run(command, capture_output=True, text=True, env=env)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    return run
+
+
+@pytest.fixture
+def expect(promtool, tmp_path):
+    """Checks, for each history of series, that queries give these {labels: value} at the end."""
+
+    def check(histories, expected, end=END):
+        queries = [
+            {
+                "expr": query,
+                "eval_time": f"{end}s",
+                "exp_samples": [{"labels": key, "value": value} for key, value in samples.items()],
+            }
+            for query, samples in expected.items()
+        ]
+        step = f"{SCRAPE}s"
+        tests = [
+            {"name": name, "interval": step, "input_series": series, "promql_expr_test": queries}
+            for name, series in histories.items()
+        ]
+        rules = [str(ROOT / "alerts/rules.yml")]
+        file = tmp_path / "test.yml"
+        file.write_text(
+            yaml.safe_dump({"rule_files": rules, "evaluation_interval": step, "tests": tests})
+        )
+        promtool("test", "rules", file)
+
+    return check
+
+
+def by_paths(processes, paths=("scrape", "collector"), **options):
+    return {path: input_series(processes, path, LONG, **options) for path in paths}
+
+
+def counted(failures):
+    return {
+        'sum(sum_over_time(agent_otel:new{of="tool_failures"}[1h])) or vector(0)': {"{}": failures}
+    }
+
+
+def fired_and_recovered(failures):
+    ever = 'group by (alertname) (last_over_time(ALERTS{alertstate="firing"}[1h]))'
+    names = {f'{{alertname="{name}"}}': 1 for name in RATIO_ALERTS}
+    return {ever: names, "ALERTS": {}} | counted(failures)
+
+
+def quiet(failures=0):
+    return {"last_over_time(ALERTS[1h])": {}} | counted(failures)
+
+
+def steady(start=0):
+    return list(range(start + 1, END, 5))
+
+
+def old_failures(instance="1", **options):
+    return Process(instance, LONG_AGO, failures=[LONG_AGO + 1] * 500, **options)
+
+
+def test_configuration_is_valid(promtool):
+    promtool("check", "config", ROOT / "alerts/prometheus.yml")
+
+
+def test_each_alert_is_quiet_then_fires_then_recovers(promtool):
+    promtool("test", "rules", ROOT / "alerts/rules_test.yml")
+
+
+@pytest.mark.parametrize("reports_start", [True, False])
+def test_a_new_process_whose_first_calls_all_fail_alerts(expect, reports_start):
+    process = Process("1", 100, failures=[101] * 12, reports_start=reports_start)
+    expect(by_paths([process]), fired_and_recovered(12))
+
+
+def test_a_process_seen_by_a_single_scrape_alerts(expect):
+    expect(by_paths([Process("1", 100, 110, failures=[101] * 12)]), fired_and_recovered(12))
+
+
+def test_an_old_process_s_first_failures_alert_just_after_prometheus_starts(expect):
+    expect(by_paths([Process("1", LONG_AGO, failures=[40] * 12)]), fired_and_recovered(12))
+
+
+@pytest.mark.parametrize("apart", [1, 90])
+def test_ten_run_once_scripts_that_each_fail_once_alert(expect, apart):
+    starts = range(100, 100 + 10 * apart, apart)
+    scripts = [Process(str(at), at, at + 1, failures=[at + 1]) for at in starts]
+    expect(by_paths(scripts, ["collector"]), fired_and_recovered(10), LONG)
+
+
+def test_a_crash_loop_that_always_reports_the_same_total_alerts(expect):
+    lives = [Process("1", at, at + 30, failures=[at + 1] * 2) for at in range(100, 400, 30)]
+    expect(by_paths(lives, ["scrape"]), fired_and_recovered(20))
+
+
+def test_failures_just_after_a_gap_alert_and_old_ones_are_not_added(expect):
+    process = old_failures()
+    process.failures += [GAP.stop + 40] * 12
+    expect(by_paths([process], gap=GAP), fired_and_recovered(12), LONG)
+
+
+def test_one_failure_in_400_calls_is_quiet_even_when_it_is_the_first(expect):
+    process = Process("1", 100, failures=[101], successes=list(range(200, 599)))
+    expect(by_paths([process]), quiet(1))
+
+
+def test_a_steady_low_failure_rate_is_quiet(expect):
+    process = Process("1", 0, successes=steady() * 4, failures=list(range(50, END - 100, 20)))
+    expect(by_paths([process]), quiet(len(process.failures)))
+
+
+def test_old_failures_are_quiet_when_prometheus_first_sees_them(expect):
+    expect(by_paths([old_failures()]), quiet())
+
+
+@pytest.mark.parametrize("marks_stale", [True, False])
+@pytest.mark.parametrize("gap", [range(300, 345), range(300, 720), GAP], ids=["45s", "7m", "15m"])
+def test_a_gap_over_old_failures_is_quiet(expect, gap, marks_stale):
+    expect(by_paths([old_failures()], gap=gap, marks_stale=marks_stale), quiet())
+
+
+def test_a_restart_after_old_failures_is_quiet(expect):
+    after = Process("1", 610, successes=steady(610), failures=[900])
+    expect(by_paths([old_failures(end=600), after], ["scrape"]), quiet(1))
+
+
+def test_a_redeploy_after_old_failures_is_quiet(expect):
+    old = [old_failures(f"old{n}", end=600 + n * 20) for n in range(3)]
+    new = [Process(f"new{n}", 590 + n * 20, successes=steady(640)) for n in range(3)]
+    expect(by_paths(old + new), quiet())
+
+
+@pytest.mark.parametrize(("before", "after", "lost"), [("_", 900, 900), (7, 907, 907), (7, 7, 7)])
+def test_spans_dropped_during_a_long_outage_count_when_it_ends(expect, before, after, lost):
+    process = 'job="app", instance="1"'
+    history = [
+        {"series": f"agent_otel_start_time_seconds{{{process}}}", "values": "-7200 _x70 -7200x20"},
+        {
+            "series": f'agent_otel_telemetry_dropped_total{{{process}, signal="traces"}}',
+            "values": f"{before} stale _x69 {after}x20",
+        },
+    ]
+    firing = {} if before == after else {'{alertname="AgentTelemetryDropped"}': 1}
+    total = 'sum(sum_over_time(agent_otel:new{of="dropped"}[1h]))'
+    expect({"outage": history}, {"group by (alertname) (ALERTS)": firing, total: {"{}": lost}})
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rules_and_dashboards_count_a_churning_fleet_exactly(expect, seed):
+    rng = random.Random(seed)
+    fleet = []
+    for number in range(15):
+        start = rng.randrange(END - 500)
+        end = start + rng.choice([1, 10, 40, 400])
+        failures = [rng.randint(start, end) for _ in range(rng.randrange(9))]
+        fleet.append(Process(str(number), start, end, failures=failures))
+    truth = sum(len(process.failures) for process in fleet)
+
+    counter = f"agent_otel_tool_failures_total{{{promql.CHOSEN}}}"
+    figure = fill_in(promql.count(counter, promql.RANGE), seconds=END)
+    bars = fill_in(promql.count(counter, promql.STEP), seconds=END)
+    expected = {figure: {"{}": truth}, f"sum_over_time(({bars})[1h:1m])": {"{}": truth}}
+    expect(by_paths(fleet, ["collector"]), counted(truth) | expected)
+
+
+def test_dashboards_leave_out_what_happened_before_the_chosen_range(expect):
+    process = old_failures()
+    process.failures += [GAP.stop + 100] * 3
+    query = promql.count(f"agent_otel_tool_failures_total{{{promql.CHOSEN}}}", promql.RANGE)
+    queries = [
+        fill_in(query, seconds=END - GAP.stop - 30),  # from after the gap
+        fill_in(query, seconds=END - 60),  # from before it
+        f"round({fill_in(query, seconds=END + 60)})",  # from before the first scrape: an estimate
+    ]
+    expect(by_paths([process], gap=GAP), {query: {"{}": 3} for query in queries})
