@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any, ClassVar, Final, TypeVar, cast
 
 from ..core import diagnostics
-from ..core.errors import Reject
+from ..core.errors import Signal
 from ..core.hooks import Hooks
 from ..core.hooks import hooks as process_wide_hooks
 from ..core.operation import Operation
@@ -35,7 +35,7 @@ class InvalidArguments(Exception):
     """The `error.type` of a call that the framework refused without raising anything itself."""
 
 
-def refusal(rejection: Reject) -> str:
+def refusal(rejection: Signal) -> str:
     """What the model is told in place of a rejected tool's result."""
     return f"This tool call was rejected: {rejection.reason}"
 
@@ -50,6 +50,13 @@ class Attachment:
         self.active = False
         self._adapter = adapter
         self._undo: list[Callable[[], object]] = []
+
+    # It is kept on agents, which must stay fit to copy and to pickle. Hooks cannot be pickled.
+    def __deepcopy__(self, memo: object) -> Attachment:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
 
     def configure(self, hooks: object, spans: bool | None) -> None:
         for plugin in hooks if isinstance(hooks, list | tuple) else [hooks]:

@@ -1,0 +1,48 @@
+"""Silences a framework's own telemetry where it would repeat ours, and nowhere else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from .patching import Seam
+
+
+def stand_in(context: Context | None = None) -> trace.Span:
+    """A span that records nothing, and whose children belong to the span around it."""
+    return trace.NonRecordingSpan(trace.get_current_span(context).get_span_context())
+
+
+def muted_spans(tracer: str, is_muted: Callable[[str], bool]) -> list[Seam]:
+    """Seams that withhold spans, by name, from the tracer at `module:name`."""
+
+    def wrap_start(start: Callable[..., Any]) -> Callable[..., Any]:
+        def start_span(name: str, context: Context | None = None, *rest: Any, **named: Any) -> Any:
+            return stand_in(context) if is_muted(name) else start(name, context, *rest, **named)
+
+        return start_span
+
+    def wrap_use(start: Callable[..., Any]) -> Callable[..., Any]:
+        def use_span(name: str, context: Context | None = None, *rest: Any, **named: Any) -> Any:
+            if is_muted(name):
+                return trace.use_span(stand_in(context))
+            return start(name, context, *rest, **named)
+
+        return use_span
+
+    return [
+        Seam(f"{tracer}.start_span", wrap_start),
+        Seam(f"{tracer}.start_as_current_span", wrap_use),
+    ]
+
+
+def muted_call(path: str, is_muted: Callable[[], bool]) -> Seam:
+    """A seam that skips a function which only records, such as an instrument's `add`."""
+
+    def wrap(record: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **kwargs: None if is_muted() else record(*args, **kwargs)
+
+    return Seam(path, wrap)

@@ -1,0 +1,27 @@
+"""Frameworks' names for model providers, where the conventions have another."""
+
+from __future__ import annotations
+
+from typing import Final
+
+_CONVENTIONAL: Final = {
+    "amazon_bedrock": "aws.bedrock",
+    "anthropic-bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "claude": "anthropic",
+    "gemini": "gcp.gemini",
+    "google": "gcp.gemini",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
+    "litellm": None,  # A gateway: the provider is in the model's name.
+    "mistral": "mistral_ai",
+    "openai_responses": "openai",
+    "vertex_ai": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
+
+
+def provider_name(name: str | None) -> str | None:
+    return _CONVENTIONAL.get(name or "", name)
