@@ -32,7 +32,7 @@ async def test_unknown_usage_is_absent_and_never_zero(driver, model, exported):
 
 @pytest.mark.needs("uses_openai_client")
 async def test_tokens_stay_true_beside_a_client_instrumentor(driver, model, tools, exported):
-    from opentelemetry.instrumentation.openai_v2 import OpenAIInstrumentor
+    from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 
     OpenAIInstrumentor().instrument()
     try:

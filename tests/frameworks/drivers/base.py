@@ -41,7 +41,7 @@ class Driver:
     """Whether the framework is on PyPI, and so has a version floor."""
 
     uses_openai_client = False
-    """If so, list `opentelemetry-instrumentation-openai-v2` in the requirements."""
+    """If so, list `opentelemetry-instrumentation-genai-openai` in the requirements."""
 
     def __init__(self, framework, model, folder):
         self.framework = framework

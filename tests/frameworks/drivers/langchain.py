@@ -1,3 +1,6 @@
+import asyncio
+import functools
+import inspect
 import uuid
 from contextlib import aclosing
 from typing import Annotated
@@ -5,7 +8,7 @@ from typing import Annotated
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import InjectedToolCallId
+from langchain_core.tools import InjectedToolCallId, StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphBubbleUp
@@ -37,6 +40,18 @@ class TellModelOfToolErrors(AgentMiddleware):
         return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
 
 
+def as_tool(function):
+    """An async function needs a sync twin to be used under `invoke`."""
+    if not inspect.iscoroutinefunction(function):
+        return function
+
+    @functools.wraps(function)
+    def blocking(**args):
+        return asyncio.run(function(**args))
+
+    return StructuredTool.from_function(blocking, function)
+
+
 def question(prompt):
     return {"messages": [("user", prompt)]}
 
@@ -62,6 +77,7 @@ class LangChainDriver(Driver):
 
     def build(self, tools=(), *, name="worker", middleware=(), **options):
         middleware = [TellModelOfToolErrors(), *middleware]
+        tools = [as_tool(tool) for tool in tools]
         return create_agent(self.chat_model(), tools, name=name, middleware=middleware, **options)
 
     async def run(self, agent, prompt):

@@ -1,0 +1,90 @@
+"""A graph's `invoke` or `stream` is a `Run`."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from langchain_core.runnables.config import merge_configs
+
+from ...core import outcomes
+from ...core.operation import Operation
+from ...core.operations import Run
+from ..base import Adapter, Attachment
+from .nodes import agent_nodes
+from .scope import RunHandler, Scope, contain, hand_over, locate, was_handed_over
+from .seams import Call, Method
+
+_UNNAMED: Final = "LangGraph"
+
+
+class GraphCall(Call):
+    op: Run
+
+    def __init__(self, run: Run, config: Any, options: dict[str, Any]) -> None:
+        self.op, self._config, self._options = run, config or {}, options
+        self.calls_stream = False
+
+    def send(self, method: Method) -> Any:
+        run = self.op
+        if self.calls_stream:
+            hand_over(run, run.instance)
+        own = {"callbacks": self._config.get("callbacks")}
+        callbacks = merge_configs(own, {"callbacks": [RunHandler(run)]})["callbacks"]  # type: ignore[arg-type]
+        config = {**self._config, "callbacks": callbacks}
+        return method(run.instance, run.input, config, **self._options)
+
+
+def invoked(adapter: Adapter, /, *args: Any, **kwargs: Any) -> GraphCall | None:
+    if (call := streamed(adapter, *args, **kwargs)) is not None:
+        call.calls_stream = True
+    return call
+
+
+def streamed(
+    adapter: Adapter, graph: Any, /, input: Any, config: Any = None, **options: Any
+) -> GraphCall | None:
+    if was_handed_over(graph):
+        return None
+    attachment, parent = adapter.attachment_for(graph), None
+    nodes = agent_nodes(graph)
+    if (found := locate(config and config.get("callbacks"))) and not _has_ended(found[1]):
+        outer, here = found
+        is_plumbing = graph.name == _UNNAMED and not nodes and isinstance(here, Run)
+        if is_plumbing and attachment in (None, adapter.everywhere, outer.attachment):
+            return None
+        attachment, parent = attachment or outer.attachment, outer.parent(here)
+    if attachment is None:
+        return None
+    return GraphCall(_new_run(attachment, graph, input, config, nodes, parent), config, options)
+
+
+def _has_ended(op: Operation) -> bool:
+    return op.run is None or bool(op.run._end_ns)
+
+
+def _new_run(
+    attachment: Attachment,
+    graph: Any,
+    input: Any,
+    config: Any,
+    nodes: dict[Any, str],
+    parent: Operation | None,
+) -> Run:
+    run = attachment.run(graph.name, input, instance=graph, parent=parent)
+    run._cannot = {"args": "a graph takes one input; rewrite `input`"}
+    with contain:
+        for source in (graph.config, config):
+            thread = ((source or {}).get("configurable") or {}).get("thread_id")
+            run.session_id = run.session_id if thread is None else str(thread)
+    run.state[Scope] = Scope(attachment, nodes)
+    run._at_end(_end_last_step)
+    return run
+
+
+@contain
+def _end_last_step(run: Operation) -> None:
+    """A turn whose tool calls were not all answered ends as its run does."""
+    scope: Scope = run.state[Scope]
+    step, scope.step = scope.step, None
+    if step is not None:
+        step.end(run.error, outcomes.STOPPED if run.outcome == outcomes.REJECTED else run.outcome)

@@ -1,0 +1,136 @@
+"""Watches the nodes of an agent's loop: for its turns, and for tool calls that reach no tool."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.prebuilt import ToolNode
+
+from ...core import lifecycle, outcomes
+from ...core.bridge import drive
+from ...core.errors import Reject, Stop
+from ...core.operation import Operation
+from ...core.operations import ToolCall
+from ..base import UnknownTool
+from . import steps
+from .scope import Scope, contain, locate
+from .seams import Method
+from .tools import messages_in
+
+_MODEL_NODE: Final = "model"
+_LIMITERS: Final = ("ModelCallLimitMiddleware", "ToolCallLimitMiddleware")
+
+
+def agent_nodes(graph: Any) -> dict[Any, str]:
+    """The name of each node's function, if `create_agent` built this graph."""
+    function = getattr(getattr(graph.nodes.get(_MODEL_NODE), "bound", None), "func", None)
+    if getattr(function, "__module__", None) != "langchain.agents.factory":
+        return {}
+    return {id(node.bound): name for name, node in graph.nodes.items() if name != "__start__"}
+
+
+def watch(invoke: Method) -> Method:
+    def wrapper(node: Any, /, input: Any, config: Any = None, **options: Any) -> Any:
+        if (found := _watched(node)) is None:
+            return invoke(node, input, config, **options)
+
+        async def run(state: Any) -> Any:
+            return invoke(node, state, config, **options)
+
+        return drive(_visit(*found, node, input, config, run, False))
+
+    return wrapper
+
+
+def awatch(ainvoke: Method) -> Method:
+    async def wrapper(node: Any, /, input: Any, config: Any = None, **options: Any) -> Any:
+        # Without an async function, a node calls its own `invoke`.
+        if not node.afunc or (found := _watched(node)) is None:
+            return await ainvoke(node, input, config, **options)
+        return await _visit(
+            *found, node, input, config, lambda state: ainvoke(node, state, config, **options), True
+        )
+
+    return wrapper
+
+
+def _watched(node: Any) -> tuple[Scope, Operation] | None:
+    found = locate()
+    if found is not None and (id(node) in found[0].agent_nodes or isinstance(node, ToolNode)):
+        return found
+    return None
+
+
+async def _visit(
+    scope: Scope,
+    here: Operation,
+    node: Any,
+    state: Any,
+    config: Any,
+    run: Callable[[Any], Awaitable[Any]],
+    wait: bool,
+) -> Any:
+    name = scope.agent_nodes.get(id(node), "")
+    if name == _MODEL_NODE:
+        return await steps.take_turn(scope, here, state, config, run, wait)
+    try:
+        update = await run(state)
+    except Exception as error:
+        if name.startswith(_LIMITERS) and type(error).__name__.endswith("LimitExceededError"):
+            outcomes.register_control_flow(type(error), outcomes.STOPPED)
+        raise
+    with contain:
+        _read_answers(scope, here, node, name, state, update)
+        if name.startswith(_LIMITERS) and update and update.get("jump_to") == "end":
+            here.outcome, here.error = outcomes.STOPPED, Stop(by=_middleware(name))
+    if not scope.unanswered:
+        await steps.end_turn(scope, wait)
+    return update
+
+
+def _read_answers(
+    scope: Scope, here: Operation, node: Any, name: str, state: Any, update: Any
+) -> None:
+    for answer in messages_in(update):
+        if not isinstance(answer, ToolMessage):
+            continue
+        call_id = answer.tool_call_id
+        scope.unanswered.discard(call_id)
+        if call_id in scope.reached_a_tool:
+            scope.reached_a_tool.discard(call_id)
+        elif answer.status == "error":
+            for call in _open_calls(node, state):
+                if call["id"] == call_id:
+                    op = ToolCall(call["name"], call["args"], call_id, parent=scope.parent(here))
+                    cause = _why_not_run(node, name, call["name"], answer)
+                    lifecycle.report(scope.attachment.prepare(op), cause)
+
+
+def _open_calls(node: Any, state: Any) -> list[Any]:
+    """The tool calls that this node could answer. Middleware may also return old answers."""
+    if isinstance(node, ToolNode):
+        return list(node._parse_input(state)[0])
+    answered = set()
+    for message in reversed(state["messages"]):
+        if isinstance(message, AIMessage):
+            return [call for call in message.tool_calls if call["id"] not in answered]
+        answered.add(getattr(message, "tool_call_id", None))
+    return []
+
+
+def _why_not_run(node: Any, node_name: str, tool: str, answer: ToolMessage) -> Exception | str:
+    said, source = str(answer.text), answer.additional_kwargs.get("lc_source")
+    if source == "hitl_interrupt_decision" or node_name.startswith("HumanInTheLoop"):
+        return Reject(said, by="human")
+    if not isinstance(node, ToolNode):
+        return Reject(said, by=_middleware(node_name))
+    if tool not in node.tools_by_name:
+        return UnknownTool(said)
+    has_middleware = node._wrap_tool_call or node._awrap_tool_call
+    return Reject(said, by="middleware") if has_middleware else said
+
+
+def _middleware(node_name: str) -> str:
+    return node_name.rpartition(".")[0]

@@ -1,0 +1,82 @@
+"""Finds the instrumented graph, if any, that a piece of LangChain is running in."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+from uuid import UUID
+
+from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
+
+from ...core import context, outcomes
+from ...core.operation import Operation
+from ...core.operations import Run, Step
+from ..base import Attachment, Containment
+from ..frameworks import LANGCHAIN
+
+contain: Final = Containment(f"{LANGCHAIN.name} adapter")
+
+_HANDED_OVER: Final = object()
+
+
+class Scope:
+    """What one graph's run remembers, in `run.state`."""
+
+    def __init__(self, attachment: Attachment, agent_nodes: dict[Any, str]) -> None:
+        self.attachment = attachment
+        self.agent_nodes = agent_nodes  # Empty unless `create_agent` built the graph.
+        self.step: Step | None = None
+        # Ids of tool calls: those that the open step waits for, and those that reached a tool.
+        self.unanswered: set[str | None] = set()
+        self.reached_a_tool: set[str | None] = set()
+
+    def parent(self, here: Operation) -> Operation:
+        step = self.step
+        return step if step is not None and step.parent is here else here
+
+
+class RunHandler(GraphCallbackHandler):
+    """Hears how a graph ends, and carries its run to threads that are given only a config."""
+
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_custom_event = True
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._graph_id: UUID | None = None
+
+    def on_chain_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        self._graph_id = self._graph_id or run_id
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if run_id == self._graph_id:
+            self.run.output = outputs
+
+    def on_interrupt(self, event: GraphInterruptEvent) -> None:
+        if event.run_id == self._graph_id:
+            self.run.outcome = outcomes.PAUSED
+
+
+def locate(callbacks: Any = None) -> tuple[Scope, Operation] | None:
+    """The nearest graph's scope, and the innermost operation."""
+    here = context.entered()
+    if here is not None and here.run is not None:
+        for run in here.run._and_outer_runs():
+            if (scope := run.state.get(Scope)) is not None:
+                return scope, here
+    for handler in reversed(getattr(callbacks, "handlers", callbacks) or ()):
+        if isinstance(handler, RunHandler):
+            return handler.run.state[Scope], handler.run
+    return None
+
+
+def hand_over(op: Operation, owner: object) -> None:
+    """The method about to run calls another wrapped method of `owner`, for this same operation."""
+    op.state[_HANDED_OVER] = owner
+
+
+def was_handed_over(owner: object) -> bool:
+    here = context.entered()
+    if here is None or here.state.get(_HANDED_OVER) is not owner:
+        return False
+    del here.state[_HANDED_OVER]
+    return True

@@ -1,0 +1,105 @@
+"""Runs one call of a LangChain method as an operation, whichever kind of function it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import AsyncGeneratorType
+from typing import Any, TypeAlias
+
+from ...core import lifecycle, streams
+from ...core.errors import Reject
+from ...core.operation import Operation
+
+Method: TypeAlias = Callable[..., Any]
+
+
+class Call:
+    """One call of a wrapped method, and how it translates to and from its operation."""
+
+    op: Operation
+
+    def send(self, method: Method) -> Any:
+        """Call the method with the operation's input, which hooks may have rewritten."""
+        raise NotImplementedError
+
+    def read(self, result: Any) -> Any:
+        """The operation's output, given what the method returned."""
+        return result
+
+    def reply(self, output: Any) -> Any:
+        """What the caller gets, given the output, which hooks may have rewritten."""
+        return output
+
+    def refused(self, rejection: Reject) -> Any:
+        raise rejection
+
+
+# Takes the method's own arguments. None means that this call is no business of ours.
+Translate: TypeAlias = Callable[..., Call | None]
+
+
+def as_function(translate: Translate) -> Callable[[Method], Method]:
+    def wrap(method: Method) -> Method:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if (call := translate(*args, **kwargs)) is None:
+                return method(*args, **kwargs)
+            try:
+                return call.reply(call.op.call(lambda _: call.read(call.send(method))))
+            except Reject as rejection:
+                return call.refused(rejection)
+
+        return wrapper
+
+    return wrap
+
+
+def as_coroutine(translate: Translate) -> Callable[[Method], Method]:
+    def wrap(method: Method) -> Method:
+        async def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if (call := translate(*args, **kwargs)) is None:
+                return await method(*args, **kwargs)
+
+            async def body(op: Operation) -> Any:
+                return call.read(await call.send(method))
+
+            try:
+                return call.reply(await call.op.acall(body))
+            except Reject as rejection:
+                return call.refused(rejection)
+
+        return wrapper
+
+    return wrap
+
+
+def as_generator(translate: Translate) -> Callable[[Method], Method]:
+    def wrap(method: Method) -> Method:
+        def relay(call: Call) -> Any:
+            yield from call.op.call(lambda _: call.send(method)) or ()
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            call = translate(*args, **kwargs)
+            return method(*args, **kwargs) if call is None else relay(call)
+
+        return wrapper
+
+    return wrap
+
+
+def as_async_generator(translate: Translate) -> Callable[[Method], Method]:
+    def wrap(method: Method) -> Method:
+        async def open_stream(call: Call) -> Any:
+            call.op._open()
+            result = await lifecycle.perform(call.op, lambda _: call.send(method), True)
+            is_open = isinstance(result, AsyncGeneratorType)
+            return streams.Stream(call.op, result) if is_open else streams.follow(call.op, result)
+
+        relay = streams.async_generator_function(open_stream)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            call = translate(*args, **kwargs)
+            return method(*args, **kwargs) if call is None else relay(call)
+
+        return wrapper
+
+    return wrap

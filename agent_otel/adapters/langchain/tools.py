@@ -1,0 +1,109 @@
+"""Running a tool is a `ToolCall`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.tools.base import _format_output, _is_tool_call
+from langgraph.types import Command
+
+from ...core.errors import Reject
+from ...core.operations import ToolCall
+from ..base import refusal
+from .scope import Scope, contain, hand_over, locate, was_handed_over
+from .seams import Call, Method
+
+
+class ToolUse(Call):
+    op: ToolCall
+
+    def __init__(self, op: ToolCall, given: Any, send: Callable[[Method, Any], Any]) -> None:
+        self.op, self._given, self._send = op, given, send
+        self._args, self._result = op.args, None
+
+    def send(self, method: Method) -> Any:
+        given, args = self._given, self.op.args
+        if args is self._args:
+            return self._send(method, given)
+        if not isinstance(given, dict):
+            return self._send(method, args["input"] if args.keys() == {"input"} else args)
+        injected = {name: value for name, value in given.items() if name not in self._args}
+        return self._send(method, {**args, **injected})
+
+    def read(self, result: Any) -> Any:
+        self._result = result
+        with contain:
+            for message in messages_in(result):
+                if is_error(message) and message.tool_call_id == self.op.call_id:  # type: ignore[attr-defined]
+                    self.op.fail(message.text)
+        return result
+
+    def reply(self, output: Any, status: str = "success") -> Any:
+        call_id = self.op.call_id
+        if output is self._result and output is not None:
+            return output
+        if isinstance(output, ToolMessage) and call_id not in (None, output.tool_call_id):
+            # A hook's cache holds the answer to some earlier call.
+            return output.model_copy(update={"tool_call_id": call_id, "id": None})
+        return _format_output(output, None, call_id, self.op.name, status)
+
+    def refused(self, rejection: Reject) -> Any:
+        if rejection._owner is not self.op:
+            raise rejection
+        return self.reply(refusal(rejection), "error")
+
+
+def run(tool: Any, /, tool_input: Any, *args: Any, **options: Any) -> ToolUse | None:
+    if was_handed_over(tool):
+        return None
+    if (op := _new_call(tool, tool_input, options.get("tool_call_id"), options)) is None:
+        return None
+    return ToolUse(op, tool_input, lambda method, given: method(tool, given, *args, **options))
+
+
+def invoked(tool: Any, /, input: Any, config: Any = None, **options: Any) -> ToolUse | None:
+    is_call = _is_tool_call(input)
+    given, call_id = (input["args"], input["id"]) if is_call else (input, None)
+    if (op := _new_call(tool, given, call_id, config or {})) is None:
+        return None
+
+    def send(method: Method, args: Any) -> Any:
+        hand_over(op, tool)
+        return method(tool, {**input, "args": args} if is_call else args, config, **options)
+
+    return ToolUse(op, given, send)
+
+
+def _new_call(tool: Any, given: Any, call_id: str | None, config: Any) -> ToolCall | None:
+    if (found := locate(config.get("callbacks"))) is None:
+        return None
+    scope, here = found
+    if isinstance(here, ToolCall) and here.name == tool.name and Scope not in here.run.state:  # type: ignore[union-attr]
+        return None  # Another framework's agent is using this tool, and has reported it.
+    # Hooks see what the model sent, not the state and runtime that LangGraph adds.
+    args = tool._filter_injected_args(given) if isinstance(given, dict) else {"input": given}
+    op = scope.attachment.prepare(ToolCall(tool.name, args, call_id, parent=scope.parent(here)))
+    op.instance, op.function = tool, getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    scope.reached_a_tool.add(call_id)
+    return op
+
+
+def messages_in(result: Any) -> Iterator[BaseMessage]:
+    """The messages in what a tool or a node returned."""
+    if isinstance(result, BaseMessage):
+        yield result
+    elif isinstance(result, Command):
+        yield from messages_in(result.update)
+    elif isinstance(result, dict):
+        for value in result.values():
+            if isinstance(value, list):
+                yield from (item for item in value if isinstance(item, BaseMessage))
+    elif isinstance(result, list):
+        for item in result:
+            yield from messages_in(item)
+
+
+def is_error(message: BaseMessage) -> bool:
+    return isinstance(message, ToolMessage) and message.status == "error"
