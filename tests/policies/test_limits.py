@@ -38,7 +38,9 @@ def test_a_budget_counts_sub_agents_and_stops_the_outermost_run_it_applies_to(li
     boss = seen.operation(ao.Run, "boss")
     assert (calls_made(seen), boss.step_count, boss.usage.total_tokens) == (5, 3, 300)
     assert (outer.outcome, boss.outcome, boss.error.by) == ("ok", "stopped", "budget")
-    assert "budget" in seen.span("invoke_agent boss").attributes.values()
+    assert seen.span("invoke_agent boss").attributes["agent_otel.stopped_by"] == "budget"
+    stops = {"gen_ai_agent_name": "boss", "stopped_by": "budget"}
+    assert seen.metric("agent_otel_run_stops_total", **stops) == 1
 
 
 def test_each_run_gets_the_whole_budget_and_may_use_all_of_it():

@@ -1,40 +1,20 @@
-import json
 import logging
 import subprocess
 import sys
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 import agent_otel as ao
 from agent_otel.core import background
 from agent_otel.policies import webhook
-
-
-class Channel(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self.server.answering.wait()
-        self.server.messages.append(body["text"])
-        self.send_response(self.server.status)
-        self.end_headers()
-
-    def log_message(self, *args):
-        pass
+from tests.support.chat_channel import chat_channel
 
 
 @pytest.fixture
 def channel():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Channel) as server:
-        server.messages, server.status, server.answering = [], 200, threading.Event()
-        server.answering.set()
-        server.url = f"http://127.0.0.1:{server.server_port}/services/SECRET"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.answering.set()
-        server.shutdown()
+    with chat_channel() as running:
+        yield running
 
 
 def failing_run(name="support", message="CANARY"):

@@ -1,0 +1,48 @@
+"""Every Python sample in the manual runs, and every link in it leads somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def samples(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if samples(p)], ids=lambda page: page.name)
+def test_samples_run(page, python, tmp_path):
+    code = samples(page)
+    (tmp_path / "sample.py").write_text(code)
+    if re.search(r"^(async )?def test_", code, re.M):
+        python("-m", "pytest", "sample.py")
+    else:
+        python("sample.py")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_readmes_two_lines_give_a_trace(python, receiver):
+    python("-c", samples(PAGES[0]))
+    run = receiver.span("invoke_agent support")
+    assert [span.name for span in receiver.children(run)] == ["chat gpt-4o-mini"]
