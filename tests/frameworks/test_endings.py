@@ -92,7 +92,10 @@ async def test_a_stream_left_early_is_cancelled(driver, model, tools, exported, 
 
     seen = exported()
     assert_ended_as(seen, "cancelled")
-    assert outcome(seen.model_calls[-1]) == "cancelled"
+    if script.released.is_set() and outcome(seen.model_calls[-1]) == "ok":
+        assert seen.span_tokens() == driver.visible_tokens(script)
+    else:
+        assert outcome(seen.model_calls[-1]) == "cancelled"
 
 
 async def test_ended_runs_are_not_kept_in_memory(driver, model, tools, operations):

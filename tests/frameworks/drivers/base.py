@@ -106,7 +106,7 @@ class Driver:
     #
     # async def leave_stream(self, agent, prompt)
     #     Start a streamed run, read up to the first text, and leave in the documented way.
-    #     The model hangs after that text.
+    #     The model hangs after that text: release it if leaving waits for the model call.
     #
     # def failing_tool(self, message) -> tool
     #     A tool named `refuse`, without arguments, that returns the framework's error value.

@@ -94,6 +94,7 @@ class LangChainDriver(Driver):
         async with aclosing(agent.astream(question(prompt), stream_mode="messages")) as chunks:
             async for chunk, _ in chunks:
                 if chunk.text:
+                    self.model.release_all()  # Closing the stream waits for the running node.
                     break
 
     def failing_tool(self, message):
