@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 SCOPE = "agent_otel"
+VERSION = "0.1.0"
 SCHEMA_URL = "https://opentelemetry.io/schemas/semconv-genai-dev/0.1.0-dev"
 
 # The value shared by everything past a label's cap, and by errors that have no class.
@@ -19,6 +20,7 @@ TOOL = "gen_ai.tool.name"
 ERROR_TYPE = "error.type"
 OUTCOME = "outcome"
 REJECTED_BY = "rejected_by"
+STOPPED_BY = "stopped_by"
 HOOK = "hook"
 SIGNAL = "signal"
 LIMIT = "limit"
@@ -50,6 +52,11 @@ class Metric:
     @property
     def prometheus_labels(self) -> tuple[str, ...]:
         return tuple(label.replace(".", "_") for label in self.labels)
+
+    def attributes(self, values: tuple[str, ...]) -> dict[str, str]:
+        """Label values by name. Empty ones are left out, except the agent's."""
+        pairs = zip(self.labels, values, strict=True)
+        return {label: value for label, value in pairs if value or label == AGENT}
 
 
 METRICS: list[Metric] = []
@@ -121,6 +128,14 @@ TIME_TO_FIRST_CHUNK = _declare(
     "Time until a streamed model call gave its first chunk.",
     _CALL_SECONDS,
 )
+TIME_PER_CHUNK = _declare(
+    "gen_ai.client.inference.time_per_output_chunk",
+    "histogram",
+    "s",
+    _MODEL,
+    "Time between one chunk of a streamed model call and the next.",
+    _CALL_SECONDS,
+)
 CALL_INPUT_TOKENS = _declare(
     "gen_ai.client.inference.operation.input_tokens",
     "histogram",
@@ -178,6 +193,13 @@ RUNS = _declare(
     "{run}",
     (OUTCOME,),
     "Runs that ended. A sub-agent's runs count under its own name.",
+)
+RUN_STOPS = _declare(
+    "agent_otel.run.stops",
+    "counter",
+    "{run}",
+    (STOPPED_BY,),
+    "Runs that a budget, a hook or the framework's own limit stopped.",
 )
 TOOL_FAILURES = _declare(
     "agent_otel.tool.failures",

@@ -1,0 +1,174 @@
+"""Turns each framework's messages into the one shape that the GenAI conventions define."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agent_otel.telemetry import sanitise
+from agent_otel.telemetry.sanitise import Copier
+
+Part = dict[str, Any]
+Message = dict[str, Any]
+
+_ROLES = {
+    "human": "user",
+    "ai": "assistant",
+    "AIMessageChunk": "assistant",
+    "model": "assistant",
+    "developer": "system",
+    "function": "tool",
+    "function_call": "assistant",
+    "reasoning": "assistant",
+    "function_call_output": "tool",
+    "request": "user",
+    "response": "assistant",
+}
+_STANDARD_ROLES = ("system", "user", "assistant", "tool")
+_TOOL_CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "function")
+_TOOL_RESULTS = ("tool_call_response", "tool-return", "tool_result", "function_call_output")
+_MEDIA = ("image", "audio", "video", "file", "document")
+
+
+def convert(value: object, role: str, copier: Copier) -> list[Message]:
+    """Messages from a prompt or a response. `role` is for those that do not name their own.
+
+    The newest are converted first, so that it is the oldest that a limit cuts.
+    """
+    items = _unwrap(value)
+    messages: list[Message] = []
+    for item in reversed(items):
+        if not copier.take_item():
+            note = sanitise.cut_mark(len(items) - len(messages), "earlier messages")
+            messages.append({"role": "system", "parts": [{"type": "text", "content": note}]})
+            break
+        messages.append(_message(item, role, copier))
+    return messages[::-1]
+
+
+def parse_json(value: object) -> object:
+    """JSON text as the object or list that it spells; anything else as it is."""
+    if isinstance(value, str) and len(value) <= sanitise.MAX_TEXT and value[:1] in ("{", "["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def _get(source: object, *names: str) -> Any:
+    """The first of these keys or attributes that has a value."""
+    if source is None or isinstance(source, str):
+        return None
+    for name in names:
+        value = source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
+        if value is not None and not callable(value):
+            return value
+    return None
+
+
+def _word(source: object, *names: str) -> str:
+    value = _get(source, *names)
+    return sanitise.name(value) if isinstance(value, str) else ""
+
+
+def _unwrap(value: object) -> Sequence[object]:
+    """The messages inside a response, a graph's state or a list."""
+    if isinstance(value, list | tuple):
+        return value
+    for field, inner in (("choices", "message"), ("candidates", "content")):
+        if isinstance(options := _get(value, field), list):
+            return [_get(option, inner, "delta") for option in options[: sanitise.MAX_ITEMS]]
+    inside = _get(value, "messages")
+    if inside is None and _word(value, "object") == "response":
+        inside = _get(value, "output")
+    return inside if isinstance(inside, list) else [value]
+
+
+def _message(item: object, default_role: str, copier: Copier) -> Message:
+    if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
+        item = {"role": item[0], "content": item[1]}
+    said = _word(item, "role", "type", "kind")
+    role = said if said in _STANDARD_ROLES else _ROLES.get(said, default_role)
+    body = _get(item, "content", "parts")
+    calls = _get(item, "tool_calls")
+    if role == "tool" and body is not None and _get(item, "parts") is None:
+        return {"role": role, "parts": [_tool_result(item, copier)]}
+    if body is None and not calls:
+        blocks = [] if item is None or _get(item, "role") else [item]
+    elif isinstance(body, list | tuple):
+        blocks = list(body[: sanitise.MAX_ITEMS])
+    else:
+        blocks = [] if body is None or (isinstance(body, str) and not body) else [body]
+    parts: list[Part] = []
+    for block in blocks:
+        if not copier.take_item():
+            parts.append(_text("text", sanitise.cut_mark(len(blocks) - len(parts), "parts")))
+            break
+        parts.append(_part(block, copier))
+    # LangChain repeats Anthropic's tool_use blocks in tool_calls.
+    if isinstance(calls, list) and not any(part["type"] == "tool_call" for part in parts):
+        parts += [_tool_call(c, copier) for c in calls[: sanitise.MAX_ITEMS] if copier.take_item()]
+    return {"role": role, "parts": parts}
+
+
+def _part(block: object, copier: Copier) -> Part:
+    if isinstance(block, str):
+        return _text("text", copier.text(block))
+    kind = _word(block, "type", "part_kind")
+    if kind in _TOOL_CALLS:
+        return _tool_call(block, copier)
+    if kind in _TOOL_RESULTS:
+        return _tool_result(block, copier)
+    if (call := _get(block, "function_call", "functionCall", "toolUse")) is not None:
+        return _tool_call(call, copier)
+    if (result := _get(block, "function_response", "functionResponse", "toolResult")) is not None:
+        return _tool_result(result, copier)
+    if media := _media(block, kind, copier):
+        return media
+    text = _get(block, "text", "thinking", "reasoning", "content")
+    if not isinstance(text, str):
+        text = json.dumps(copier.copy(block), ensure_ascii=False)
+    else:
+        text = copier.text(text)
+    is_reasoning = kind in ("thinking", "reasoning") or _get(block, "thought") is True
+    return _text("reasoning" if is_reasoning else "text", text)
+
+
+def _text(kind: str, content: str) -> Part:
+    return {"type": kind, "content": content}
+
+
+def _tool_call(block: object, copier: Copier) -> Part:
+    function = _get(block, "function") or block
+    part: Part = {"type": "tool_call", "name": copier.text(_word(function, "name", "tool_name"))}
+    if (arguments := _get(function, "arguments", "args", "input")) is not None:
+        part["arguments"] = copier.copy(parse_json(arguments))
+    return _with_id(part, block, copier)
+
+
+def _tool_result(block: object, copier: Copier) -> Part:
+    response = copier.copy(_get(block, "response", "output", "content"))
+    return _with_id({"type": "tool_call_response", "response": response}, block, copier)
+
+
+def _with_id(part: Part, block: object, copier: Copier) -> Part:
+    if call_id := _word(block, "tool_call_id", "tool_use_id", "toolUseId", "call_id", "id"):
+        part["id"] = copier.text(call_id)
+    return part
+
+
+def _media(block: object, kind: str, copier: Copier) -> Part | None:
+    """An image, a sound or a file: its address if it has one, but never its bytes."""
+    source = _get(block, "inline_data", "inlineData", "file_data", "fileData")
+    if source is None and not any(word in kind for word in _MEDIA):
+        return None
+    source = source or _get(block, "source", "image_url", "input_audio") or block
+    mime_type = _word(source, "mime_type", "mimeType", "media_type")
+    modality = next((word for word in _MEDIA[:3] if word in kind + mime_type), "document")
+    part: Part = {"modality": modality}
+    if mime_type:
+        part["mime_type"] = copier.text(mime_type)
+    address = source if isinstance(source, str) else _get(source, "url", "file_uri", "fileUri")
+    if isinstance(address, str) and not address.startswith("data:"):
+        return {"type": "uri", **part, "uri": copier.text(address)}
+    return {"type": "blob", **part, "content": "[cut: binary data]"}

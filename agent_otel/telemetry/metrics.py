@@ -1,0 +1,131 @@
+"""Counts each operation as it ends, and reads the gauges off the runs that are open."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agent_otel.core import outcomes, registry
+from agent_otel.core.model_call import ModelCall
+from agent_otel.core.operation import Operation
+from agent_otel.core.operations import Plan, Run, ToolCall
+from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry.catalog import Metric
+from agent_otel.telemetry.record import Record, decided_by, time_to_first_chunk
+from agent_otel.telemetry.store import Distribution, Labels, Store
+
+# Usage does not say which tokens were text, images or sound.
+_MODALITY = "unknown"
+_NOT_TIMED = (outcomes.REJECTED, outcomes.PAUSED)
+
+
+class Metrics:
+    def __init__(
+        self, label_cap: int, distribution: Callable[[Metric, Labels], Distribution]
+    ) -> None:
+        self.store = Store(label_cap, distribution)
+        self._agents: set[str] = set()
+        self._recorders: dict[type, Callable[[Any, Record, float], None]] = {
+            Run: self._run,
+            ModelCall: self._model_call,
+            ToolCall: self._tool_call,
+            Plan: self._plan,
+        }
+
+    def run_started(self, agent: str) -> None:
+        """Exports an agent's known series at 0, so that `increase()` sees their first event."""
+        if agent in self._agents:
+            return
+        with self.store.lock:
+            agent = self.store.admit(catalog.AGENT, agent)
+            if agent not in self._agents:
+                self._agents.add(agent)
+                self.store.add(catalog.PLANS, (agent,), 0)
+                for outcome in outcomes.OUTCOMES:
+                    self.store.add(catalog.RUNS, (agent, outcome), 0)
+
+    def end(self, op: Operation, record: Record) -> None:
+        if recorder := self._recorders.get(record.kind):
+            with self.store.lock:
+                recorder(op, record, op._end_ns / 1e9)
+
+    def read(self, metric: Metric) -> list[tuple[Labels, float]]:
+        if metric.kind == "counter":
+            return self.store.totals(metric)
+        if metric is catalog.START_TIME:
+            return [((agent,), at) for agent, at in self.store.began.copy().items()]
+        values: dict[str, float] = dict.fromkeys(self._agents.copy(), 0)
+        for run in registry.open_operations.copy():
+            if not isinstance(run, Run) or run._telemetry is None:
+                continue
+            agent = self.store.admit(catalog.AGENT, run._telemetry.agent)
+            so_far = values.get(agent, 0)
+            if metric is catalog.RUNS_ACTIVE:
+                values[agent] = so_far + 1
+            elif metric is catalog.RUN_STALLED:
+                values[agent] = max(so_far, run._silent_seconds())
+            else:
+                values[agent] = max(so_far, run._model_calls + run._tool_calls)
+        return [((agent,), value) for agent, value in values.items()]
+
+    def _run(self, run: Run, record: Record, at: float) -> None:
+        histograms, ids = self.store.histograms, record.ids
+        labels = (record.agent, record.operation)
+        self.store.counters[catalog.RUNS][record.agent, str(run.outcome)].value += 1
+        if run.outcome == outcomes.STOPPED:
+            self.store.add(catalog.RUN_STOPS, (record.agent, decided_by(run)))
+        timed = (*labels, record.error_type)
+        histograms[catalog.RUN_DURATION][timed].observe(run._busy_seconds(), ids, at)
+        histograms[catalog.RUN_MODEL_CALLS][labels].observe(run._model_calls, ids, at)
+        histograms[catalog.RUN_TOOL_CALLS][labels].observe(run._tool_calls, ids, at)
+
+    def _tool_call(self, call: ToolCall, record: Record, at: float) -> None:
+        labels = (record.agent, record.name, record.error_type)
+        if call._executed and call.outcome not in _NOT_TIMED:
+            durations = self.store.histograms[catalog.TOOL_DURATION]
+            durations[labels].observe(call._busy_seconds(), record.ids, at)
+        if call.outcome == outcomes.ERROR:
+            self.store.add(catalog.TOOL_FAILURES, labels)
+        elif call.outcome == outcomes.REJECTED:
+            self.store.add(catalog.TOOL_REJECTIONS, (record.agent, record.name, decided_by(call)))
+
+    def _plan(self, plan: Plan, record: Record, at: float) -> None:
+        self.store.add(catalog.PLANS, (record.agent,))
+        if plan.outcome == outcomes.REJECTED:
+            self.store.add(catalog.PLAN_REJECTIONS, (record.agent, decided_by(plan)))
+
+    def _model_call(self, call: ModelCall, record: Record, at: float) -> None:
+        counters, histograms, ids = self.store.counters, self.store.histograms, record.ids
+        response_model = sanitise.name(call.response_model)
+        model = (record.agent, record.operation, record.provider, record.name, response_model)
+        by_error, by_modality = (*model, record.error_type), (*model, _MODALITY)
+        usage, cost = call.usage, call.cost
+
+        if call._executed:
+            histograms[catalog.MODEL_DURATION][by_error].observe(call._busy_seconds(), ids, at)
+        if call._first_chunk_ns:
+            first = histograms[catalog.TIME_TO_FIRST_CHUNK][model]
+            first.observe(time_to_first_chunk(call), ids, at)
+        if call._chunk_gaps:
+            gaps = histograms[catalog.TIME_PER_CHUNK][model]
+            for gap in call._chunk_gaps:
+                gaps.observe(gap, ids, at)
+
+        if usage.input_tokens is not None:
+            histograms[catalog.CALL_INPUT_TOKENS][by_error].observe(usage.input_tokens, ids, at)
+        if usage.output_tokens is not None:
+            histograms[catalog.CALL_OUTPUT_TOKENS][by_error].observe(usage.output_tokens, ids, at)
+        if usage.input_tokens:
+            counters[catalog.INPUT_TOKENS][by_modality].value += usage.input_tokens
+        if usage.output_tokens:
+            counters[catalog.OUTPUT_TOKENS][by_modality].value += usage.output_tokens
+        if usage.cache_read_tokens:
+            counters[catalog.CACHE_READ_TOKENS][by_modality].value += usage.cache_read_tokens
+        if usage.cache_write_tokens:
+            counters[catalog.CACHE_WRITE_TOKENS][by_modality].value += usage.cache_write_tokens
+        if usage.reasoning_tokens:
+            counters[catalog.REASONING_TOKENS][model].value += usage.reasoning_tokens
+
+        priced = (record.agent, record.provider, record.name)
+        if cost is not None:
+            counters[catalog.COST][priced].value += cost
+        elif usage or (call._executed and call.outcome == outcomes.OK):
+            counters[catalog.UNPRICED_CALLS][priced].value += 1

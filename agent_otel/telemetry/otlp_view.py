@@ -1,0 +1,118 @@
+"""Shows the store to an OpenTelemetry meter provider.
+
+Counters and gauges are observable instruments. There is no observable histogram, so those
+measurements queue here and are recorded later: when the provider collects, or when an operation
+starts. Never when one ends, because that can be inside a finaliser that has interrupted the SDK
+while it holds a lock.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+from opentelemetry.context import Context
+from opentelemetry.metrics import CallbackOptions, Histogram, Meter, MeterProvider, Observation
+from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, SpanContext, set_span_in_context
+
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.catalog import Metric
+from agent_otel.telemetry.store import Distribution, Labels, Source
+
+# Small enough that recording a backlog holds the agent up for about a millisecond.
+_BACKLOG = 64
+
+_Measurement = tuple[Histogram, float, dict[str, str], SpanContext]
+
+
+class _Queued:
+    """A histogram series that the SDK counts."""
+
+    __slots__ = ("_attributes", "_instrument", "_queue")
+
+    def __init__(
+        self, queue: deque[_Measurement], instrument: Histogram, attributes: dict[str, str]
+    ) -> None:
+        self._queue = queue
+        self._instrument = instrument
+        self._attributes = attributes
+
+    def observe(self, value: float, span: SpanContext, at: float) -> None:
+        self._queue.append((self._instrument, value, self._attributes, span))
+
+
+class OtlpView:
+    """Our instruments on one meter."""
+
+    # A meter keeps an instrument's first callback for good, so a later set-up reuses the view.
+    _by_meter: ClassVar["WeakKeyDictionary[Meter, OtlpView]"] = WeakKeyDictionary()
+
+    @classmethod
+    def of(cls, provider: MeterProvider) -> "OtlpView":
+        meter = provider.get_meter(catalog.SCOPE, catalog.VERSION, catalog.SCHEMA_URL)
+        if meter not in cls._by_meter:
+            cls._by_meter[meter] = cls(meter)
+        return cls._by_meter[meter]
+
+    def __init__(self, meter: Meter) -> None:
+        self.source: Source | None = None
+        self._queue: deque[_Measurement] = deque()
+        self._histograms: dict[Metric, Histogram] = {}
+        self._observables: list[object] = []
+        for metric in catalog.METRICS:
+            if metric.kind == "histogram":
+                self._histograms[metric] = meter.create_histogram(
+                    metric.name,
+                    metric.unit,
+                    metric.help,
+                    explicit_bucket_boundaries_advisory=metric.buckets,
+                )
+                continue
+            is_counter = metric.kind == "counter"
+            create: Any = (
+                meter.create_observable_counter if is_counter else meter.create_observable_gauge
+            )
+            callback = partial(self._observe, metric)
+            self._observables.append(create(metric.name, [callback], metric.unit, metric.help))
+
+    def attach(self, source: Source) -> None:
+        self.source = source
+
+    def detach(self) -> None:
+        """The final counts stay readable, for the provider's last collection."""
+
+    def distribution(self, metric: Metric, labels: Labels) -> Distribution:
+        return _Queued(self._queue, self._histograms[metric], metric.attributes(labels))
+
+    def catch_up(self) -> None:
+        if len(self._queue) >= _BACKLOG:
+            self._record_queued()
+
+    def after_fork(self) -> None:
+        """Forgets what the parent recorded, which the SDK would export again as the child's."""
+        self._queue.clear()
+        # The SDK has no public way to do this. Other providers have no such attributes.
+        for instrument in (*self._histograms.values(), *self._observables):
+            instrument = getattr(instrument, "_real_instrument", instrument)
+            consumer = getattr(instrument, "_measurement_consumer", None)
+            for storage in getattr(consumer, "_reader_storages", {}).values():
+                storage._instrument_view_instrument_matches.pop(instrument, None)
+
+    def _record_queued(self) -> None:
+        last_span, context = None, Context()
+        for _ in range(len(self._queue)):
+            try:
+                instrument, value, attributes, span = self._queue.popleft()
+            except IndexError:  # Another thread is recording too.
+                return
+            if span is not last_span:
+                last_span, context = span, set_span_in_context(NonRecordingSpan(span), context)
+            instrument.record(value, attributes, context)
+
+    def _observe(self, metric: Metric, options: CallbackOptions) -> Iterator[Observation]:
+        self._record_queued()
+        # Not the collecting thread's context, whose span would pass for an exemplar.
+        no_span = set_span_in_context(INVALID_SPAN, Context())
+        for labels, value in self.source.read(metric) if self.source else ():
+            yield Observation(value, metric.attributes(labels), no_span)

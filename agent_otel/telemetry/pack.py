@@ -1,0 +1,204 @@
+"""The telemetry pack: the hooks that turn operations into spans, metrics and logs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from opentelemetry import context as otel_context
+from opentelemetry.metrics import MeterProvider
+from opentelemetry.trace import TracerProvider
+
+from agent_otel import pricing
+from agent_otel.core import context, diagnostics, outcomes
+from agent_otel.core.errors import ConfigError
+from agent_otel.core.events import Event
+from agent_otel.core.hooks import Hooks, hooks
+from agent_otel.core.model_call import ModelCall
+from agent_otel.core.operation import Operation
+from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
+from agent_otel.core.subject import Subject
+from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry.content import Content, Redact
+from agent_otel.telemetry.logs import Logs
+from agent_otel.telemetry.metrics import Metrics
+from agent_otel.telemetry.otlp_view import OtlpView
+from agent_otel.telemetry.record import Record, agent_of, decided_by, error_type
+from agent_otel.telemetry.spans import Spans, totals_so_far
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+    from agent_otel.telemetry.scrape_view import ScrapeView
+
+# Spans start before other watchers run, so that those see a trace id, and end after them, so that
+# what they add to `attributes` is exported.
+_FIRST, _LAST = 1e9, -1e9
+_EVENT_ROOM = 4_000
+
+
+class Pack:
+    """Give exactly one of `meter_provider` and `registry`, so that nothing counts twice."""
+
+    # An operation has one span, so of the installed packs only the last is at work.
+    _installed: ClassVar[list[Pack]] = []
+
+    def __init__(
+        self,
+        *,
+        tracer_provider: TracerProvider,
+        meter_provider: MeterProvider | None = None,
+        registry: CollectorRegistry | None = None,
+        logger_provider: Any = None,
+        capture_content: bool = False,
+        redact: Redact | None = None,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
+        label_cap: int = 100,
+    ) -> None:
+        if isinstance(label_cap, bool) or not isinstance(label_cap, int) or label_cap < 1:
+            raise ConfigError(f"label_cap: expected a whole number, 1 or more, not {label_cap!r}")
+        self._label_cap = label_cap
+        self._prices = None if prices is None else pricing.parse(prices)
+        self._isolated = False
+        self.content = Content(capture_content, redact, self.count_limit)
+        self._spans = Spans(tracer_provider, self.content)
+        self._logs = Logs(logger_provider, self.content)
+        self._view = _view(meter_provider, registry)
+        self._metrics = Metrics(label_cap, self._view.distribution)
+
+        self._hooks = Hooks()
+        for kind in (Run, Step, Plan, ModelCall, ToolCall, Action):
+            self._hooks.on_start(kind, priority=_FIRST, name="telemetry")(
+                partial(self._start, kind)
+            )
+        self._hooks.on_end(priority=_LAST, name="telemetry")(self._end)
+        self._hooks.on_event(priority=_LAST, name="telemetry")(self._event)
+
+    def install(self, isolated: bool = False) -> None:
+        """Add to the process-wide hooks. An `isolated` pack is not displaced by a later set-up."""
+        if self in self._installed:
+            return
+        self._view.attach(self._metrics)
+        pricing.install()
+        context.ambient = context.Ambient(otel_context.get_current, otel_context.attach)
+        self._isolated = isolated
+        self._hand_over(sorted([*self._installed, self], key=lambda pack: pack._isolated))
+
+    def uninstall(self) -> None:
+        """Operations that are open still end in this pack."""
+        if self in self._installed:
+            self._hand_over([pack for pack in self._installed if pack is not self])
+            self._view.detach()
+
+    def after_fork(self) -> None:
+        """In a forked child: count from nothing, so that the parent's totals are not repeated."""
+        self._view.after_fork()
+        self._metrics = Metrics(self._label_cap, self._view.distribution)
+        self._view.source = self._metrics
+
+    def count_dropped(self, signal: str, n: int) -> None:
+        self._metrics.store.add(catalog.TELEMETRY_DROPPED, ("", signal), n)
+
+    def count_limit(self, limit: str, agent: str = "") -> None:
+        self._metrics.store.add(catalog.LIMIT_HITS, (agent, limit))
+
+    @classmethod
+    def _hand_over(cls, installed: list[Pack]) -> None:
+        if cls._installed:
+            cls._installed[-1]._rest()
+        cls._installed[:] = installed
+        if installed:
+            installed[-1]._work()
+
+    def _work(self) -> None:
+        self._earlier_prices = pricing.overrides
+        if self._prices is not None:
+            pricing.overrides = self._prices
+        diagnostics.reveal = self.content.text if self.content.enabled else None
+        diagnostics.crash_listeners.append(self._on_crash)
+        diagnostics.limit_listeners.append(self._on_limit)
+        hooks._pin(self._hooks)
+
+    def _rest(self) -> None:
+        hooks.remove(self._hooks)
+        diagnostics.limit_listeners.remove(self._on_limit)
+        diagnostics.crash_listeners.remove(self._on_crash)
+        diagnostics.reveal = None
+        if pricing.overrides is self._prices:
+            pricing.overrides = self._earlier_prices
+
+    def _start(self, kind: type, op: Operation) -> None:
+        record = Record(op, kind, self.count_limit)
+        try:
+            self._spans.start(op, record)
+        finally:  # The app's sampler or span processor may raise; the operation still counts.
+            op._telemetry = record
+        if isinstance(op, Run):
+            self._metrics.run_started(record.agent)
+            self._logs.run_started(op, record)
+        self._view.catch_up()
+
+    def _end(self, op: Operation) -> None:
+        record: Record | None = op._telemetry
+        if record is None:
+            return
+        if record.was_renamed(op):
+            record.read_names(op)
+            self._spans.rename(record)
+        if op.outcome == outcomes.ERROR:
+            record.error_type = error_type(op)
+        try:
+            self._metrics.end(op, record)
+            if isinstance(op, Step):
+                self._step_ended(op, record)
+            self._logs.end(op, record)
+        finally:
+            self._spans.end(op, record)
+
+    def _step_ended(self, step: Step, record: Record) -> None:
+        fields = self._event_fields(step, record)
+        fields["agent_otel.step.index"] = step.index
+        fields["agent_otel.outcome"] = step.outcome
+        if step.final:
+            fields["agent_otel.step.final"] = True
+        if step.outcome == outcomes.REJECTED:
+            fields["agent_otel.rejected_by"] = decided_by(step)
+        if (run := step.run) is not None:
+            totals_so_far(run, fields)
+            if run._telemetry is not None:
+                self._spans.add_event(run._telemetry, "agent_otel.step", fields, step._end_ns)
+        self._logs.note("agent_otel.step", fields, record, step._end_ns)
+
+    def _event(self, event: Event) -> None:
+        record: Record | None = None if event.parent is None else event.parent._telemetry
+        name, fields = sanitise.name(event.name) or "event", self._event_fields(event, record)
+        if record is not None:
+            self._spans.add_event(record, name, fields, event._time_ns)
+        self._logs.note(name, fields, record, event._time_ns)
+
+    def _event_fields(self, subject: Subject, record: Record | None) -> dict[str, Any]:
+        if not subject.attributes:
+            return {}
+        on_limit = self.count_limit if record is None else record.on_limit
+        return self.content.attributes(subject.attributes, on_limit, _EVENT_ROOM)
+
+    def _on_crash(self, hook: str, error: BaseException, subject: Subject | None) -> None:
+        self._metrics.store.add(catalog.HOOK_ERRORS, (agent_of(subject), sanitise.name(hook)))
+
+    def _on_limit(self, limit: str, subject: Subject | None) -> None:
+        self.count_limit(limit, agent_of(subject))
+
+
+def _view(
+    meter_provider: MeterProvider | None, registry: CollectorRegistry | None
+) -> OtlpView | ScrapeView:
+    if meter_provider is not None and registry is None:
+        return OtlpView.of(meter_provider)
+    if registry is not None and meter_provider is None:
+        from agent_otel.telemetry.scrape_view import ScrapeView
+
+        return ScrapeView(registry)
+    raise ConfigError(
+        "give either meter_provider or registry: with both, metrics would count twice"
+    )

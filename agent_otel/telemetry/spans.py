@@ -1,0 +1,255 @@
+"""One span for each operation but a step, to the GenAI conventions."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+from opentelemetry.context import Context, get_current
+from opentelemetry.trace import (
+    INVALID_SPAN,
+    SpanContext,
+    SpanKind,
+    StatusCode,
+    TracerProvider,
+    get_current_span,
+    set_span_in_context,
+)
+
+from agent_otel.core import context, outcomes
+from agent_otel.core.errors import Signal
+from agent_otel.core.model_call import ModelCall
+from agent_otel.core.operation import Operation
+from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
+from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry.content import Content
+from agent_otel.telemetry.record import Record, decided_by, time_to_first_chunk
+
+MAX_PAUSED_RUNS = 10_000
+# The SDK's default. Past it, a span keeps its newest events.
+MAX_EVENTS = 128
+
+# Attributes that the conventions want samplers to see, if they are known at the start.
+_FOR_SAMPLERS = frozenset({"server.address", "server.port", "gen_ai.tool.type"})
+
+Attributes = dict[str, Any]
+
+
+class Spans:
+    def __init__(self, provider: TracerProvider, content: Content) -> None:
+        self._tracer = provider.get_tracer(catalog.SCOPE, catalog.VERSION, catalog.SCHEMA_URL)
+        self._content = content
+        self._paused: OrderedDict[Hashable, tuple[SpanContext, int]] = OrderedDict()
+
+    def start(self, op: Operation, record: Record) -> None:
+        outer = _outer_context(op)
+        if op._own_span and record.kind is not Step:
+            name, attributes = _identity(record)
+            if op.attributes:
+                early = {key: op.attributes[key] for key in _FOR_SAMPLERS & op.attributes.keys()}
+                attributes.update(sanitise.attributes(early) if early else ())
+            kind = SpanKind.CLIENT if record.kind is ModelCall else SpanKind.INTERNAL
+            record.span = self._tracer.start_span(name, outer, kind, attributes, None, op._start_ns)
+            record.context = set_span_in_context(record.span, outer)
+            record.owns_span = True
+        else:
+            record.span, record.context = get_current_span(outer), outer
+        record.ids = record.span.get_span_context()
+        op._trace_id = record.ids.trace_id
+        if op._own_span:
+            op._ambient = record.context
+
+    def rename(self, record: Record) -> None:
+        if record.owns_span:
+            name, attributes = _identity(record)
+            record.span.update_name(name)
+            record.span.set_attributes(attributes)
+
+    def end(self, op: Operation, record: Record) -> None:
+        if not record.owns_span:
+            return
+        try:
+            if record.span.is_recording():
+                self._describe(op, record)
+        finally:
+            record.span.end(op._end_ns)
+
+    def add_event(self, record: Record, name: str, attributes: Attributes, at_ns: int) -> None:
+        if record.span.is_recording():
+            record.span.add_event(name, attributes, at_ns)
+            record.span_events += 1
+            if record.span_events > MAX_EVENTS:
+                record.on_limit("span_events")
+
+    def _describe(self, op: Any, record: Record) -> None:
+        attributes = self._own_attributes(op, record) if op.attributes else {}
+        attributes["agent_otel.outcome"] = op.outcome
+        if (run := op.run) is not None:
+            if run.session_id is not None:
+                attributes["gen_ai.conversation.id"] = sanitise.name(
+                    run.session_id, record.on_limit
+                )
+            if run.user_id is not None:
+                attributes["user.id"] = sanitise.name(run.user_id, record.on_limit)
+        if op._waited_ns:
+            attributes["agent_otel.waited_seconds"] = op._waited_ns / 1e9
+        if add_details := _DETAILS.get(record.kind):
+            add_details(op, record, attributes)
+        if op.outcome != outcomes.OK:
+            self._explain(op, record, attributes)
+        if self._content.enabled:
+            self._add_content(op, record, attributes)
+        record.span.set_attributes(attributes)
+        if record.kind is Run:
+            self._link_across_pause(op, record)
+
+    def _own_attributes(self, op: Operation, record: Record) -> Attributes:
+        """Those that the user or an adapter set, less those that must match the metrics."""
+        attributes = self._content.attributes(op.attributes, record.on_limit)
+        for key in (catalog.OPERATION, catalog.ERROR_TYPE):
+            attributes.pop(key, None)
+        return attributes
+
+    def _explain(self, op: Operation, record: Record, attributes: Attributes) -> None:
+        said = None
+        if self._content.enabled and op.error is not None:
+            said = self._content.text(op.error, record.on_limit)
+        if op.outcome == outcomes.ERROR:
+            attributes[catalog.ERROR_TYPE] = record.error_type
+            record.span.set_status(StatusCode.ERROR, said or record.error_type)
+            return
+        if op.outcome in (outcomes.REJECTED, outcomes.STOPPED):
+            attributes[f"agent_otel.{op.outcome}_by"] = decided_by(op)
+        if said and isinstance(op.error, Signal | str):
+            attributes["agent_otel.reason"] = said
+
+    def _add_content(self, op: Any, record: Record, attributes: Attributes) -> None:
+        content, kind, on_limit = self._content, record.kind, record.on_limit
+        # A result that a guard refused is not exported either.
+        output = op.output if op.outcome != outcomes.REJECTED else None
+        if kind is Run or kind is ModelCall:
+            given = op.messages if kind is ModelCall else op.input
+            if given is not None:
+                attributes["gen_ai.input.messages"] = content.messages(given, "user", on_limit)
+            if output is None and op.outcome != outcomes.REJECTED:
+                output = op.text or None  # A stream has text but no output.
+            if output is not None:
+                answer = content.messages(output, "assistant", on_limit)
+                attributes["gen_ai.output.messages"] = answer
+        elif kind is Plan:
+            if op.steps:
+                attributes["agent_otel.plan.steps"] = content.value(op.steps, on_limit)
+            if op.reasoning is not None:
+                attributes["agent_otel.plan.reasoning"] = content.text(op.reasoning, on_limit)
+        else:
+            prefix = "agent_otel.action" if kind is Action else "gen_ai.tool.call"
+            attributes[f"{prefix}.arguments"] = content.mapping(op.args, on_limit)
+            if output is not None and op.outcome == outcomes.OK:
+                attributes[f"{prefix}.result"] = content.mapping(output, on_limit)
+
+    def _link_across_pause(self, run: Run, record: Record) -> None:
+        paused = self._paused.get(run._resumes) if self._paused else None
+        if paused is not None and paused[1] <= run._start_ns:
+            self._paused.pop(run._resumes, None)
+            record.span.add_link(paused[0], {"agent_otel.link": "resumes"})
+        if run.outcome == outcomes.PAUSED and run._pauses_as is not None:
+            self._paused[run._pauses_as] = (record.ids, run._end_ns)
+            if len(self._paused) > MAX_PAUSED_RUNS:
+                with suppress(KeyError):
+                    self._paused.popitem(last=False)
+                record.on_limit("paused_runs")
+
+
+def _outer_context(op: Operation) -> Context:
+    """Where a span belongs: under the user's own span if they opened one inside the parent."""
+    here, parent, entered = get_current(), op.parent, context.entered()
+    above: Record | None = None if parent is None else parent._telemetry
+    if above is None:
+        # A worker task that outlives the run that started it still has that run's span.
+        stale: Record | None = None if entered is None else entered._telemetry
+        if stale is not None and entered._end_ns and get_current_span(here) is stale.span:  # type: ignore[union-attr]
+            return set_span_in_context(INVALID_SPAN, here)
+        return here
+    if here is above.context:
+        return here
+    if parent is entered or not parent._own_span:  # type: ignore[union-attr]
+        trace_id = get_current_span(here).get_span_context().trace_id
+        if trace_id == above.ids.trace_id or not above.ids.trace_id:
+            return here
+    return above.context
+
+
+def _identity(record: Record) -> tuple[str, Attributes]:
+    """A span's name, and the attributes that say what it is."""
+    kind, subject = record.kind, record.name
+    attributes = {catalog.AGENT: record.agent} if record.agent else {}
+    if kind is Action:
+        return subject or "action", attributes
+    attributes[catalog.OPERATION] = record.operation
+    if kind is ModelCall:
+        attributes[catalog.PROVIDER] = record.provider
+        if subject:
+            attributes[catalog.REQUEST_MODEL] = subject
+    elif kind is ToolCall:
+        attributes[catalog.TOOL] = subject
+    else:
+        subject = record.agent
+    return f"{record.operation} {subject}" if subject else record.operation, attributes
+
+
+def totals_so_far(run: Run, attributes: Attributes) -> Attributes:
+    """Under our own keys: `gen_ai.usage.*` here would be counted twice in a sum over the trace."""
+    usage, cost = run.usage, run.cost
+    if usage.input_tokens is not None:
+        attributes["agent_otel.run.input_tokens"] = usage.input_tokens
+    if usage.output_tokens is not None:
+        attributes["agent_otel.run.output_tokens"] = usage.output_tokens
+    if cost is not None:
+        attributes["agent_otel.run.cost_usd"] = cost
+    return attributes
+
+
+def _run_details(run: Run, record: Record, attributes: Attributes) -> None:
+    totals_so_far(run, attributes)
+    if run.step_count:
+        attributes["agent_otel.run.steps"] = run.step_count
+
+
+def _model_details(call: ModelCall, record: Record, attributes: Attributes) -> None:
+    usage = call.usage
+    if usage.input_tokens is not None:
+        attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
+    if usage.output_tokens is not None:
+        attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+    if usage.cache_read_tokens:
+        attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read_tokens
+    if usage.cache_write_tokens:
+        attributes["gen_ai.usage.cache_write.input_tokens"] = usage.cache_write_tokens
+    if usage.reasoning_tokens:
+        attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens
+    if (cost := call.cost) is not None:
+        attributes["agent_otel.cost_usd"] = cost
+    if call.response_model:
+        attributes[catalog.RESPONSE_MODEL] = sanitise.name(call.response_model, record.on_limit)
+    if call._first_chunk_ns:
+        attributes["gen_ai.request.stream"] = True
+        attributes["gen_ai.response.time_to_first_chunk"] = time_to_first_chunk(call)
+
+
+def _tool_details(call: ToolCall, record: Record, attributes: Attributes) -> None:
+    if call.call_id is not None:
+        attributes["gen_ai.tool.call.id"] = sanitise.name(call.call_id, record.on_limit)
+
+
+def _plan_details(plan: Plan, record: Record, attributes: Attributes) -> None:
+    attributes["agent_otel.plan.attempt"] = plan.attempt
+    if isinstance(plan.steps, list | tuple):
+        attributes["agent_otel.plan.step_count"] = len(plan.steps)
+
+
+_DETAILS: dict[type, Callable[[Any, Record, Attributes], None]] = {
+    Run: _run_details,
+    ModelCall: _model_details,
+    ToolCall: _tool_details,
+    Plan: _plan_details,
+}
