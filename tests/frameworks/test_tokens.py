@@ -4,7 +4,7 @@ import pytest
 
 from agent_otel.adapters.capabilities import Capability
 from tests.frameworks.tools import ANSWER, workload
-from tests.support.model_script import Say
+from tests.support.model_script import Say, Tokens
 
 
 def test_tokens_are_exact_on_each_of_three_runs(driver, model, tools, exported, run_agent):
@@ -42,7 +42,7 @@ async def test_tokens_stay_true_beside_a_client_instrumentor(driver, model, tool
         OpenAIInstrumentor().uninstrument()
 
     seen = exported()
-    summed = seen.span_tokens()
-    assert len(seen.model_calls) == len(script.served)
-    assert (summed.input, summed.output) == (script.total.input, script.total.output)
+    summed, used = seen.span_tokens(), sum(driver.model_calls(script), Tokens())
+    assert len(seen.model_calls) == len(driver.model_calls(script))
+    assert (summed.input, summed.output) == (used.input, used.output)
     assert seen.metric_tokens() == driver.visible_tokens(script)

@@ -126,5 +126,6 @@ async def test_each_turn_is_a_step(driver, model, tools):
     )
     driver.settle()
 
-    turns = [(0, False, "ok"), (1, False, "ok"), (2, True, "ok")]
+    last = 2 if driver.calls_tools_together else 3
+    turns = [(index, index == last, "ok") for index in range(last + 1)]
     assert steps == (turns if driver.can(Capability.STEPS) else [])

@@ -37,6 +37,9 @@ class Driver:
     runs_concurrently = True
     """Whether one agent object may serve several runs at once."""
 
+    calls_tools_together = True
+    """False if a turn holds one tool call at most, so that two calls take two turns."""
+
     is_published = True
     """Whether the framework is on PyPI, and so has a version floor."""
 
