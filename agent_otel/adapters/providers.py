@@ -16,7 +16,7 @@ _CONVENTIONAL: Final = {
     "google_vertexai": "gcp.vertex_ai",
     "ibm": "ibm.watsonx.ai",
     "litellm": None,  # A gateway: the provider is in the model's name.
-    "mistral": "mistral_ai",
+    "mistral_ai": "mistral",
     "openai_responses": "openai",
     "vertex_ai": "gcp.vertex_ai",
     "xai": "x_ai",
@@ -25,3 +25,9 @@ _CONVENTIONAL: Final = {
 
 def provider_name(name: str | None) -> str | None:
     return _CONVENTIONAL.get(name or "", name)
+
+
+def gateway_model(model: str) -> tuple[str, str | None]:
+    """The model and the provider in one of LiteLLM's names, such as `openai/gpt-4o`."""
+    provider, slash, name = model.partition("/")
+    return (name, provider_name(provider)) if slash else (model, None)
