@@ -10,9 +10,9 @@ from ...core import outcomes
 from ...core.operation import Operation
 from ...core.operations import Run
 from ..base import Adapter, Attachment
+from .calls import Call, Method
 from .nodes import agent_nodes
 from .scope import RunHandler, Scope, contain, hand_over, locate, was_handed_over
-from .seams import Call, Method
 
 _UNNAMED: Final = "LangGraph"
 
@@ -28,8 +28,9 @@ class GraphCall(Call):
         run = self.op
         if self.calls_stream:
             hand_over(run, run.instance)
-        own = {"callbacks": self._config.get("callbacks")}
-        callbacks = merge_configs(own, {"callbacks": [RunHandler(run)]})["callbacks"]  # type: ignore[arg-type]
+        handler = RunHandler(run, is_streamed=not self.calls_stream)
+        own = self._config.get("callbacks")
+        callbacks = merge_configs({"callbacks": own}, {"callbacks": [handler]})["callbacks"]
         config = {**self._config, "callbacks": callbacks}
         return method(run.instance, run.input, config, **self._options)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Final
+from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
@@ -11,20 +11,11 @@ from langchain_core.outputs import ChatGeneration, ChatResult, LLMResult
 from langchain_core.runnables.config import ensure_config, merge_configs
 
 from ...core.model_call import ModelCall
+from ...core.responses import ResponseReader
 from ...core.usage import Usage, add_known
+from ..providers import provider_name
+from .calls import Call, Method
 from .scope import contain, locate
-from .seams import Call, Method
-
-# LangChain's names for providers, where the conventions have another.
-_PROVIDERS: Final = {
-    "amazon_bedrock": "aws.bedrock",
-    "anthropic-bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "google_genai": "gcp.gemini",
-    "google_vertexai": "gcp.vertex_ai",
-    "ibm": "ibm.watsonx.ai",
-    "xai": "x_ai",
-}
 
 
 class Generation(Call):
@@ -126,17 +117,20 @@ def _new_call(callbacks: Any, messages: Any) -> ModelCall | None:
 
 def _name(op: ModelCall, described: Mapping[str, Any]) -> None:
     op.name = described.get("ls_model_name") or ""
-    provider = described.get("ls_provider")
-    op.provider = _PROVIDERS.get(provider or "", provider)
+    op.provider = provider_name(described.get("ls_provider"))
 
 
 @contain
 def _read_message(op: ModelCall, message: BaseMessage) -> None:
     said = message.response_metadata
-    op.attributes.pop("gen_ai.response.id", None)  # A chunk's id may be LangChain's own.
-    reason = said.get("finish_reason") or said.get("stop_reason")
-    op.record({"model": said.get("model_name"), "id": said.get("id"), "finish_reason": reason})
-    op.output = message
+    # Without a reader the core would read the message too, and take LangChain's own id for it.
+    op._reader = ResponseReader()
+    op.attributes.pop("gen_ai.response.id", None)
+    op.response_model = said.get("model_name")
+    if response_id := said.get("id"):
+        op.attributes["gen_ai.response.id"] = response_id
+    if reason := said.get("finish_reason") or said.get("stop_reason"):
+        op.attributes["gen_ai.response.finish_reasons"] = [reason]
     if counts := getattr(message, "usage_metadata", None):
         # This is how LangChain marks an answer from its own cache, which used no tokens.
         op.usage = Usage(0, 0) if counts.get("total_cost") == 0 else _usage(counts)

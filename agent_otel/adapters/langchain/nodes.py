@@ -15,8 +15,8 @@ from ...core.operation import Operation
 from ...core.operations import ToolCall
 from ..base import UnknownTool
 from . import steps
+from .calls import Method
 from .scope import Scope, contain, locate
-from .seams import Method
 from .tools import messages_in
 
 _MODEL_NODE: Final = "model"

@@ -40,9 +40,14 @@ class RunHandler(GraphCallbackHandler):
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_custom_event = True
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, is_streamed: bool) -> None:
+        self.run, self._is_streamed = run, is_streamed
         self._graph_id: UUID | None = None
+
+    @property
+    def ignore_chain(self) -> bool:
+        # Only a stream needs to be told its final state.
+        return self._graph_id is not None and not self._is_streamed
 
     def on_chain_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
         self._graph_id = self._graph_id or run_id
@@ -59,10 +64,12 @@ class RunHandler(GraphCallbackHandler):
 def locate(callbacks: Any = None) -> tuple[Scope, Operation] | None:
     """The nearest graph's scope, and the innermost operation."""
     here = context.entered()
-    if here is not None and here.run is not None:
-        for run in here.run._and_outer_runs():
+    if here is not None:
+        run = here.run
+        while run is not None:
             if (scope := run.state.get(Scope)) is not None:
                 return scope, here
+            run = run._run
     for handler in reversed(getattr(callbacks, "handlers", callbacks) or ()):
         if isinstance(handler, RunHandler):
             return handler.run.state[Scope], handler.run

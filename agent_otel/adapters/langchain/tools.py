@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.tools.base import _format_output, _is_tool_call
+from langchain_core.tools.base import (
+    _format_output,
+    _is_injected_arg_type,
+    _is_tool_call,
+    get_all_basemodel_annotations,
+)
 from langgraph.types import Command
 
 from ...core.errors import Reject
 from ...core.operations import ToolCall
 from ..base import refusal
+from .calls import Call, Method
 from .scope import Scope, contain, hand_over, locate, was_handed_over
-from .seams import Call, Method
 
 
 class ToolUse(Call):
@@ -82,12 +88,26 @@ def _new_call(tool: Any, given: Any, call_id: str | None, config: Any) -> ToolCa
     scope, here = found
     if isinstance(here, ToolCall) and here.name == tool.name and Scope not in here.run.state:  # type: ignore[union-attr]
         return None  # Another framework's agent is using this tool, and has reported it.
-    # Hooks see what the model sent, not the state and runtime that LangGraph adds.
-    args = tool._filter_injected_args(given) if isinstance(given, dict) else {"input": given}
+    args = _models_own(tool, given) if isinstance(given, dict) else {"input": given}
     op = scope.attachment.prepare(ToolCall(tool.name, args, call_id, parent=scope.parent(here)))
     op.instance, op.function = tool, getattr(tool, "func", None) or getattr(tool, "coroutine", None)
     scope.reached_a_tool.add(call_id)
     return op
+
+
+def _models_own(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, less the state and runtime that LangGraph adds."""
+    schema = tool.args_schema
+    in_schema = (isinstance(schema, type) and _injected_fields(schema)) or ()
+    in_signature = tool._injected_args_keys
+    return {k: v for k, v in given.items() if k not in in_schema and k not in in_signature}
+
+
+@lru_cache(maxsize=1024)
+@contain
+def _injected_fields(schema: type[Any]) -> frozenset[str]:
+    fields = get_all_basemodel_annotations(schema)
+    return frozenset(name for name, kind in fields.items() if _is_injected_arg_type(kind))
 
 
 def messages_in(result: Any) -> Iterator[BaseMessage]:

@@ -1,6 +1,7 @@
 """What is particular to `create_agent`: its middleware, its loop and its models."""
 
 import asyncio
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
@@ -12,7 +13,7 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.middleware.model_call_limit import ModelCallLimitExceededError
 from langchain.agents.structured_output import ToolStrategy
-from langchain.tools import ToolRuntime
+from langchain.tools import InjectedState, ToolRuntime
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
@@ -55,6 +56,8 @@ async def test_a_streamed_model_call_is_described(driver, model, exported, use_r
     [call] = seen.model_calls
     assert call.attributes["gen_ai.provider.name"] == "openai"
     assert call.attributes["gen_ai.response.model"] == RESPONSE_MODEL
+    if not use_responses_api:
+        assert call.attributes["gen_ai.response.finish_reasons"] == ["stop"]
     assert call.attributes["gen_ai.response.time_to_first_chunk"] > 0
     assert not call.attributes.get("gen_ai.response.id", "").startswith("lc_")
     assert seen.span_tokens() == script.total
@@ -167,9 +170,10 @@ def test_a_tools_exception_ends_the_run_by_default(driver, model, tools, exporte
 
 
 async def test_injected_arguments_are_hidden_from_hooks_and_kept(driver, model, hooks):
-    def whoami(greeting: str, runtime: ToolRuntime) -> str:
+    def whoami(greeting: str, runtime: ToolRuntime, state: Annotated[dict, InjectedState]) -> str:
         """Greet."""
-        return f"{greeting} after {len(runtime.state['messages'])} messages"
+        assert state == runtime.state
+        return f"{greeting} after {len(state['messages'])} messages"
 
     @hooks.before(ao.ToolCall)
     def rewrite(call):
@@ -355,7 +359,7 @@ def test_the_last_uninstrument_restores_langchains_classes(driver, monkeypatch):
 
     # Agents of earlier tests keep the usual adapter attached.
     monkeypatch.setattr(Adapter, "loaded", {})
-    LangChainAdapter()
+    LangChainAdapter(driver.framework)
     before = methods()
     first, second = ao.instrument(driver.build()), ao.instrument(driver.build())
     ao.uninstrument(first)

@@ -1,0 +1,20 @@
+import re
+
+from agent_otel.adapters.frameworks import FRAMEWORKS
+from tests.docs.capability_table import PAGE, updated
+
+
+def test_the_tables_match_the_declarations():
+    text = PAGE.read_text()
+    assert text == updated(text), "run: python -m tests.docs.capability_table"
+
+
+def test_every_framework_has_a_section():
+    sections = re.findall(r"^### (.*)", PAGE.read_text(), re.M)
+    assert sections == [framework.title for framework in FRAMEWORKS]
+
+
+def test_every_framework_is_in_the_contract_suite():
+    makefile = (PAGE.parents[1] / "make" / "frameworks.mk").read_text().replace("\\\n", "")
+    [listed] = re.findall(r"^FRAMEWORKS := (.*)", makefile, re.M)
+    assert listed.split() == [framework.name for framework in FRAMEWORKS]
