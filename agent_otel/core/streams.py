@@ -52,7 +52,7 @@ class Stream:
             op.output = returned
         else:
             if op.output is None:
-                op.output = "".join(self._pieces) if self._pieces else self._last
+                op.output = "".join(self._pieces) or op.text or self._last
             op._cannot = {**op._cannot, "output": "its items have already been delivered"}
         await lifecycle.finish(op, wait, error)
         return None if returned is None else op.output

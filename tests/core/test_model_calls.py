@@ -173,3 +173,21 @@ def test_the_text_of_a_tools_own_dict_is_all_of_it():
     call = ao.ToolCall("read")
     call.call(lambda op: result)
     assert call.text == str(result)
+
+
+def test_a_recorded_response_is_the_output_unless_there_is_one():
+    with ao.ModelCall("m") as plain, ao.ModelCall("m") as parsed:
+        parsed.output = "parsed"
+        plain.record(OPENAI)
+        parsed.record(OPENAI)
+    assert (plain.output, parsed.output) == (OPENAI, "parsed")
+    assert plain.attributes == {
+        "gen_ai.response.id": "r1",
+        "gen_ai.response.finish_reasons": ["stop"],
+    }
+
+
+def test_chunks_that_a_body_yields_are_read():
+    call = ao.ModelCall("m")
+    list(call.call(lambda op: (piece for piece in [chunk("h"), chunk("i"), chunk("", 10, 5)])))
+    assert (call.usage, call.text, len(call._chunk_gaps)) == (ao.Usage(10, 5), "hi", 2)
