@@ -43,6 +43,8 @@ services:
     <<: *server
     image: jaegertracing/jaeger:2.20.0
     command: [--config=/etc/jaeger.yaml]
+    environment:
+      OTEL_TRACES_SAMPLER: always_off # no traces of Jaeger itself
     ports:
       - 127.0.0.1:16686:16686
     volumes:

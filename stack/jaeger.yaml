@@ -21,6 +21,7 @@ extensions:
           ttl:
             spans: 168h
   jaeger_query:
+    enable_tracing: false # or it sends traces of itself to localhost:4317
     storage:
       traces: disk
     http:

@@ -1,0 +1,110 @@
+"""The ways in which the tests talk to the servers, and start agents."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+
+from stack.native import HOST, PORTS, ROOT, loopback
+
+PATIENCE = 240
+# Below the range from which the system picks ports, so none is taken while its server restarts.
+_candidates = iter(random.sample(range(20000, 32000), 2000))
+
+
+def free_port():
+    for port in _candidates:
+        try:
+            socket.create_server((HOST, port)).close()
+        except OSError:
+            continue
+        return port
+    raise RuntimeError("no free port")
+
+
+def free_ports():
+    return {name: free_port() for name in PORTS}
+
+
+def eventually(check):
+    """Repeats `check` until its assertions hold, and returns its result."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return check()
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
+
+
+def get(url, **query):
+    try:
+        with loopback.open(f"{url}?{urlencode(query)}", timeout=60) as response:
+            return json.load(response)
+    except HTTPError as error:
+        with error:
+            kind = AssertionError if error.code == 404 else RuntimeError
+            raise kind(f"{error.code} from {url}: {error.read()}") from None
+
+
+def query(prometheus, expr):
+    return get(f"{prometheus}/api/v1/query", query=expr)["data"]["result"]
+
+
+def value(prometheus, expr):
+    (result,) = query(prometheus, expr) or [None]
+    assert result, f"nothing for {expr}"
+    return float(result["value"][1])
+
+
+def spans_in(answer):
+    resources = answer["result"]["resourceSpans"]
+    return [span for r in resources for scope in r["scopeSpans"] for span in scope["spans"]]
+
+
+def trace(jaeger, trace_id):
+    return spans_in(get(f"{jaeger}/api/v3/traces/{trace_id}"))
+
+
+def agent_environment(layout, service, **variables):
+    """Every agent sends only to the test's own Collector, whatever the developer's shell says."""
+    inherited = {name: text for name, text in os.environ.items() if "OTEL_" not in name}
+    return inherited | {
+        "OTEL_SERVICE_NAME": service,
+        "OTEL_EXPORTER_OTLP_ENDPOINT": layout.url("OTLP_HTTP_PORT"),
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "60",
+        "OTEL_METRIC_EXPORT_INTERVAL": "5000",
+        "OTEL_BSP_SCHEDULE_DELAY": "5000",
+        "OTEL_BLRP_SCHEDULE_DELAY": "5000",
+        "AGENT_OTEL_EXIT_TIMEOUT": "60",
+        "no_proxy": HOST,
+        **variables,
+    }
+
+
+def workload(name):
+    return [sys.executable, str(Path(__file__).with_name("workloads.py")), name]
+
+
+def finish(command, env):
+    """Runs an agent to its end, and returns what it printed."""
+    result = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True, input="")
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@contextmanager
+def running(command, env):
+    with subprocess.Popen(command, env=env, cwd=ROOT, stdin=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
