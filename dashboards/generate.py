@@ -62,6 +62,14 @@ def overview() -> Dashboard:
                 SECONDS,
                 catalog.RUN_STALLED.help,
             ),
+            bars("Runs by agent", count(runs, STEP, AGENT), AGENT, COUNT, catalog.RUNS.help),
+            bars(
+                "What stopped runs",
+                count(series(catalog.RUN_STOPS), STEP, "stopped_by"),
+                "stopped_by",
+                COUNT,
+                catalog.RUN_STOPS.help,
+            ),
             bars(
                 "Hook crashes",
                 count(series(catalog.HOOK_ERRORS), STEP, "hook"),

@@ -11,11 +11,15 @@ import random
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import agent_otel as ao
+from agent_otel import reference
 
 _SERVICE = "agent-otel-demo"
 _SECONDS_BETWEEN_RUNS = 1
+# Its script stages two mistakes in every run, which would raise alerts if it ran often.
+_REFERENCE_AGENT_EVERY = 300
 _TOOLS = ("find_order", "search_articles", "check_stock")
 
 
@@ -69,12 +73,14 @@ class _Ticket:
         hooks.before(ao.ToolCall, "issue_refund")(self.refund_limit)
         hooks.on_end(ao.Run)(self.audit_log)
         session = f"ticket-{self._number}"
-        with suppress(KeyError), ao.Run("support", session_id=session, hooks=hooks):
+        with suppress(KeyError, ao.Stop), ao.Run("support", session_id=session, hooks=hooks):
             self._plan()
             with ao.Step():
                 self._ask_model()
                 self._use_tools()
             self._misbehave()
+            if self._is_due(19):
+                raise ao.Stop("the ticket's budget is spent", by="ticket_budget")
             with ao.Step() as step:
                 step.final = True
                 self._ask_model()
@@ -158,6 +164,11 @@ class _Ticket:
         self._over.wait(typical_seconds * self._random.lognormvariate(0, 0.5))
 
 
+def _ask_reference_agent() -> None:
+    folder = Path(reference.__file__).parent
+    reference.ReferenceAgent(folder, read_only=True).run("Where is the critic?")
+
+
 def run_traffic(incident: str | None, seconds: float | None) -> None:
     """Start a run every second, for `seconds` or until interrupted."""
     if incident is not None and incident not in INCIDENTS:
@@ -178,6 +189,8 @@ def run_traffic(incident: str | None, seconds: float | None) -> None:
             run = threading.Thread(target=_Ticket(number, mix, over).handle, daemon=True)
             run.start()
             runs = [*filter(threading.Thread.is_alive, runs), run]
+            if number % _REFERENCE_AGENT_EVERY == 1:
+                _ask_reference_agent()
             if over.wait(_SECONDS_BETWEEN_RUNS):
                 break
     over.set()
