@@ -6,7 +6,7 @@ import importlib
 import ipaddress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry.settings import exporter_names, first_variable, sdk_disabled, switch
@@ -31,6 +31,16 @@ class Destination:
 
     def __str__(self) -> str:
         return f"{masked(self.url)} ({self.protocol})"
+
+    def without_secrets(self, complaint: str) -> str:
+        """An exporter's errors can quote the URL, or a header that it cannot send."""
+        url = urlsplit(self.url)
+        entries = (otlp_variable(self.signal, "HEADERS")[1] or "").split(",")
+        values = [unquote(entry.partition("=")[2]) for entry in entries]
+        words = [word for value in values for word in value.split() if len(word) > 5]
+        for secret in filter(None, (url.password, url.query, *words)):
+            complaint = complaint.replace(secret, "***")
+        return complaint
 
     def new_exporter(self, timeout: float | None = None) -> Any:
         """Headers, certificates, compression and retries are the exporter's own business."""

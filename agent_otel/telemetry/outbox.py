@@ -57,6 +57,13 @@ class Outbox:
         self._interval = _interval(f"{variables}_SCHEDULE_DELAY", default_ms=1000)
         self._empty()
 
+    def _empty(self) -> None:
+        self._queue: deque[Any] = deque()
+        self._dropped = 0
+        self._dropped_at_last_flush = 0
+        self._woken = False
+        self._overflowed = False
+
     def start(self) -> None:
         self.worker = Worker(self.sender.destination.signal, self._send_queued, self._interval)
 
@@ -98,13 +105,6 @@ class Outbox:
         if self._queue:
             self._drop(len(self._queue))
             self._queue.clear()
-
-    def _empty(self) -> None:
-        self._queue: deque[Any] = deque()
-        self._dropped = 0
-        self._dropped_at_last_flush: int = 0
-        self._woken: bool = False
-        self._overflowed = False
 
     def _drop(self, count: int) -> None:
         self._dropped += count

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import cached_property
 from typing import Any
@@ -171,10 +171,14 @@ def process_resource(attributes: dict[str, Any]) -> Resource:
     An id from the environment is shared by a pod's workers, and becomes a prefix. After a fork the
     SDK gives the child a new one.
     """
-    configured = OTELResourceDetector().detect().attributes.get("service.instance.id")
+    configured = resource_variables().get("service.instance.id")
     unique = uuid.uuid4()
     instance = f"{configured!s}-{unique.hex[:8]}" if configured else str(unique)
     return Resource.create({**attributes, "service.instance.id": instance})
+
+
+def resource_variables() -> Mapping[str, object]:
+    return OTELResourceDetector().detect().attributes or {}
 
 
 def app_tracer_provider() -> Any:

@@ -9,6 +9,8 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Protocol
 
@@ -32,8 +34,6 @@ class _Process:
     def __init__(self) -> None:
         self.listener: Listener | None = None
         self._watching = False
-        self._exiting = False
-        self._die_afterwards = False
 
     def watch(self, listener: Listener) -> None:
         self.listener = listener
@@ -56,33 +56,44 @@ class _Process:
             log.info("setup() is not on the main thread, so SIGTERM will not flush telemetry")
 
     def die_of_sigterm(self) -> None:
-        self._die_afterwards = True
-        # If the signal interrupted our own exit, as it does in a closing pool, that goes on.
-        if not self._exiting:
-            self._exit()
+        try:
+            self._exit(CANCELLED)
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def _watch_pool_worker(self) -> None:
         """These end by `os._exit`, which skips atexit."""
-        if multiprocessing.parent_process():
-            multiprocessing.util.Finalize(None, self._exit, exitpriority=0)
+        multiprocessing.util.Finalize(None, self._exit, exitpriority=0)
+        # Celery's workers skip that too, unless a signal cuts their exit short.
         if celery_signals := sys.modules.get("celery.signals"):
             celery_signals.worker_process_shutdown.connect(self._exit)
 
-    def _exit(self, **_celery_details: object) -> None:
-        self._exiting = True
-        try:
-            if self.listener:
-                self.listener._exiting(CANCELLED if self._die_afterwards else ABANDONED)
-        finally:
-            self._exiting = False
-            if self._die_afterwards:
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                os.kill(os.getpid(), signal.SIGTERM)
+    def _exit(self, outcome: str = ABANDONED, **_celery_details: object) -> None:
+        if self.listener:
+            with _sigterm_held_back():
+                self.listener._exiting(outcome)
 
     def _forked(self) -> None:
-        self._exiting = self._die_afterwards = False
         if self.listener:
             self.listener._forked()
+
+
+@contextmanager
+def _sigterm_held_back() -> Iterator[None]:
+    """A closing pool terminates workers that are already on their way out."""
+    handler = signal.getsignal(signal.SIGTERM)
+    if handler is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+        if held:
+            signal.raise_signal(signal.SIGTERM)
 
 
 class _SigtermHandler:

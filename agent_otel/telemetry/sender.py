@@ -6,12 +6,11 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry import context
 
+from agent_otel.telemetry import sanitise
 from agent_otel.telemetry.destination import Destination
 
 log = logging.getLogger("agent_otel")
@@ -54,12 +53,8 @@ class Sender:
 
     def send(self, batch: Any) -> bool:
         """Blocks while the exporter retries. True if the receiver took the batch."""
-        with complaints_of(self._exporter) as self._complaints:
-            try:
-                delivered = bool(self._exporter.export(batch).name == "SUCCESS")
-            except Exception as error:
-                self._complaints.append(type(error).__name__)
-                delivered = False
+        self._complaints = []
+        delivered = export(self._exporter, batch, self._complaints)
         if not delivered and not self._failing:
             self.warn_undelivered()
         self._failing = not delivered
@@ -67,7 +62,8 @@ class Sender:
 
     def warn_undelivered(self) -> None:
         reason = self._complaints[0] if self._complaints else "no answer in time"
-        self.warn(f"{self.destination.signal} did not reach {self.destination} ({reason})")
+        to = self.destination
+        self.warn(f"{to.signal} did not reach {to} ({to.without_secrets(reason)})")
 
     def after_fork(self) -> None:
         # The connection is the parent's: neither use it nor let a finaliser close it.
@@ -78,19 +74,23 @@ class Sender:
         self._exporter.shutdown()
 
 
-@contextmanager
-def complaints_of(exporter: Any) -> Iterator[list[str]]:
-    """Collect what the exporter logs on this thread, and keep its requests out of traces."""
+def export(exporter: Any, batch: Any, complaints: list[str]) -> bool:
+    """What the exporter would log goes to `complaints`, and its requests stay out of traces."""
     for name in (type(exporter).__module__, _GRPC_LOGGER):
-        logging.getLogger(name).addFilter(_divert)
-    complaints: list[str] = []
+        if _divert not in (filters := logging.getLogger(name).filters):
+            filters.insert(0, _divert)  # ahead of the SDK's, which hides repeats
     _sending.complaints = complaints
     token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
     try:
-        yield complaints
+        if exporter.export(batch).name == "SUCCESS":
+            return True
+        complaints.append("the export failed")
+    except Exception as error:
+        complaints.append(type(error).__name__)
     finally:
         context.detach(token)
         _sending.complaints = None
+    return False
 
 
 def _divert(record: logging.LogRecord) -> bool:
@@ -98,5 +98,5 @@ def _divert(record: logging.LogRecord) -> bool:
     if complaints is None:
         return True  # the app's own exporter
     if record.levelno >= logging.WARNING:
-        complaints.append(" ".join(record.getMessage().split()))
+        complaints.append(sanitise.line(" ".join(record.getMessage().split())))
     return False

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry.content import Redact
 from agent_otel.telemetry.handle import Telemetry
-from agent_otel.telemetry.pipeline import app_meter_provider
+from agent_otel.telemetry.pipeline import app_meter_provider, resource_variables
 from agent_otel.telemetry.process import process
-from agent_otel.telemetry.settings import Prices, resolve
+from agent_otel.telemetry.settings import Prices, resolve, variable
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -62,14 +62,12 @@ def setup(
         return telemetry
 
 
-def setup_provisionally(service_name: str | None = None) -> Telemetry:
+def setup_provisionally(program: str | None) -> None:
     """Set up on behalf of a program that may yet set providers, or call `setup()`, itself."""
-    global _arguments
+    is_named = variable("OTEL_SERVICE_NAME") or "service.name" in resource_variables()
     with _lock:
-        if running := _running():
-            return running
-        _arguments = None
-        return _start({"service_name": service_name}, provisional=True)
+        if _current is None:
+            _start({"service_name": None if is_named else program}, provisional=True)
 
 
 def _running() -> Telemetry | None:
@@ -93,9 +91,9 @@ def _start(arguments: dict[str, Any], provisional: bool = False) -> Telemetry:
     if not scrape_in_code and (objects["meter_provider"] or app_meter_provider()):
         # The variables are standard ones, and here they are meant for the app's provider.
         settings = dataclasses.replace(settings, prometheus_port=None)
-    if replaced := _running():
-        replaced.flush(settings.exit_timeout)
-        replaced._stop()
+    if provisional_setup := _running():
+        provisional_setup.flush(settings.exit_timeout)
+        provisional_setup._stop()
     _current = Telemetry(settings, provisional=provisional, **objects)
     process.watch(_current)
     return _current

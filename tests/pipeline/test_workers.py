@@ -1,0 +1,309 @@
+import signal
+import socket
+import urllib.error
+import urllib.request
+from collections import defaultdict
+
+import pytest
+
+from tests.pipeline.programs import INPUT_TOKENS, RUN_DURATION, RUNS, finish
+from tests.support.otlp_receiver import OtlpReceiver, free_port, wait_until
+
+# Only the end of a process can deliver anything.
+NO_TIMERS = {
+    "OTEL_BSP_SCHEDULE_DELAY": 600_000,
+    "OTEL_BLRP_SCHEDULE_DELAY": 600_000,
+    "OTEL_METRIC_EXPORT_INTERVAL": 600_000,
+}
+
+
+def assert_exactly(receiver, runs):
+    assert len(receiver.spans) == len({span.span_id for span in receiver.spans}) == 3 * runs
+    assert receiver.total(RUNS) == receiver.total(RUN_DURATION) == runs
+    assert receiver.total(INPUT_TOKENS) == 100 * runs
+    assert len(receiver.logs) == 2 * runs
+    history = defaultdict(list)
+    for point in receiver.all_points:
+        if point.name == RUNS:
+            history[point.resource["service.instance.id"], repr(point.attributes)].append(
+                point.value
+            )
+    assert all(values == sorted(values) for values in history.values())
+
+
+def runs_by_process(receiver):
+    return sorted(point.value for point in receiver.points(RUNS, outcome="ok") if point.value)
+
+
+def test_a_raw_fork_repeats_nothing_of_its_parents(programs, protocol):
+    with OtlpReceiver(protocol) as receiver:
+        result = programs.run(
+            """
+            telemetry = ao.setup()
+            work()
+            assert telemetry.flush(60)
+            work()
+            if (child := os.fork()) == 0:
+                work()
+                os._exit(0 if telemetry.flush(60) else 1)
+            assert os.waitpid(child, 0)[1] == 0
+            work()
+            """,
+            to=receiver,
+            **NO_TIMERS,
+        )
+
+    assert "agent-otel" not in result.stderr
+    assert_exactly(receiver, runs=4)
+    assert runs_by_process(receiver) == [1, 3]
+    for items in (receiver.spans, receiver.logs):
+        identities = {item.resource["service.instance.id"] for item in items}
+        assert identities == {p.resource["service.instance.id"] for p in receiver.points(RUNS)}
+
+
+def test_a_child_forked_inside_a_run_joins_its_trace_and_does_not_end_it(programs, receiver):
+    programs.run("""
+        ao.setup()
+        with ao.Run("support"):
+            if (child := os.fork()) == 0:
+                with ao.ToolCall("search", {}):
+                    sys.exit()
+            os.waitpid(child, 0)
+    """)
+
+    (tool,) = receiver.children(receiver.span("invoke_agent support"))
+    assert tool.name == "execute_tool search"
+    assert receiver.total(RUNS) == 1
+
+
+def test_forking_while_telemetry_is_being_sent_never_deadlocks(programs, receiver):
+    programs.run(
+        """
+        import multiprocessing
+        ao.setup()
+        for _ in range(25):
+            work()
+            child = multiprocessing.get_context("fork").Process(target=work)
+            child.start()
+            child.join()
+        """,
+        OTEL_METRIC_EXPORT_INTERVAL=1,
+        OTEL_BSP_SCHEDULE_DELAY=1,
+    )
+
+    assert_exactly(receiver, runs=50)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_multiprocessing_workers_need_no_extra_code(programs, receiver, method):
+    programs.run(
+        f"""
+        import multiprocessing
+        ao.setup()
+
+        def do(runs):
+            for _ in range(runs):
+                work()
+
+        if __name__ == "__main__":
+            do(1)
+            start = multiprocessing.get_context({method!r})
+            workers = [start.Process(target=do, args=(runs,)) for runs in (3, 5)]
+            for worker in workers:
+                worker.start()
+            for worker in workers:
+                worker.join()
+                assert worker.exitcode == 0
+        """,
+        **NO_TIMERS,
+    )
+
+    assert_exactly(receiver, runs=9)
+    assert runs_by_process(receiver) == [1, 3, 5]
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "ao.setup(); pool = fork.Pool(2)",
+        "ao.setup(); pool = fork.Pool(2, maxtasksperchild=1)",
+        "pool = fork.Pool(2, initializer=ao.setup)",
+        "ao.setup(); pool = ProcessPoolExecutor(2, fork)",
+    ],
+)
+def test_pool_workers_deliver_however_the_pool_ends_them(programs, receiver, pool):
+    programs.run(
+        f"""
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        fork = multiprocessing.get_context("fork")
+        {pool}
+        with pool:
+            list(pool.map(work, ["support"] * 8))
+        """,
+        **NO_TIMERS,
+    )
+
+    assert_exactly(receiver, runs=8)
+
+
+def test_a_worker_that_runs_no_agent_does_not_wait_for_a_dead_collector(programs):
+    with OtlpReceiver(mode="silent") as dead:
+        programs.run(
+            """
+            import multiprocessing
+            telemetry = ao.setup()
+            work()
+            child = multiprocessing.get_context("fork").Process(target=int)
+            child.start()
+            child.join(timeout=30)
+            assert child.exitcode == 0
+            telemetry.shutdown(0)
+            """,
+            to=dead,
+            OTEL_EXPORTER_OTLP_TIMEOUT=600,
+        )
+
+
+def test_one_shot_processes_add_up_even_when_given_one_instance_id(programs, receiver):
+    for _ in range(3):
+        programs.run("ao.setup(); work()", OTEL_RESOURCE_ATTRIBUTES="service.instance.id=pod-7")
+
+    assert_exactly(receiver, runs=3)
+    assert all(p.resource["service.instance.id"].startswith("pod-7-") for p in receiver.points())
+
+
+def test_a_run_handed_to_another_process_stays_one_trace(programs, receiver):
+    programs.write(
+        """
+        import json
+        from opentelemetry import context, propagate
+        ao.setup(service_name="worker")
+        context.attach(propagate.extract(json.load(sys.stdin)))
+        work("researcher")
+        """,
+        "worker.py",
+    )
+    programs.run("""
+        import json, subprocess
+        from opentelemetry import propagate
+        ao.setup(service_name="front")
+        with ao.Run("support"), ao.ToolCall("delegate", {}):
+            propagate.inject(headers := {})
+            subprocess.run([sys.executable, "worker.py"], input=json.dumps(headers), text=True)
+    """)
+
+    assert len({span.trace_id for span in receiver.spans}) == 1
+    remote = receiver.span("invoke_agent researcher")
+    assert remote.parent_id == receiver.span("execute_tool delegate").span_id
+    assert remote.resource["service.name"] == "worker"
+
+
+WEB_APP = """
+    ao.setup({})
+
+    def app(request, respond):
+        work()
+        respond("200 OK", [])
+        return [b"%d" % os.getpid()]
+"""
+
+
+def gunicorn(programs, *options, **variables):
+    port = free_port()
+    server = programs.launch(
+        *("-m", "gunicorn", "--workers=2", f"--bind=127.0.0.1:{port}", "--no-control-socket"),
+        *("--timeout=200", "--graceful-timeout=200", *options, "app:app"),
+        **variables,
+    )
+    return server, port
+
+
+def get(port, path="/"):
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(is_listening)
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}", timeout=120) as response:
+        return response.read().decode()
+
+
+@pytest.mark.parametrize("preload", [[], ["--preload"]], ids=["no preload", "preload"])
+def test_gunicorn_workers_are_exact_through_restarts_and_shutdown(programs, protocol, preload):
+    programs.write(WEB_APP.format(""))
+    with OtlpReceiver(protocol) as receiver:
+        server, port = gunicorn(programs, "--max-requests=3", *preload, to=receiver, **NO_TIMERS)
+        workers = {get(port) for _ in range(8)}
+        server.terminate()
+        finish(server)
+
+    assert_exactly(receiver, runs=8)
+    assert len(runs_by_process(receiver)) == len(workers) >= 3
+
+
+def test_a_scrape_port_refuses_to_start_in_several_gunicorn_workers(programs):
+    programs.write(WEB_APP.format(f"prometheus_port={free_port()}"))
+
+    server, _ = gunicorn(programs)
+    _, stderr = server.communicate(timeout=200)
+
+    assert server.returncode != 0
+    assert "With several worker processes, send metrics by OTLP" in stderr
+
+
+def test_a_scrape_port_refuses_to_show_partial_counts_of_preloaded_workers(programs):
+    metrics_port = free_port()
+    programs.write(WEB_APP.format(f"prometheus_port={metrics_port}"))
+    server, port = gunicorn(programs, "--preload")
+    get(metrics_port, "/metrics")
+
+    get(port)
+
+    with pytest.raises(urllib.error.HTTPError, match="503") as refusal:
+        get(metrics_port, "/metrics")
+    with refusal.value as response:
+        assert "send metrics by OTLP" in response.read().decode()
+    server.terminate()
+    assert "send metrics by OTLP" in finish(server).stderr
+
+
+def test_a_registry_in_a_gunicorn_worker_warns_that_it_is_partial(programs):
+    programs.write(
+        "\n    from prometheus_client import REGISTRY" + WEB_APP.format("registry=REGISTRY")
+    )
+    server, port = gunicorn(programs)
+    get(port)
+    server.terminate()
+
+    assert "only the worker that answers" in finish(server).stderr
+
+
+def test_celery_prefork_workers_are_exact_through_restarts_and_shutdown(programs, receiver):
+    programs.write("""
+        from celery import Celery
+        ao.setup()
+        app = Celery("app", broker="filesystem://")
+        folders = {"data_folder_in": "queue", "data_folder_out": "queue", "polling_interval": 0.1}
+        app.conf.broker_transport_options = folders
+        app.conf.worker_enable_remote_control = False
+
+        @app.task(name="ask")
+        def ask(number):
+            work()
+            open(f"done-{number}", "w").close()
+    """)
+    (programs.folder / "queue").mkdir()
+    finish(programs.launch("-c", "import app; [app.ask.delay(n) for n in range(5)]"))
+
+    worker = programs.launch(
+        *("-m", "celery", "-A", "app", "worker", "--pool=prefork", "--concurrency=2"),
+        *("--max-tasks-per-child=2", "--without-gossip", "--without-mingle", "--without-heartbeat"),
+        **NO_TIMERS,
+    )
+    wait_until(lambda: len(list(programs.folder.glob("done-*"))) == 5, timeout=200)
+    worker.send_signal(signal.SIGTERM)
+    finish(worker)
+
+    assert_exactly(receiver, runs=5)
+    assert len(runs_by_process(receiver)) >= 3
