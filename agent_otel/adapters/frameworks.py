@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import metadata, util
+from importlib.machinery import PathFinder
+from pkgutil import extend_path
 from typing import Final
 
 from packaging.version import Version
@@ -22,6 +24,8 @@ class Framework:
     distribution: str | None
     floor: str | None
     impossible: Mapping[Capability, str] = field(default_factory=dict)
+    # A submodule that tells the framework, under any of its names, from an unrelated package.
+    hallmark: str | None = None
 
     @property
     def module(self) -> str:
@@ -31,7 +35,19 @@ class Framework:
         prefixes = tuple(f"{package}." for package in self.packages)
         return any(f"{base.__module__}.".startswith(prefixes) for base in kind.__mro__)
 
+    def hallmarked_packages(self) -> list[str]:
+        """Found without importing them."""
+        found = []
+        for package in self.packages if self.hallmark else ():
+            spec = util.find_spec(package)
+            folders = extend_path([*((spec and spec.submodule_search_locations) or ())], package)
+            if PathFinder.find_spec(f"{package}.{self.hallmark}", folders):
+                found.append(package)
+        return found
+
     def is_installed(self) -> bool:
+        if self.hallmark:
+            return bool(self.hallmarked_packages())
         try:
             return util.find_spec(self.module) is not None
         except ModuleNotFoundError:  # Not even its parent package.
@@ -67,6 +83,7 @@ OPENAI_AGENTS: Final = Framework(
     packages=("agents",),
     distribution="openai-agents",
     floor="0.28",
+    hallmark="run_internal",  # Many applications have a package of their own called `agents`.
 )
 
 PYDANTIC_AI: Final = Framework(
@@ -81,7 +98,7 @@ PYDANTIC_AI: Final = Framework(
 STRANDS: Final = Framework(
     name="strands",
     title="Strands",
-    targets="Agent",
+    targets="Agent, Graph or Swarm",
     packages=("strands",),
     distribution="strands-agents",
     floor="1.70",
@@ -90,10 +107,10 @@ STRANDS: Final = Framework(
 GOOGLE_ADK: Final = Framework(
     name="google_adk",
     title="Google ADK",
-    targets="Runner, App or agent",
+    targets="Runner, App, Workflow or agent",
     packages=("google.adk",),
     distribution="google-adk",
-    floor="2.17",
+    floor="2.17.1",
 )
 
 CREWAI: Final = Framework(
@@ -102,7 +119,8 @@ CREWAI: Final = Framework(
     targets="Crew or Agent",
     packages=("crewai",),
     distribution="crewai",
-    floor="1.15",
+    floor="1.15.44",
+    impossible={Capability.PAUSE: "CrewAI waits for the person inside the run, which stays open"},
 )
 
 CLAUDE_AGENT_SDK: Final = Framework(
@@ -112,6 +130,19 @@ CLAUDE_AGENT_SDK: Final = Framework(
     packages=("claude_agent_sdk",),
     distribution="claude-agent-sdk",
     floor="0.2.205",
+    impossible={
+        Capability.REASONING_TOKENS: "Claude Code reports them only as part of the output",
+        Capability.WRAP_TOOL: "Claude Code runs tools from its own process",
+        **dict.fromkeys(
+            (
+                Capability.REJECT_MODEL_CALL,
+                Capability.REWRITE_MESSAGES,
+                Capability.REWRITE_RESPONSE,
+                Capability.WRAP_MODEL_CALL,
+            ),
+            "Claude Code calls the model itself, and only reports it afterwards",
+        ),
+    },
 )
 
 SUMOSPACE: Final = Framework(
@@ -121,15 +152,18 @@ SUMOSPACE: Final = Framework(
     packages=("sumospace",),
     distribution="sumospace",
     floor="0.3.3",
+    impossible={Capability.PAUSE: "SumoSpace has no approval step of its own"},
 )
 
 EXO: Final = Framework(
     name="exo",
     title="Exo (Orbiter)",
-    targets="Agent",
+    targets="Agent or Swarm",
     packages=("exo", "orbiter"),
     distribution=None,  # Not on PyPI: the project called `exo` there is unrelated.
     floor=None,
+    impossible={Capability.PAUSE: "Exo waits for the person inside the run, which stays open"},
+    hallmark="swarm",
 )
 
 MANTIS: Final = Framework(
@@ -138,7 +172,8 @@ MANTIS: Final = Framework(
     targets="Agent",
     packages=("mantis_agent",),
     distribution="mantis-agent-sdk",
-    floor="2.70",
+    floor="2.70.1",
+    impossible={Capability.PAUSE: "Mantis waits for the person inside the run, which stays open"},
 )
 
 COLONY: Final = Framework(
@@ -148,6 +183,11 @@ COLONY: Final = Framework(
     packages=("polymathera.colony",),
     distribution="polymathera-colony",
     floor="0.1.2",
+    impossible={
+        Capability.REASONING_TOKENS: "Colony's model deployments do not pass them on",
+        Capability.STEER_STEP: "a Colony policy writes its own prompts and decides when it is done",
+        Capability.REWRITE_RUN: "Colony's loop takes no input and returns nothing",
+    },
 )
 
 FRAMEWORKS: Final = (

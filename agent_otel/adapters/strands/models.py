@@ -1,0 +1,165 @@
+"""Each request to the model is a `ModelCall`; those that the loop makes also begin a `Step`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+from typing import Any, Final
+
+from strands.middleware import ModelStopReason
+from strands.tools.tools import InvalidToolUseNameException, validate_tool_use_name
+
+from ...core import context
+from ...core.model_call import ModelCall
+from ...core.operations import ToolCall
+from ...core.responses import ResponseReader, field
+from ...core.usage import Usage, add_known
+from ..base import UnknownTool
+from ..endings import report
+from ..patching import Seam
+from ..providers import provider_name
+from ..relay import Events, relay_once_judged
+from .loop import StrandsLoop, as_message, contain
+
+_REASONING: Final = object()
+_UNMETERED: Final = (
+    {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0},
+    {"latencyMs": 0},
+)
+
+
+def seams() -> list[Seam]:
+    return [Seam("strands.models._model_proxy:ModelProxy.stream", _wrap_side_calls, ("messages",))]
+
+
+async def take_turn(request: Any, proceed: Callable[[Any], Events]) -> Events:
+    if (loop := StrandsLoop.of(request.agent)) is None:
+        async for event in proceed(request):
+            yield event
+        return
+
+    def send(messages: Any) -> Events:
+        return proceed(request.replace(messages=messages))
+
+    step = await loop.begin_step(request.messages)
+    try:
+        async with aclosing(_ask(loop, request.model, step.messages, send)) as events:
+            async for event in events:
+                if not isinstance(event, ModelStopReason):
+                    yield event
+    except Exception as error:
+        await loop.end_step(error=error)
+        raise
+    if event.stop_reason != "cancelled":
+        _report_malformed_names(loop, event.message)
+        loop.veto = await loop.answered(step, event.message, event.stop_reason != "tool_use")
+        event = _saying(step.output, event)
+    yield event
+
+
+def _wrap_side_calls(stream: Callable[..., Events]) -> Callable[..., Events]:
+    """Summarising the history and extracting memories cost tokens, but pass no middleware."""
+
+    def watched(proxy: Any, messages: Any, *args: Any, **options: Any) -> Events:
+        def send(messages: Any) -> Events:
+            return stream(proxy, messages, *args, **options)
+
+        loop = StrandsLoop.here()
+        if loop is None or isinstance(context.entered(), ModelCall):
+            return send(messages)
+        return _ask(loop, proxy._model, messages, send)
+
+    return watched
+
+
+async def _ask(loop: StrandsLoop, model: Any, messages: Any, send: Callable[..., Events]) -> Events:
+    """The model's events, the last of which is always its `ModelStopReason`."""
+    call = loop.adopt(ModelCall(messages=messages))
+    _identify(loop, call, model)
+    stop = None
+
+    async def body() -> Events:
+        nonlocal stop
+        async with aclosing(send(call.messages)) as events:
+            async for event in events:
+                if isinstance(event, ModelStopReason):
+                    stop = event
+                    _read_stop(call, event)
+                else:
+                    if "contentBlockDelta" in event.get("event", ()):
+                        call._note_chunk()
+                    yield event
+
+    async with aclosing(relay_once_judged(call, body)) as events:
+        async for event in events:
+            yield event
+    yield _saying(call.output, stop)
+
+
+@contain
+def _identify(loop: StrandsLoop, call: ModelCall, model: Any) -> None:
+    call.name = field(model.get_config(), "model_id", "endpoint_name") or ""
+    for kind in type(model).__mro__:
+        package, _, module = kind.__module__.rpartition(".")
+        if package == "strands.models" and module != "model":
+            call.provider = call.provider or provider_name(module)
+            for method in ("format_chunk", "_format_chunk"):
+                loop.adapter.wrap_once(kind, method, _noting_reasoning)
+
+
+def _noting_reasoning(format_chunk: Callable[..., Any]) -> Callable[..., Any]:
+    """Strands' own usage has no reasoning tokens: this is where it drops them."""
+
+    def watched(model: Any, event: Any, *args: Any, **kwargs: Any) -> Any:
+        with contain:
+            call = context.entered()
+            if isinstance(call, ModelCall) and field(event, "chunk_type") == "metadata":
+                data, reader = field(event, "data"), ResponseReader()
+                reader.read({"usage": field(data, "usage_metadata") or data})
+                call.state[_REASONING] = field(reader.usage, "reasoning_tokens")
+        return format_chunk(model, event, *args, **kwargs)
+
+    return watched
+
+
+@contain
+def _read_stop(call: ModelCall, stop: Any) -> None:
+    call.output = stop.message
+    if stop.stop_reason == "cancelled":
+        call.outcome = "cancelled"
+    else:
+        call.attributes["gen_ai.response.finish_reasons"] = [stop.stop_reason]
+    usage = stop.usage
+    sent, received = usage.get("inputTokens"), usage.get("outputTokens")
+    if not (sent or received):  # Strands fills in zeros where the provider said nothing.
+        return
+    read, written = usage.get("cacheReadInputTokens"), usage.get("cacheWriteInputTokens")
+    # Only the total tells whether this provider counts its cache in the input.
+    if add_known(sent, received) != usage.get("totalTokens"):
+        sent = add_known(sent, add_known(read, written))
+    call.usage = Usage(sent, received, read, written, call.state.pop(_REASONING, None))
+
+
+def _saying(output: Any, stop: Any) -> Any:
+    """The event that ends a model call, with what hooks made of its message."""
+    if stop is not None and output is stop.message:
+        return stop
+    message = as_message(output)
+    reason = "tool_use" if any(_tool_uses(message)) else "end_turn"
+    spent = map(dict, _UNMETERED) if stop is None else (stop.usage, stop.metrics)
+    return ModelStopReason(reason, dict(message), *spent)
+
+
+def _tool_uses(message: Any) -> Iterator[Any]:
+    return (block["toolUse"] for block in message["content"] if "toolUse" in block)
+
+
+@contain
+def _report_malformed_names(loop: StrandsLoop, message: Any) -> None:
+    """Strands answers these itself, before any hook or middleware."""
+    for use in _tool_uses(message):
+        try:
+            validate_tool_use_name(use)
+        except InvalidToolUseNameException:
+            call = ToolCall(use.get("name", ""), use.get("input"), use.get("toolUseId"))
+            report(loop.adopt(call), UnknownTool())
