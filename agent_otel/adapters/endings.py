@@ -1,19 +1,14 @@
-"""Endings that frameworks hide: calls that never began, and a `Stop` inside their own errors."""
+"""Endings that frameworks hide: failures turned into text, and a `Stop` inside their own errors."""
 
 from __future__ import annotations
 
-from ..core import lifecycle, outcomes
-from ..core.bridge import drive
-from ..core.errors import Stop
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ..core import outcomes
+from ..core.errors import Reject, Stop
+from ..core.lifecycle import report as report
 from ..core.operation import Operation
-from ..core.watchers import notify
-
-
-def report(op: Operation, error: BaseException | str | None, outcome: str | None = None) -> None:
-    """Record a call that the framework has already turned down. No guard is asked about it."""
-    op._open()
-    drive(notify(op._chain.on_start, op, False))
-    drive(lifecycle.close(op, False, error, outcome))
 
 
 def stop_behind(error: BaseException, op: Operation) -> Stop | None:
@@ -21,3 +16,38 @@ def stop_behind(error: BaseException, op: Operation) -> Stop | None:
     if isinstance(error, Exception):
         return op._stop_in_force() or outcomes._stop_behind(error)
     return None
+
+
+async def acall_seeing_failures(op: Operation, body: Callable[[Any], Awaitable[Any]]) -> Any:
+    """As `op.acall`, for a body that hides the exception that the adapter gave to `op.fail`.
+
+    Hooks get that exception, so that `around` can try again. The framework gets back whatever it
+    made of it.
+    """
+    failure: BaseException | None = None
+    disguise: Exception | None = None
+    result: Any = None
+
+    async def attempt(op: Operation) -> Any:
+        nonlocal failure, disguise, result
+        failure = disguise = None
+        try:
+            result = await body(op)
+        except Exception as error:
+            if not isinstance(op.error, BaseException):
+                raise
+            disguise = error
+        if isinstance(op.error, BaseException):
+            failure = op.error
+            raise failure
+        return result
+
+    try:
+        return await op.acall(attempt)
+    except Exception as error:
+        is_decision = isinstance(error, Reject) and op.outcome == outcomes.REJECTED
+        if error is not failure or is_decision or op._stop_in_force() is not None:
+            raise
+    if disguise is not None:
+        raise disguise
+    return result

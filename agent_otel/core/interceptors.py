@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
+from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import bridge, diagnostics, outcomes
@@ -207,6 +208,13 @@ def _handle(hook: Hook, op: Operation, error: Exception) -> None:
         raise _decided(Reject(f"the hook {hook.name!r} failed: {reason}"), hook, op) from error
     if mode in ("raise", "reject"):
         raise error
+
+
+def is_from_hook(error: BaseException) -> bool:
+    """Whether `error` is a decision or a guard's crash, rather than a mistake of an adapter's."""
+    return isinstance(error, Signal | HookError) or any(
+        frame.f_code is _handle.__code__ for frame, _ in walk_tb(error.__traceback__)
+    )
 
 
 def _decided(signal: Signal, hook: Hook, op: Operation) -> Signal:

@@ -110,11 +110,13 @@ async def close(
         await notify(op._chain.on_end, op, wait)
 
 
-def report(op: Operation, error: BaseException | str) -> None:
+def report(
+    op: Operation, error: BaseException | str | None, outcome: str | None = None, began_ns: int = 0
+) -> None:
     """Tell watchers of a call that the framework refused by itself. No guard is asked about it."""
-    op._open()
+    op._open(began_ns)
     bridge.drive(notify(op._chain.on_start, op, False))
-    bridge.drive(close(op, False, error))
+    bridge.drive(close(op, False, error, outcome))
 
 
 def leave_unattended(op: Operation) -> None:
