@@ -1,0 +1,40 @@
+"""The OpenAI Agents SDK.
+
+Its extension points are not enough. Trace processors go silent when the SDK's own tracing is off,
+which is how users keep prompts from being uploaded, and cannot steer; `RunHooks` hear of no error
+or cancellation. So the functions of its loop that hold a run, a turn and a call are wrapped.
+"""
+
+from __future__ import annotations
+
+import agents
+
+from ...core import outcomes
+from ..frameworks import OPENAI_AGENTS
+from ..patching import PatchingAdapter, Seam
+from . import models, runs, tools
+
+outcomes.register_control_flow(agents.MaxTurnsExceeded, outcomes.STOPPED)
+for _tripwire in (
+    agents.InputGuardrailTripwireTriggered,
+    agents.OutputGuardrailTripwireTriggered,
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+):
+    outcomes.register_control_flow(_tripwire, outcomes.REJECTED)
+
+
+class OpenAIAgentsAdapter(PatchingAdapter):
+    def accepts(self, target: object) -> bool:
+        return isinstance(target, agents.Agent)
+
+    def seams(self) -> list[Seam]:
+        return [
+            Seam("agents:Agent.clone", self.copying),
+            *runs.seams(self),
+            *models.seams(self),
+            *tools.seams(self),
+        ]
+
+
+ADAPTER = OpenAIAgentsAdapter(OPENAI_AGENTS)

@@ -1,0 +1,111 @@
+import asyncio
+
+import agents
+from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, RunState, function_tool
+from agents.mcp import MCPServer
+from mcp.types import CallToolResult, TextContent, Tool
+from openai import AsyncOpenAI
+
+from tests.frameworks.drivers.base import Driver
+from tests.support.model_script import REQUEST_MODEL, Call
+
+# The default processor uploads every trace to OpenAI.
+agents.set_trace_processors([])
+
+
+class RefusingServer(MCPServer):
+    """Only MCP tools have an error value."""
+
+    name = "refusing"
+
+    def __init__(self, message):
+        super().__init__()
+        self.message = message
+
+    async def list_tools(self, run_context=None, agent=None):
+        return [Tool(name="refuse", input_schema={"type": "object", "properties": {}})]
+
+    async def call_tool(self, tool_name, arguments, meta=None):
+        return CallToolResult(content=[TextContent(type="text", text=self.message)], is_error=True)
+
+    async def unused(self, *args):
+        raise NotImplementedError
+
+    connect = cleanup = list_prompts = get_prompt = unused
+
+
+class OpenAIAgentsDriver(Driver):
+    uses_openai_client = True
+    model_class = OpenAIResponsesModel
+    max_turns = 20
+
+    def client(self):
+        return AsyncOpenAI(
+            base_url=self.model.url,
+            api_key="unused",
+            max_retries=0,
+            # The client pools connections across event loops, and each test has its own.
+            default_headers={"Connection": "close"},
+        )
+
+    def build(self, tools=(), *, name="worker", **options):
+        return Agent(
+            name=name,
+            model=self.model_class(REQUEST_MODEL, self.client()),
+            tools=[
+                function_tool(tool) if callable(tool) else tool
+                for tool in tools
+                if not isinstance(tool, MCPServer)
+            ],
+            mcp_servers=[tool for tool in tools if isinstance(tool, MCPServer)],
+            **options,
+        )
+
+    async def run(self, agent, prompt):
+        return (await Runner.run(agent, prompt, max_turns=self.max_turns)).final_output
+
+    def run_sync(self, agent, prompt):
+        # As users do who keep the SDK from uploading traces.
+        config = RunConfig(tracing_disabled=True)
+        with asyncio.Runner():  # The SDK would leave a loop of its own open.
+            result = Runner.run_sync(agent, prompt, max_turns=self.max_turns, run_config=config)
+        return result.final_output
+
+    async def stream(self, agent, prompt):
+        result = Runner.run_streamed(agent, prompt, max_turns=self.max_turns)
+        async for _ in result.stream_events():
+            pass
+        return result.final_output
+
+    async def leave_stream(self, agent, prompt):
+        result = Runner.run_streamed(agent, prompt)
+        async for event in result.stream_events():
+            if event.type == "raw_response_event" and event.data.type.endswith("text.delta"):
+                result.cancel()
+
+    def failing_tool(self, message):
+        return RefusingServer(message)
+
+    def build_limited(self, tools, *, steps):
+        self.max_turns = steps
+        return self.build(tools)
+
+    def build_with_approval(self, tools):
+        return self.build([function_tool(tool, needs_approval=True) for tool in tools])
+
+    async def pause(self, agent, prompt):
+        result = await Runner.run(agent, prompt)
+        assert result.interruptions
+        return result.to_state().to_string()
+
+    async def resume(self, agent, paused, *, approve):
+        state = await RunState.from_string(agent, paused)
+        for call in state.get_interruptions():
+            (state.approve if approve else state.reject)(call)
+        return await self.run(agent, state)
+
+    def delegate(self, child):
+        return child.as_tool("delegate", "Ask the helper.")
+
+    def build_with_handoff(self, child):
+        return self.build(handoffs=[child]), Call("transfer_to_helper")
