@@ -1,0 +1,132 @@
+"""What the doctor can tell from the environment alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from typing import Literal, NamedTuple
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.util.re import parse_env_headers
+from packaging.utils import canonicalize_name
+
+from ..adapters import FRAMEWORKS
+from ..core.errors import ConfigError
+from ..telemetry.content import Content
+from ..telemetry.destination import Destination, otlp_variable
+from ..telemetry.settings import Settings, sdk_disabled, variable
+
+_DISABLED_INSTRUMENTORS = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
+_OTHER_INSTRUMENTORS = re.compile(
+    r"openinference-instrumentation-.+|openlit"
+    r"|opentelemetry-instrumentation-(genai-.+|openai.*|anthropic|langchain|crewai|google-gen.+"
+    r"|vertexai|bedrock|claude-agent-sdk)"
+)
+# A ratio sampler compares the lower 64 bits with its ratio, so any ratio above 0 keeps this one.
+_LUCKIEST_TRACE_ID = 1 << 64
+
+
+class Finding(NamedTuple):
+    verdict: Literal["", "ok", "note", "FAIL"]
+    text: str
+    fix: str = ""
+
+
+def of_settings(
+    options: Settings, destinations: Mapping[str, Destination | None]
+) -> Iterator[Finding]:
+    Content(options.capture_content, options.redact, print)  # checks the redaction rules
+    sampler = TracerProvider(shutdown_on_exit=False).sampler
+    shown: dict[str, object] = {
+        "service": options.service_name or Resource.create().attributes["service.name"],
+        "traces": "off",
+        "metrics": f"scraped from {options.prometheus_host}:{options.prometheus_port}",
+        **{signal: found or "off" for signal, found in destinations.items()},
+        "sampler": sampler.get_description().removeprefix("ParentBased{root:").split(",")[0],
+        "content": ("on, redacted" if options.redact else "on")
+        if options.capture_content
+        else "off",
+        "prices": f"{len(options.prices)} of your own" if options.prices else "built in",
+        "label cap": options.label_cap,
+    }
+    for name, value in shown.items():
+        yield Finding("", f"{name:10}{value}")
+    for name, text in dict(otlp_variable(signal, "HEADERS") for signal in destinations).items():
+        yield from _of_headers(name, text or "")
+
+    if sdk_disabled():
+        yield Finding(
+            "FAIL",
+            "OTEL_SDK_DISABLED=true switches off all of OpenTelemetry",
+            "unset it. If it was meant for CrewAI, set CREWAI_DISABLE_TELEMETRY=true instead",
+        )
+    elif not destinations["traces"]:
+        yield Finding("FAIL", "OTEL_TRACES_EXPORTER=none switches off traces", "unset it")
+    if sampler.should_sample(None, _LUCKIEST_TRACE_ID, "run").decision is Decision.DROP:
+        yield Finding(
+            "FAIL",
+            "the sampler keeps no traces",
+            "unset OTEL_TRACES_SAMPLER, or raise OTEL_TRACES_SAMPLER_ARG above 0",
+        )
+
+
+def _of_headers(name: str, text: str) -> Iterator[Finding]:
+    entries = [entry for entry in text.split(",") if entry.strip()]
+    if headers := parse_env_headers(text, liberal=True):
+        yield Finding("", f"{'headers':10}{', '.join(f'{key}=***' for key in headers)}")
+    if not all(parse_env_headers(entry, liberal=True) for entry in entries):
+        yield Finding("FAIL", f"part of {name} cannot be read", "write it as name=value,name=value")
+
+
+def of_frameworks() -> Iterator[Finding]:
+    found = [f for f in FRAMEWORKS if (f.version() if f.distribution else f.is_installed())]
+    if not found:
+        yield Finding("note", "no supported framework is installed; your own loop needs none")
+    for framework in found:
+        try:
+            framework.check_version()
+        except ConfigError as error:
+            yield Finding("FAIL", str(error), f"pip install -U {framework.distribution}")
+        else:
+            yield Finding("ok", f"{framework.title} {framework.version() or ''}".strip())
+    if _is_on("OPENAI_AGENTS_DISABLE_TRACING"):
+        yield Finding(
+            "note",
+            "OPENAI_AGENTS_DISABLE_TRACING switches off the OpenAI Agents SDK's own tracing; "
+            "agent-otel does not depend on it",
+        )
+    yield from _of_other_instrumentors()
+
+
+def _of_other_instrumentors() -> Iterator[Finding]:
+    disabled = {name.strip() for name in (variable(_DISABLED_INSTRUMENTORS) or "").split(",")}
+    if disabled & {"agent_otel", "*"}:
+        yield Finding(
+            "note", f"{_DISABLED_INSTRUMENTORS} keeps opentelemetry-instrument from loading us"
+        )
+    installed = {canonicalize_name(found.name or ""): found for found in metadata.distributions()}
+    for name in sorted(filter(_OTHER_INSTRUMENTORS.fullmatch, installed)):
+        names = installed[name].entry_points.select(group="opentelemetry_instrumentor").names
+        if not disabled & {*names, name, "*"}:
+            yield Finding(
+                "FAIL",
+                f"{name} is a second instrumentor: with both on, model calls are counted twice",
+                f"uninstall it, or leave it off and add {min(names, default=name)} to "
+                f"{_DISABLED_INSTRUMENTORS}",
+            )
+    mode = (variable("LANGSMITH_TRACING_MODE") or "").lower()
+    if _is_on("LANGSMITH_TRACING") and (
+        mode in ("otel", "hybrid") or _is_on("LANGSMITH_OTEL_ENABLED")
+    ):
+        yield Finding(
+            "FAIL",
+            "LangSmith exports OpenTelemetry spans too, so model calls are counted twice",
+            "unset LANGSMITH_TRACING_MODE and LANGSMITH_OTEL_ENABLED",
+        )
+
+
+def _is_on(name: str) -> bool:
+    return (variable(name) or "").lower() in ("true", "1")
