@@ -91,6 +91,8 @@ def _find(seam: Seam, framework: Framework) -> tuple[Any, str]:
         owner = reduce(getattr, outer, import_module(module))
         if inspect.signature(getattr(owner, name)).parameters.keys() >= set(seam.parameters):
             return owner, name
+    if framework.distribution is None:
+        raise ConfigError(f"this {framework.title} has changed {seam.path}: upgrade agent-otel")
     raise ConfigError(
         f"{framework.distribution} {framework.version()} has changed {seam.path}: "
         f"upgrade agent-otel, or use {framework.distribution} {framework.floor}"
