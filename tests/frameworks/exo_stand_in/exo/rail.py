@@ -1,0 +1,2 @@
+class RailAbortError(Exception):
+    pass

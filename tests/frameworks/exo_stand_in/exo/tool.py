@@ -1,0 +1,35 @@
+import asyncio
+import inspect
+import json
+
+
+class ToolError(Exception):
+    pass
+
+
+class FunctionTool:
+    def __init__(self, fn):
+        self.fn, self.name = fn, fn.__name__
+        wanted = (
+            name
+            for name, kind in fn.__annotations__.items()
+            if getattr(kind, "__name__", "") == "ToolContext"
+        )
+        self._tool_context_param = next(wanted, None)
+
+    async def execute(self, **args):
+        try:
+            if inspect.iscoroutinefunction(self.fn):
+                return await self.fn(**args)
+            return await asyncio.to_thread(self.fn, **args)
+        except ToolError:
+            raise
+        except Exception as error:
+            raise ToolError(f"{self.name} failed: {error}") from error
+
+
+tool = FunctionTool
+
+
+def tool_error(error, *, hint):
+    return json.dumps({"status": "error", "error": error, "hint": hint})
