@@ -1,0 +1,147 @@
+"""Colony's real agent, policy base, dispatcher and manager loop, without Ray.
+
+The policy is ours, and a manager stands in for the deployment that would reach the LLM cluster.
+"""
+
+import asyncio
+import functools
+import inspect
+import json
+import logging
+import math
+import uuid
+
+from polymathera.colony.agents.base import Agent, AgentManagerBase
+from polymathera.colony.agents.models import Action, AgentState
+from polymathera.colony.agents.patterns.actions.policies import BaseActionPolicy, action_executor
+from polymathera.colony.agents.patterns.hooks import HookType, Pointcut
+from polymathera.colony.cluster.models import InferenceResponse
+
+from tests.frameworks.drivers.base import Driver
+from tests.support.model_script import RESPONSE_MODEL
+
+# Colony logs a tool's exception itself. pytest would keep the record, and so the run's frames.
+logging.getLogger("polymathera").setLevel(logging.CRITICAL)
+
+
+class AgentFailed(Exception):
+    pass
+
+
+class Manager(AgentManagerBase):
+    def __init__(self, driver):
+        self.driver = driver
+
+    async def agent_infer(self, agent_id, prompt, **options):
+        reply = await self.driver.next_turn(prompt)
+        calls = [{"tool": call.name, "args": call.args} for call in reply.calls]
+        return InferenceResponse(
+            request_id=reply.id,
+            generated_text=json.dumps(calls) if calls else reply.text,
+            tokens_generated=reply.tokens.output,
+            latency_ms=1,
+            metadata={
+                "input_tokens": reply.tokens.input,
+                "output_tokens": reply.tokens.output,
+                "cache_read_tokens": reply.tokens.cached,
+                "cache_write_tokens": 0,
+                "provider": "openrouter",
+                "model": RESPONSE_MODEL,
+            }
+            | self.driver.response_metadata,
+        )
+
+    async def suspend_agent(self, agent_id, reason):
+        pass
+
+
+class AskAndAct(BaseActionPolicy):
+    """Each step asks the model, and dispatches the actions that it names."""
+
+    answer = None
+
+    async def plan_step(self, state):
+        said = state.custom.setdefault("said", list(self.agent.metadata.goals))
+        text = (await self.agent.infer(prompt="\n".join(said))).generated_text
+        if not text.startswith("[{"):
+            self.answer, state.custom["policy_complete"] = text, True
+            return
+        for call in json.loads(text):
+            action = Action(
+                action_id=uuid.uuid4().hex,
+                agent_id=self.agent.agent_id,
+                action_type=call["tool"],
+                parameters=call["args"],
+            )
+            result = await self.dispatch(action)
+            said.append(str(result.output if result.success else result.error))
+
+
+def action_provider(tools):
+    def method(fn):
+        @functools.wraps(fn)
+        async def act(self, **args):
+            if inspect.iscoroutinefunction(fn):
+                return await fn(**args)
+            return await asyncio.to_thread(fn, **args)
+
+        signature = inspect.signature(fn)
+        receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+        act.__signature__ = signature.replace(parameters=[receiver, *signature.parameters.values()])
+        return action_executor()(act)
+
+    return type("Tools", (), {fn.__name__: method(fn) for fn in tools})()
+
+
+class ColonyDriver(Driver):
+    reports_model_name = False
+    runs_concurrently = False
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.manager = Manager(self)
+        self.response_metadata = {}
+
+    def build(self, tools=(), *, name="worker"):
+        return self.equip(Agent(agent_id=uuid.uuid4().hex, agent_type=name), tools)
+
+    def equip(self, agent, tools=()):
+        """In place of `initialize`, which needs a cluster."""
+        agent.set_manager(self.manager)
+        agent.action_policy = AskAndAct(agent, action_providers=[action_provider(tools)])
+        return agent
+
+    async def run(self, agent, prompt):
+        """The loop logs what a step raises and returns nothing, so both are read from outside."""
+        errors = []
+
+        async def note_error(invocation, proceed):
+            try:
+                return await proceed()
+            except Exception as error:
+                errors.append(error)
+                raise
+
+        agent.metadata.goals, agent.action_policy_state = [prompt], None
+        hook = agent.hooks.register(
+            Pointcut.pattern("*.run_step"), note_error, HookType.AROUND, priority=math.inf
+        )
+        try:
+            await self.manager._run_agent_loop(agent, agent.metadata.max_iterations)
+        finally:
+            agent.hooks.unregister(hook)
+        if agent.state == AgentState.FAILED:
+            raise errors[-1] if errors else AgentFailed
+        return agent.action_policy.answer
+
+    def build_limited(self, tools, *, steps):
+        agent = self.build(tools)
+        agent.metadata.max_iterations = steps
+        return agent
+
+    def delegate(self, child):
+        async def delegate(input: str) -> str:
+            """Ask the helper."""
+            return await self.run(child, input)
+
+        return delegate
