@@ -151,7 +151,10 @@ async def test_rewriting_a_step(attempt, driver):
     def redact(step):
         step.messages = driver.replace_text(step.messages, "A secret", "A riddle")
 
-    if trial := await attempt(Capability.STEER_STEP, "before", ao.Step, redact):
+    # Where no model call's messages can be changed, a step's cannot either.
+    is_implied = driver.can(Capability.STEER_STEP) and not driver.can(Capability.REWRITE_MESSAGES)
+    capability = Capability.REWRITE_MESSAGES if is_implied else Capability.STEER_STEP
+    if trial := await attempt(capability, "before", ao.Step, redact):
         assert trial.script.told("A riddle")
         assert not trial.script.told("A secret")
 

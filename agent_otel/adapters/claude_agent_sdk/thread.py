@@ -1,0 +1,154 @@
+"""One agent's loop inside Claude Code, pieced together from the messages that it sends."""
+
+from __future__ import annotations
+
+from time import time_ns
+from typing import Any, Final
+
+from ...core.lifecycle import report
+from ...core.model_call import ModelCall
+from ...core.operations import Run, Step, ToolCall
+from ...core.responses import field
+from ..base import Attachment
+from ..capabilities import Capability
+from ..frameworks import CLAUDE_AGENT_SDK
+from ..loops import Loop
+
+MCP_SERVER: Final = "agent_otel.mcp.server"
+
+_STEP_OBSTACLES: Final = {
+    "messages": CLAUDE_AGENT_SDK.impossible[Capability.REWRITE_MESSAGES],
+    "output": CLAUDE_AGENT_SDK.impossible[Capability.REWRITE_RESPONSE],
+}
+
+
+class Thread(Loop):
+    """Nothing announces a model call, so one is opened when its answer begins, and backdated."""
+
+    def __init__(self, attachment: Attachment, run: Run, model: str | None, provider: str) -> None:
+        super().__init__(attachment, run)
+        self._model, self._provider = model, provider
+        self.messages: list[Any] = []
+        # What the model has asked for and not yet had an answer to, by id.
+        self.requested: dict[str, Any] = {}
+        self._call: ModelCall | None = None
+        self._calls_id: str | None = None
+        self._asked_at = self._heard_at = 0
+        self._step_is_answered = True
+        self._earlier_input = self._earlier_output = 0
+
+    def name_session(self, session_id: str | None) -> None:
+        """Claude Code picks it after the run has begun."""
+        run = self.run
+        if session_id and run.session_id != session_id:
+            run.session_id = session_id
+            run._resumes = run._pauses_as = (run.name, session_id)
+
+    async def next_turn(self) -> None:
+        """The model is about to be asked."""
+        self._asked_at = time_ns()
+        await self._end_call()
+        if self._step_is_answered:
+            self._step_is_answered = False
+            await self.end_step()
+            step = Step(list(self.messages), parent=self.run)
+            step._cannot, step._own_span = _STEP_OBSTACLES, self.run._own_span
+            self.step = await step.astart()
+
+    async def hear(self, part: dict[str, Any]) -> None:
+        """Take in a raw stream event, or a message: Claude Code sends one for each block."""
+        message = part.get("message", {}) if part.get("type") == "message_start" else part
+        is_whole = part.get("role") == "assistant"
+        if is_whole:
+            self.messages.append(part)
+            blocks = part.get("content") or ()
+            self.requested.update({b["id"]: b for b in blocks if b.get("type") == "tool_use"})
+        if message.get("id", self._calls_id) != self._calls_id:
+            if self._step_is_answered:  # With no tool in between, as after a cut-off answer.
+                await self.next_turn()
+            self._calls_id, self._step_is_answered = message["id"], True
+            call = self._call = self._new_call(message.get("model"))
+            self._record(call, part, is_whole)
+            asked_at, self._asked_at = self._asked_at, 0
+            await call.astart(asked_at or None)
+        elif self._call is not None:
+            self._record(self._call, part, is_whole)
+
+    def _record(self, call: ModelCall, part: dict[str, Any], is_whole: bool) -> None:
+        self._heard_at = time_ns()
+        earlier = call.output["content"] if call.output else []
+        call.record(part)
+        if is_whole:
+            call.output = {**part, "content": [*earlier, *(part.get("content") or ())]}
+            if self.step is not None:
+                self.step.output = call.output
+        elif not earlier:
+            call.output = None
+
+    def unanswered(self, error: BaseException | str | None, outcome: str | None = None) -> None:
+        """Record the call that is under way, if it has not said anything yet."""
+        asked_at, self._asked_at = self._asked_at, 0
+        if asked_at and self.step is not None:
+            call = self._new_call(None)
+            call._executed = True
+            report(call, error, outcome, asked_at)
+
+    async def answer(self, call_id: str) -> None:
+        """A tool call has been dealt with. After the last of a turn's, the next turn begins."""
+        self.requested.pop(call_id, None)
+        if not self.requested:
+            await self.next_turn()
+
+    def tool_call(self, name: str, args: Any, call_id: str) -> ToolCall:
+        server = None
+        if name.startswith("mcp__") and name.count("__") > 1:
+            _, server, name = name.split("__", 2)
+        call = ToolCall(name, args, call_id, parent=self.run)
+        if server is not None:
+            call.attributes[MCP_SERVER] = server
+        return self.attachment.prepare(call)
+
+    def reconcile(self, total: Any) -> None:
+        """Messages may carry the output count of their first chunk. The run's total is final."""
+        if (call := self._call) is not None and isinstance(field(total, "output_tokens"), int):
+            kinds = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+            covers_these_calls = sum(total.get(kind) or 0 for kind in kinds) == (
+                self._earlier_input + (call.usage.input_tokens or 0)
+            )
+            if covers_these_calls:
+                call.record(
+                    {"usage": {"output_tokens": total["output_tokens"] - self._earlier_output}}
+                )
+
+    async def finish(self, error: BaseException | str | None, outcome: str | None) -> None:
+        """End the run. What its guards raise is raised, once it has ended."""
+        try:
+            await self._end_call(outcome if self._is_cut_off() else None)
+            if (step := self.step) is not None:
+                self.step = None
+                step.final = error is None and outcome is None and not self.requested
+                await step.aend(error, outcome)
+        except Exception as refusal:
+            await self.run.aend(refusal)
+            raise
+        await self.run.aend(error, outcome)
+
+    def _is_cut_off(self) -> bool:
+        call = self._call
+        return (
+            call is not None
+            and bool(call._first_chunk_ns)
+            and "gen_ai.response.finish_reasons" not in call.attributes
+        )
+
+    def _new_call(self, model: str | None) -> ModelCall:
+        # Under the run and not the step, which ends before the run's total is known.
+        call = ModelCall(self._model or model, self._provider, list(self.messages), parent=self.run)
+        return self.attachment.prepare(call)
+
+    async def _end_call(self, outcome: str | None = None) -> None:
+        call, self._call = self._call, None
+        if call is not None:
+            self._earlier_input += call.usage.input_tokens or 0
+            self._earlier_output += call.usage.output_tokens or 0
+            await call.aend(outcome=outcome, at=None if outcome else self._heard_at)
