@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import Mock
 
 import agents
 import pytest
@@ -15,6 +16,7 @@ from agents import (
 )
 from agents.run_internal import run_loop
 from agents.testing import ModelStep, ScriptedModel, assistant_message
+from openai.types.responses import ResponseCustomToolCall
 
 import agent_otel as ao
 from agent_otel.adapters.openai_agents import ADAPTER
@@ -133,6 +135,25 @@ async def test_a_guard_holds_for_the_shell_tool(driver, hooks, exported):
     assert (ran, result.final_output) == ([], ANSWER)
     assert "ls is forbidden" in str(result.to_input_list())
     assert outcome(exported().tool("shell")) == "rejected"
+
+
+@pytest.mark.parametrize("kind", ["custom", "patch"])
+async def test_a_guard_holds_for_other_built_in_tools(hooks, exported, driver, kind):
+    ran = Mock()
+    if kind == "custom":
+        tool = agents.CustomTool(name="edit", description="Edit.", on_invoke_tool=ran)
+        call = ResponseCustomToolCall(type="custom_tool_call", name="edit", call_id="c", input="x")
+    else:
+        tool = agents.ApplyPatchTool(editor=ran)
+        call = {"type": "apply_patch_call", "id": "1", "call_id": "c", "status": "completed"}
+        call["operation"] = {"type": "delete_file", "path": "notes.txt"}
+    steps = [ModelStep(output=[call]), ModelStep(output=[assistant_message(ANSWER)])]
+    hooks.before(ao.ToolCall)(lambda call: False)
+    agent = ao.instrument(Agent("worker", model=ScriptedModel(steps), tools=[tool]), hooks=hooks)
+
+    assert await driver.run(agent, "hello") == ANSWER
+    assert ran.mock_calls == []
+    assert outcome(exported().tool(tool.name)) == "rejected"
 
 
 async def test_a_failing_shell_tool_counts(driver, exported):
@@ -287,3 +308,16 @@ def test_a_release_that_has_moved_a_seam_is_refused(monkeypatch):
     monkeypatch.setattr(run_loop, "run_single_turn_streamed", lambda something_else: None)
     with pytest.raises(ao.ConfigError, match=r"has changed .*run_single_turn_streamed"):
         type(ADAPTER)(ADAPTER.framework)
+
+
+async def test_a_run_that_paused_after_a_hand_off_resumes_there(driver, model, tools, exported):
+    helper = driver.build_with_approval([tools.add]).clone(name="helper")
+    agent, hand_over = driver.build_with_handoff(helper)
+    script = model.script(Use(hand_over), Use(Call("add", a=1, b=2)), Say(ANSWER))
+    await driver.resume(
+        agent, await driver.pause(ao.instrument(agent), script.prompt), approve=True
+    )
+
+    seen = exported()
+    assert [outcome(span) for span in seen.runs] == ["paused", "paused", "ok", "ok"]
+    assert seen.run_of(seen.tool("add")).name == "invoke_agent helper"
