@@ -122,7 +122,9 @@ def _open_calls(node: Any, state: Any) -> list[Any]:
 
 def _why_not_run(node: Any, node_name: str, tool: str, answer: ToolMessage) -> Exception | str:
     said, source = str(answer.text), answer.additional_kwargs.get("lc_source")
-    if source == "hitl_interrupt_decision" or node_name.startswith("HumanInTheLoop"):
+    # Older releases do not mark the message's source.
+    looks_human = node_name.startswith("HumanInTheLoop") or said.startswith("User rejected")
+    if source == "hitl_interrupt_decision" or looks_human:
         return Reject(said, by="human")
     if not isinstance(node, ToolNode):
         return Reject(said, by=_middleware(node_name))
