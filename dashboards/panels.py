@@ -148,7 +148,8 @@ def board(uid: str, title: str, panels: list[Builder[model.Panel]]) -> model.Das
         .include_vars(True)
         .keep_time(True)
     )
-    siblings.build().placement = None  # the default tucks the links away in a menu
+    # The default tucks the links away in a menu, and only leaving it out undoes that.
+    siblings.build().placement = None  # type: ignore[assignment]
     builder = (
         dashboard.Dashboard(title)
         .uid(f"{TAG}-{uid}")

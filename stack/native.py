@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -56,6 +56,14 @@ class Server:
             self.process = subprocess.Popen(
                 self.command, env=os.environ | self.env, stdout=log, stderr=log
             )
+        try:
+            self._wait_until_ready()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
@@ -63,8 +71,7 @@ class Server:
             except OSError:
                 time.sleep(0.1)
             else:
-                return self
-        self.stop()
+                return
         raise RuntimeError(f"{self.log.stem} did not start:\n{self.log.read_text()[-2000:]}")
 
     def stop(self) -> None:
@@ -165,7 +172,7 @@ def main() -> None:
         layout.prometheus("--enable-feature=exemplar-storage"),
     ]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with ExitStack() as running:
+    with suppress(KeyboardInterrupt), ExitStack() as running:
         for server in servers:
             running.enter_context(server)
         print(
@@ -178,10 +185,7 @@ def main() -> None:
             sep="\n",
             flush=True,
         )
-        try:
-            os.wait()
-        except KeyboardInterrupt:
-            return
+        os.wait()
         sys.exit(f"A server exited. Its log is in {layout.data}.")
 
 
