@@ -140,16 +140,17 @@ def _run_once(
 def _answer(agent: ReferenceAgent, task: str) -> Exception | None:
     """Print how the run ended. A rejection or a stop is a result; a fault is returned."""
     try:
-        _say("", *agent.run(task).expandtabs(4).splitlines())
+        ending = agent.run(task)
     except (ao.Reject, ao.Stop) as decision:
         verb = "Stopped" if isinstance(decision, ao.Stop) else "Rejected"
-        _say("", f"{verb} by {decision.by}: {decision.reason}")
+        ending = f"{verb} by {decision.by}: {decision.reason}"
     except Exception as error:
         if isinstance(agent.model, ScriptedModel):
             raise
         cause = printable(f"{type(error).__name__}: {error.__cause__ or error}", "utf-8")
         cause = cause if len(cause) <= _MAX_CAUSE else f"{cause[:_MAX_CAUSE]} [cut]"
         return ao.ConfigError(f"the model at {_address(agent.model)} did not answer: {cause}")
+    _say("", *ending.expandtabs(4).splitlines())
     return None
 
 

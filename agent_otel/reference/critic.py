@@ -10,7 +10,7 @@ from .tools import Toolbox
 
 MAX_PLAN_STEPS = 8
 
-_LIST_ITEM = re.compile(r"\s*(?:(?:step\s*)?\d+[.):]|[-*•]\s)\s*(.*)", re.IGNORECASE)
+_LIST_ITEM = re.compile(r"(?:[*#\s]*(?:step\s*)?\d+[.):](?!\d)|\s*[-*•]\s)(.*)", re.IGNORECASE)
 _FIRST_WORD = re.compile(r"[*`\s]*(\w*)")
 
 
@@ -19,7 +19,7 @@ def read_plan(text: str) -> tuple[str | None, list[str]]:
     reasoning, steps = [], []
     for line in text.splitlines():
         if item := _LIST_ITEM.match(line):
-            steps.append(item[1].strip())
+            steps.append(item[1].replace("**", "").strip())
         elif line.strip():
             reasoning.append(line.strip())
     return " ".join(reasoning) or None, steps

@@ -1,0 +1,1 @@
+from tests.reference.scripts import folder, scripted, seen  # noqa: F401
