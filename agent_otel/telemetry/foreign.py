@@ -27,6 +27,7 @@ _AI_NAMESPACES = (
     "langfuse.",
     "crewai.",
 )
+_AI_TRACERS = re.compile(r"gen_?ai|openinference|gcp\.vertex|strands|pydantic.ai|crewai|langsmith")
 # In those namespaces, text is content unless its key is known to be harmless.
 _HARMLESS = re.compile(
     r"(.*[._])?(name|id|model|type|kind|version|provider|status|finish_reasons?)"
@@ -45,7 +46,8 @@ _CONTENT = re.compile(
 def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
     parts = [span.attributes or {}, *(event.attributes or {} for event in span.events)]
     keys = [*(key for part in parts for key in part), *(event.name for event in span.events)]
-    about_ai = any(str(key).startswith(_AI_NAMESPACES) for key in keys)
+    tracer = getattr(span.instrumentation_scope, "name", "")
+    about_ai = _AI_TRACERS.search(tracer) or any(str(k).startswith(_AI_NAMESPACES) for k in keys)
     other = sanitise.Copier()
 
     def clean(attributes: Mapping[str, Any] | None, all_content: bool = False) -> dict[str, Any]:

@@ -14,14 +14,17 @@ from agent_otel.core import background, lifecycle, outcomes
 from agent_otel.core.errors import ConfigError
 from agent_otel.core.hooks import Hooks, hooks
 from agent_otel.core.operation import Operation
+from agent_otel.core.operations import Run
 from agent_otel.telemetry import foreign
+from agent_otel.telemetry.destination import SIGNALS
 from agent_otel.telemetry.pack import Pack
 from agent_otel.telemetry.pipeline import Pipeline
+from agent_otel.telemetry.process import process
 from agent_otel.telemetry.scrape import Scrape
 from agent_otel.telemetry.settings import Settings
 from agent_otel.telemetry.worker import Worker
 
-_BEFORE_ALL_HOOKS = 1e12
+_OUTERMOST = 1e12  # a priority beyond the pack's
 
 
 class Telemetry:
@@ -40,9 +43,12 @@ class Telemetry:
         """A `provisional` set-up leaves the app until its first operation to set a provider."""
         self._exit_timeout = settings.exit_timeout
         self._waited_in_vain = 0.0
+        self._stopping = False
         self._shut_down = False
         self._closing_outcome = outcomes.ABANDONED
+        self._claiming = threading.RLock()
         self._hooks = Hooks()
+        self._hooks.on_end(Run, priority=-_OUTERMOST)(self._send_at_once_if_stopping)
         self._scrape = None
         if settings.prometheus_port or registry is not None:
             self._scrape = Scrape(settings, registry)
@@ -78,8 +84,7 @@ class Telemetry:
 
             self._hooks.add(console_hooks())
         if provisional:
-            self._claiming = threading.RLock()
-            self._hooks.on_start(Operation, priority=_BEFORE_ALL_HOOKS)(self._claim_tracing)
+            self._hooks.on_start(Operation, priority=_OUTERMOST)(self._claim_tracing)
         else:
             self._pipeline.claim_global_tracer_provider()
         self._pipeline.start()
@@ -110,7 +115,7 @@ class Telemetry:
         """The app may let its runs finish, or end the process without warning."""
         if self._shut_down:
             return
-        self._pipeline.hurry()
+        self._stopping = True
         allowed = self._exit_timeout / 2
         deadline = _Deadline(allowed)
         self._send(deadline)
@@ -126,6 +131,15 @@ class Telemetry:
             self._scrape.after_fork()
         self._pipeline.after_fork()
         self._closer.start()
+        self._hooks.on_start(Operation)(self._watch_sigterm_again)
+
+    def _watch_sigterm_again(self, _operation: Operation) -> None:
+        if process.watch_sigterm():
+            self._hooks.remove(self._watch_sigterm_again)
+
+    def _send_at_once_if_stopping(self, _run: Run) -> None:
+        if self._stopping:
+            self._pipeline.flush(*SIGNALS)
 
     def _finish(self, deadline: _Deadline, outcome: str) -> bool:
         if self._shut_down:

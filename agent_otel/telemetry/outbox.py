@@ -90,9 +90,6 @@ class Outbox:
         self.worker.request().add_done_callback(conclude)
         return answer
 
-    def hurry(self) -> None:
-        self.worker.interval = _SHORTEST_INTERVAL
-
     def after_fork(self) -> None:
         self._empty()  # the parent sends these
         self.sender.after_fork()
@@ -156,9 +153,6 @@ class MetricsOutbox:
 
     def flush(self) -> Future[bool]:
         return self.worker.request()
-
-    def hurry(self) -> None:
-        self.worker.interval = min(self._interval, 1)
 
     def after_fork(self) -> None:
         # The SDK keeps totals by reader, so a new reader starts the child from zero.

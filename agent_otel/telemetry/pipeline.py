@@ -96,11 +96,6 @@ class Pipeline:
                 answers[flusher.request()] = None
         return answers
 
-    def hurry(self) -> None:
-        """From the next flush on, keep nothing waiting: the process may be killed at any moment."""
-        for outbox in self._outboxes.values():
-            outbox.hurry()
-
     def after_fork(self) -> None:
         for outbox in self._outboxes.values():
             outbox.after_fork()

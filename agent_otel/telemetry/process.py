@@ -37,7 +37,8 @@ class _Process:
 
     def watch(self, listener: Listener) -> None:
         self.listener = listener
-        self._watch_sigterm()
+        if not self.watch_sigterm():
+            log.info("setup() is not on the main thread, so SIGTERM will not flush telemetry")
         self._watch_pool_worker()
         if not self._watching:
             self._watching = True
@@ -46,14 +47,14 @@ class _Process:
             if hasattr(os, "register_at_fork"):
                 os.register_at_fork(after_in_child=self._forked)
 
-    def _watch_sigterm(self) -> None:
+    def watch_sigterm(self) -> bool:
+        """False off the main thread, where Python allows no handler to be set."""
+        if threading.current_thread() is not threading.main_thread():
+            return False
         previous = signal.getsignal(signal.SIGTERM)
-        if isinstance(previous, _SigtermHandler) or previous in (signal.SIG_IGN, None):
-            return
-        if threading.current_thread() is threading.main_thread():
+        if not isinstance(previous, _SigtermHandler) and previous not in (signal.SIG_IGN, None):
             signal.signal(signal.SIGTERM, _SigtermHandler(previous))
-        else:
-            log.info("setup() is not on the main thread, so SIGTERM will not flush telemetry")
+        return True
 
     def die_of_sigterm(self) -> None:
         try:
@@ -75,6 +76,10 @@ class _Process:
                 self.listener._exiting(outcome)
 
     def _forked(self) -> None:
+        # A Python handler waits for native code to return. Until the child has something to
+        # deliver, terminate() must kill it outright, as it would without us.
+        if isinstance(handler := signal.getsignal(signal.SIGTERM), _SigtermHandler):
+            signal.signal(signal.SIGTERM, handler.previous)
         if self.listener:
             self.listener._forked()
 
@@ -100,25 +105,25 @@ class _SigtermHandler:
     """Delivers telemetry, then does what would have happened without it."""
 
     def __init__(self, previous: Any) -> None:
-        self._previous = previous
+        self.previous = previous
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         # A later handler that calls this one as a courtesy has not asked for the process to die,
         # and the kernel does not let the signal kill a container's first process.
         in_charge = signal.getsignal(signal.SIGTERM) is self and os.getpid() != 1
-        if in_charge and not callable(self._previous):
+        if in_charge and not callable(self.previous):
             process.die_of_sigterm()
             return
         try:
             if process.listener:
                 process.listener._asked_to_stop()
         finally:
-            if callable(self._previous):
-                self._previous(number, frame)
+            if callable(self.previous):
+                self.previous(number, frame)
 
     def __eq__(self, other: object) -> bool:
         """Libraries ask `handler == SIG_DFL` to learn whether the app handles the signal."""
-        return other is self or other is self._previous
+        return other is self or other is self.previous
 
     __hash__ = object.__hash__
 

@@ -164,6 +164,7 @@ def _price_table(name: str, value: Any) -> Prices | None:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for key, value in pairs:
-        if table.setdefault(key, value) != value:
+        if key in table and table[key] != value:
             raise ConfigError(f"prices: {key!r} is listed twice, with different values")
+        table[key] = value
     return table

@@ -19,7 +19,7 @@ class Worker:
     """
 
     def __init__(self, name: str, job: Callable[[], bool], interval: float | None = None) -> None:
-        self.interval = interval
+        self._interval = interval
         self._name = f"agent-otel-{name}"
         self._job = job
         self._stopped = False
@@ -46,7 +46,7 @@ class Worker:
     def _serve(self) -> None:
         while not self._stopped:
             try:
-                waiting = [self._requests.get(timeout=self.interval)]
+                waiting = [self._requests.get(timeout=self._interval)]
             except Empty:
                 waiting = []
             waiting += [self._requests.get() for _ in range(self._requests.qsize())]

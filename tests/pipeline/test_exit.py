@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from tests.pipeline.programs import INPUT_TOKENS, RUNS, expect, finish
-from tests.support.otlp_receiver import OtlpReceiver
+from tests.support.otlp_receiver import OtlpReceiver, wait_until
 
 BLOCK_IN_A_TOOL = """
         with ao.Run("support"), ao.ToolCall("search", {}):
@@ -162,6 +162,23 @@ def test_finished_runs_are_delivered_before_a_handler_that_exits_at_once(program
 
     assert len(receiver.spans) == 3
     assert receiver.total(RUNS) == 1
+
+
+def test_a_run_that_ends_after_sigterm_is_sent_without_waiting_for_exit(programs, receiver):
+    app = programs.start(
+        """
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        ao.setup()
+        with ao.Run("support"):
+            signal.raise_signal(signal.SIGTERM)
+        block()
+        """,
+        OTEL_BSP_SCHEDULE_DELAY=600_000,
+        OTEL_METRIC_EXPORT_INTERVAL=600_000,
+    )
+    expect(app, "blocked")
+
+    wait_until(lambda: len(receiver.spans) == receiver.total(RUNS) == 1)
 
 
 def test_a_library_that_stands_in_for_the_default_handler_still_ends_the_process(

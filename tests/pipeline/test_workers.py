@@ -3,10 +3,11 @@ import socket
 import urllib.error
 import urllib.request
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.pipeline.programs import INPUT_TOKENS, RUN_DURATION, RUNS, finish
+from tests.pipeline.programs import INPUT_TOKENS, RUN_DURATION, RUNS, expect, finish
 from tests.support.otlp_receiver import OtlpReceiver, free_port, wait_until
 
 # Only the end of a process can deliver anything.
@@ -165,6 +166,28 @@ def test_a_worker_that_runs_no_agent_does_not_wait_for_a_dead_collector(programs
         )
 
 
+def test_terminate_still_kills_a_worker_that_is_stuck_in_native_code(programs):
+    programs.run("""
+        import itertools, multiprocessing
+        ao.setup()
+        fork = multiprocessing.get_context("fork")
+        stuck = fork.RawValue("q")
+
+        def spin():
+            # One C call that never returns, and says that it has begun.
+            any(map(setattr, itertools.repeat(stuck), itertools.repeat("value"), itertools.count()))
+
+        child = fork.Process(target=spin)
+        child.start()
+        while not stuck.value:
+            time.sleep(0.01)
+        child.terminate()
+        child.join(timeout=30)
+        child.kill()
+        assert child.exitcode == -signal.SIGTERM
+    """)
+
+
 def test_one_shot_processes_add_up_even_when_given_one_instance_id(programs, receiver):
     for _ in range(3):
         programs.run("ao.setup(); work()", OTEL_RESOURCE_ATTRIBUTES="service.instance.id=pod-7")
@@ -307,3 +330,32 @@ def test_celery_prefork_workers_are_exact_through_restarts_and_shutdown(programs
 
     assert_exactly(receiver, runs=5)
     assert len(runs_by_process(receiver)) >= 3
+
+
+def test_a_run_that_uvicorn_lets_finish_after_sigterm_is_delivered(programs, receiver):
+    programs.write("""
+        import asyncio
+        ao.setup()
+
+        async def app(request, receive, send):
+            async with ao.Run("support"):
+                say("blocked")
+                await asyncio.to_thread(input)
+            await send({"type": "http.response.start", "status": 200})
+            await send({"type": "http.response.body"})
+    """)
+    port = free_port()
+    server = programs.launch(
+        *("-m", "uvicorn", "--host=127.0.0.1", f"--port={port}", "--lifespan=off", "app:app"),
+        **NO_TIMERS,
+    )
+    with ThreadPoolExecutor() as client:
+        response = client.submit(get, port)
+        expect(server, "blocked")
+        server.terminate()
+        wait_until(lambda: "Shutting down" in server.stderr.readline())
+        finish(server, -signal.SIGTERM, stdin="\n")
+        response.result()
+
+    assert receiver.span("invoke_agent support").attributes["agent_otel.outcome"] == "ok"
+    assert receiver.total(RUNS, outcome="ok") == 1

@@ -1,0 +1,88 @@
+"""Our tracer provider is the global one, so other libraries' spans leave through it."""
+
+import pytest
+
+HARMLESS = {
+    "gen_ai.operation.name": "chat",
+    "gen_ai.system": "openai",
+    "gen_ai.request.model": "gpt-4o",
+    "gen_ai.request.temperature": 0.5,
+    "gen_ai.response.finish_reasons": ["stop"],
+    "gen_ai.usage.input_tokens": 7,
+    "gen_ai.tool.call.id": "call-1",
+    "gen_ai.conversation.id": "session-1",
+    "openinference.span.kind": "LLM",
+    "llm.token_count.prompt": 7,
+    "server.address": "models.example",
+    "shop.tenant": "north",
+}
+CONTENT_KEYS = [
+    "gen_ai.input.messages",
+    "gen_ai.system_instructions",
+    "gen_ai.tool.call.result",
+    "gen_ai.prompt.0.content",
+    "gen_ai.prompt.variable.name",
+    "gen_ai.not_yet_invented",
+    "llm.input_messages.0.message.name",
+    "input.value",
+    "retrieval.documents.0.document.content",
+    "traceloop.entity.output",
+    "gcp.vertex.agent.llm_request",
+    "pydantic_ai.all_messages",
+    "final_result",
+]
+ANOTHER_LIBRARY = f"""
+    from opentelemetry import trace
+    tracer = trace.get_tracer("another.library")
+    attributes = {HARMLESS!r} | dict.fromkeys({CONTENT_KEYS!r}, "my CANARY")
+    try:
+        with tracer.start_as_current_span("chat", attributes=attributes) as span:
+            span.add_event("gen_ai.user.message", {{"anything": "my CANARY"}})
+            raise ValueError("my CANARY")
+    except ValueError:
+        pass
+"""
+
+
+def test_their_content_stays_in_the_process_by_default(programs, receiver):
+    programs.run("\n    ao.setup()" + ANOTHER_LIBRARY)
+
+    assert b"CANARY" not in receiver.raw
+    span = receiver.span("chat")
+    assert span.attributes == HARMLESS
+    assert span.status == "ERROR"
+    assert span.events[1].attributes["exception.type"] == "ValueError"
+
+
+@pytest.mark.parametrize(("redact", "text"), [(None, "my CANARY"), (["CANARY"], "my [redacted]")])
+def test_their_content_is_exported_and_redacted_like_ours(programs, receiver, redact, text):
+    programs.run(f"\n    ao.setup(capture_content=True, redact={redact})" + ANOTHER_LIBRARY)
+
+    assert receiver.span("chat").attributes == HARMLESS | dict.fromkeys(CONTENT_KEYS, text)
+    assert (b"CANARY" in receiver.raw) is (redact is None)
+
+
+def test_an_agent_frameworks_bare_span_does_not_leak_the_exception(programs, receiver):
+    programs.run("""
+        from opentelemetry import trace
+        ao.setup()
+        span = trace.get_tracer("gcp.vertex.agent").start_span("invocation")
+        span.record_exception(ValueError("CANARY"))
+        span.end()
+    """)
+
+    assert receiver.span("invocation").events
+    assert b"CANARY" not in receiver.raw
+
+
+def test_spans_that_are_not_about_ai_are_left_as_they_are(programs, receiver):
+    programs.run("""
+        from opentelemetry import trace
+        ao.setup()
+        span = trace.get_tracer("shop").start_span("SELECT", attributes={"message": "slow"})
+        span.set_status(trace.StatusCode.ERROR, "no such table")
+        span.end()
+    """)
+
+    span = receiver.span("SELECT")
+    assert (span.attributes, span.status_message) == ({"message": "slow"}, "no such table")
