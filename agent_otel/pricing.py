@@ -129,14 +129,13 @@ def cost(call: ModelCall, usage: Usage) -> float | None:
 
 
 def _find(call: ModelCall, input_tokens: int) -> Rates | None:
-    models = [
-        model.strip().lower()
-        for model in (call.response_model, call.name)
-        if isinstance(model, str) and 0 < len(model) <= _MAX_NAME
-    ]
-    for model in models:
-        if model in overrides:
-            return overrides[model]
+    models = []
+    for model in (call.response_model, call.name):
+        if isinstance(model, str) and 0 < len(model) <= _MAX_NAME:
+            model = model.strip().lower()
+            if model in overrides:
+                return overrides[model]
+            models.append(model)
     provider = call.provider if isinstance(call.provider, str) else None
     minute = int(time() // 60)  # Some prices depend on the date or the time of day.
     for model in models:

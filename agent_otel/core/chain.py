@@ -46,6 +46,8 @@ class InForce:
         entries.sort(key=lambda entry: (-entry[1].rule.priority, entry[0]))
         # A plug-in given to both an agent and its sub-agent runs once.
         ordered = dict.fromkeys(hook for _, hook in entries if hook.rule.selector._admits(kind))
+        if not ordered:
+            return NO_HOOKS
         return Chain(*(tuple(h for h in ordered if h.rule.phase == phase) for phase in PHASES))
 
 

@@ -75,6 +75,14 @@ async def succeed(op: Operation, wait: bool, at_ns: int = 0) -> None:
     await close(op, wait, at_ns=at_ns)
 
 
+def succeed_unheard(op: Operation) -> None:
+    """All that `succeed` comes to for an operation with no hooks and no children."""
+    if op.outcome is None:
+        op._check_output()
+    if registry.open_operations.pop(op, False):
+        op._conclude(None, None, 0)
+
+
 def finish(
     op: Operation,
     wait: bool,

@@ -65,7 +65,8 @@ class ModelCall(Operation):
 
     @property
     def usage(self) -> Usage:
-        return self._earlier_usage + self._usage
+        earlier = self._earlier_usage
+        return self._usage if earlier is NO_USAGE else earlier + self._usage
 
     @usage.setter
     def usage(self, usage: Usage | None) -> None:

@@ -162,13 +162,19 @@ class Operation(Subject):
 
     def __enter__(self) -> Self:
         self._open()
-        drive(lifecycle.begin(self, False))
+        if self._chain is NO_HOOKS and self._stop_in_force() is None:
+            self._begin_attempt()  # Nobody to tell or ask.
+        else:
+            drive(lifecycle.begin(self, False))
         self._frame = context.enter(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._leave()
-        drive(lifecycle.finish(self, False, error))
+        if self._chain is NO_HOOKS and error is None and not self._children:
+            lifecycle.succeed_unheard(self)
+        else:
+            drive(lifecycle.finish(self, False, error))
 
     async def __aenter__(self) -> Self:
         self._open()
@@ -282,6 +288,8 @@ class Operation(Subject):
 
     def _busy_seconds(self) -> float:
         """The duration, less the time spent waiting for a person."""
+        if self._end_ns and not (self._waiters or self._waited_ns):
+            return (self._end_ns - self._start_ns) / 1e9
         ongoing = perf_counter_ns() - self._wait_began if self._waiters else 0
         return max(0.0, (self.duration or 0.0) - (self._waited_ns + ongoing) / 1e9)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Final
@@ -94,7 +94,10 @@ class Run(Operation):
     @property
     def usage(self) -> Usage:
         with totals_lock:
-            return sum((call.usage for call in list(self._open_calls)), self._usage)
+            total = self._usage
+            for call in list(self._open_calls):
+                total += call.usage
+        return total
 
     @property
     def cost(self) -> float | None:
@@ -109,11 +112,8 @@ class Run(Operation):
         """For how long nothing has happened here. Waiting for a person does not count."""
         return 0.0 if self._waiters else max(0, perf_counter_ns() - self._active_at) / 1e9
 
-    def _and_outer_runs(self) -> Iterator[Run]:
-        run: Run | None = self
-        while run is not None:
-            yield run
-            run = run._run
+    def _and_outer_runs(self) -> tuple[Run, ...]:
+        return (self,) if self._run is None else (self, *self._run._and_outer_runs())
 
     def _owners(self) -> tuple[Any, ...]:
         return (self.instance,)
@@ -269,7 +269,7 @@ class Action(_Invocation):
 
 
 def as_arguments(value: Any) -> dict[str, Any]:
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, (dict, Mapping)):
         return dict(value)
     if isinstance(value, str) and value.lstrip().startswith("{"):
         import json

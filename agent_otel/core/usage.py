@@ -25,7 +25,7 @@ def add_known(first: Any, second: Any) -> Any:
     return first if second is None else first + second
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, init=False)
 class Usage:
     """Input includes both cache counts, and output includes reasoning. Unknown is None."""
 
@@ -35,11 +35,27 @@ class Usage:
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
-    def __post_init__(self) -> None:
-        for field in _FIELDS:
-            value = getattr(self, field)
-            if value is not None and not (type(value) is int and 0 <= value <= MAX_TOKENS):
-                object.__setattr__(self, field, token_count(value))
+    # Written out because one is made for every model call, and the generated one is slow.
+    def __init__(
+        self,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cache_read_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
+        reasoning_tokens: int | None = None,
+    ) -> None:
+        known = self.__dict__
+        for field, value in (
+            ("input_tokens", input_tokens),
+            ("output_tokens", output_tokens),
+            ("cache_read_tokens", cache_read_tokens),
+            ("cache_write_tokens", cache_write_tokens),
+            ("reasoning_tokens", reasoning_tokens),
+        ):
+            if type(value) is int and 0 <= value <= MAX_TOKENS:
+                known[field] = value
+            elif value is not None and (count := token_count(value)) is not None:
+                known[field] = count
 
     @property
     def total_tokens(self) -> int | None:
@@ -47,22 +63,17 @@ class Usage:
         return total
 
     def __bool__(self) -> bool:
-        return any(count is not None for count in self._counts())
+        return bool(self.__dict__)
 
     def __add__(self, other: Usage) -> Usage:
         if self is NO_USAGE or other is NO_USAGE:
             return other if self is NO_USAGE else self
-        return Usage(*map(add_known, self._counts(), other._counts()))
-
-    def _counts(self) -> tuple[int | None, ...]:
-        return (
-            self.input_tokens,
-            self.output_tokens,
-            self.cache_read_tokens,
-            self.cache_write_tokens,
-            self.reasoning_tokens,
-        )
+        total = object.__new__(Usage)
+        known = total.__dict__
+        known.update(self.__dict__)
+        for field, count in other.__dict__.items():
+            known[field] = known.get(field, 0) + count
+        return total
 
 
-_FIELDS: Final = Usage.__match_args__
 NO_USAGE: Final = Usage()

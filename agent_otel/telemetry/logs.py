@@ -93,7 +93,7 @@ class Logs:
     def note(self, name: str, fields: Attributes, record: Record | None, at_ns: int) -> None:
         """A step or an event."""
         if self._wanted(logging.INFO):
-            agent = {catalog.AGENT: record.agent} if record and record.agent else {}
+            agent = {catalog.AGENT: record.names.agent} if record and record.names.agent else {}
             self.write(logging.INFO, name, {**agent, **fields}, record, at_ns)
 
     def write(
@@ -153,9 +153,9 @@ def _is_shown(level: int) -> bool:
 
 
 def _about(op: Operation, record: Record) -> Attributes:
-    fields = {catalog.AGENT: record.agent} if record.agent else {}
-    if record.name and (key := _NAME_KEYS.get(record.kind)):
-        fields[key] = record.name
+    fields = {catalog.AGENT: record.names.agent} if record.names.agent else {}
+    if record.names.name and (key := _NAME_KEYS.get(record.kind)):
+        fields[key] = record.names.name
     if op.run is not None and op.run.session_id is not None:
         fields["gen_ai.conversation.id"] = sanitise.name(op.run.session_id)
     return fields

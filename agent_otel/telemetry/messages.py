@@ -89,7 +89,9 @@ def _message(item: object, default_role: str, copier: Copier) -> Message:
         item = {"role": item[0], "content": item[1]}
     said = _word(item, "role", "type", "kind")
     role = said if said in _STANDARD_ROLES else _ROLES.get(said, default_role)
-    body = _get(item, "content", "parts")
+    # An application's own data may have a `content` field too, beside others that matter.
+    is_data = not said and isinstance(item, Mapping) and len(item) > 1
+    body = None if is_data else _get(item, "content", "parts")
     calls = _get(item, "tool_calls")
     if role == "tool" and body is not None and _get(item, "parts") is None:
         return {"role": role, "parts": [_tool_result(item, copier)]}
@@ -108,6 +110,8 @@ def _message(item: object, default_role: str, copier: Copier) -> Message:
     # LangChain repeats Anthropic's tool_use blocks in tool_calls.
     if isinstance(calls, list) and not any(part["type"] == "tool_call" for part in parts):
         parts += [_tool_call(c, copier) for c in calls[: sanitise.MAX_ITEMS] if copier.take_item()]
+    if parts and all(part["type"] == "tool_call_response" for part in parts):
+        role = "tool"  # Anthropic and Gemini send results as the user's.
     return {"role": role, "parts": parts}
 
 
@@ -125,7 +129,7 @@ def _part(block: object, copier: Copier) -> Part:
         return _tool_result(result, copier)
     if media := _media(block, kind, copier):
         return media
-    text = _get(block, "text", "thinking", "reasoning", "content")
+    text = _get(block, "text", "thinking", "reasoning", *(["content"] if kind else []))
     if not isinstance(text, str):
         text = json.dumps(copier.copy(block), ensure_ascii=False)
     else:

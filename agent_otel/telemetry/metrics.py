@@ -9,11 +9,12 @@ from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Plan, Run, ToolCall
 from agent_otel.telemetry import catalog, sanitise
 from agent_otel.telemetry.catalog import Metric
-from agent_otel.telemetry.record import Record, decided_by, time_to_first_chunk
-from agent_otel.telemetry.store import Distribution, Labels, Store
+from agent_otel.telemetry.record import Names, Record, decided_by, time_to_first_chunk
+from agent_otel.telemetry.store import Distribution, Exemplar, Labels, Store
 
 # Usage does not say which tokens were text, images or sound.
 _MODALITY = "unknown"
+_SAMPLED = 1
 _NOT_TIMED = (outcomes.REJECTED, outcomes.PAUSED)
 
 
@@ -23,7 +24,7 @@ class Metrics:
     ) -> None:
         self.store = Store(label_cap, distribution)
         self._agents: set[str] = set()
-        self._recorders: dict[type, Callable[[Any, Record, float], None]] = {
+        self._recorders: dict[type, Callable[[Any, Names, str, Exemplar], None]] = {
             Run: self._run,
             ModelCall: self._model_call,
             ToolCall: self._tool_call,
@@ -44,8 +45,10 @@ class Metrics:
 
     def end(self, op: Operation, record: Record) -> None:
         if recorder := self._recorders.get(record.kind):
+            # Only a sampled trace can be looked up.
+            at = (record.ids, op._end_ns) if record.ids.trace_flags & _SAMPLED else None
             with self.store.lock:
-                recorder(op, record, op._end_ns / 1e9)
+                recorder(op, record.names, record.error_type, at)
 
     def read(self, metric: Metric) -> list[tuple[Labels, float]]:
         if metric.kind == "counter":
@@ -56,7 +59,7 @@ class Metrics:
         for run in registry.open_operations.copy():
             if not isinstance(run, Run) or run._telemetry is None:
                 continue
-            agent = self.store.admit(catalog.AGENT, run._telemetry.agent)
+            agent = self.store.admit(catalog.AGENT, run._telemetry.names.agent)
             so_far = values.get(agent, 0)
             if metric is catalog.RUNS_ACTIVE:
                 values[agent] = so_far + 1
@@ -66,53 +69,53 @@ class Metrics:
                 values[agent] = max(so_far, run._model_calls + run._tool_calls)
         return [((agent,), value) for agent, value in values.items()]
 
-    def _run(self, run: Run, record: Record, at: float) -> None:
-        histograms, ids = self.store.histograms, record.ids
-        labels = (record.agent, record.operation)
-        self.store.counters[catalog.RUNS][record.agent, str(run.outcome)].value += 1
+    def _run(self, run: Run, names: Names, error: str, at: Exemplar) -> None:
+        histograms = self.store.histograms
+        labels = (names.agent, names.operation)
+        self.store.counters[catalog.RUNS][names.agent, str(run.outcome)].value += 1
         if run.outcome == outcomes.STOPPED:
-            self.store.add(catalog.RUN_STOPS, (record.agent, decided_by(run)))
-        timed = (*labels, record.error_type)
-        histograms[catalog.RUN_DURATION][timed].observe(run._busy_seconds(), ids, at)
-        histograms[catalog.RUN_MODEL_CALLS][labels].observe(run._model_calls, ids, at)
-        histograms[catalog.RUN_TOOL_CALLS][labels].observe(run._tool_calls, ids, at)
+            self.store.add(catalog.RUN_STOPS, (names.agent, decided_by(run)))
+        timed = (*labels, error)
+        histograms[catalog.RUN_DURATION][timed].observe(run._busy_seconds(), at)
+        histograms[catalog.RUN_MODEL_CALLS][labels].observe(run._model_calls, at)
+        histograms[catalog.RUN_TOOL_CALLS][labels].observe(run._tool_calls, at)
 
-    def _tool_call(self, call: ToolCall, record: Record, at: float) -> None:
-        labels = (record.agent, record.name, record.error_type)
+    def _tool_call(self, call: ToolCall, names: Names, error: str, at: Exemplar) -> None:
+        labels = (names.agent, names.name, error)
         if call._executed and call.outcome not in _NOT_TIMED:
             durations = self.store.histograms[catalog.TOOL_DURATION]
-            durations[labels].observe(call._busy_seconds(), record.ids, at)
+            durations[labels].observe(call._busy_seconds(), at)
         if call.outcome == outcomes.ERROR:
             self.store.add(catalog.TOOL_FAILURES, labels)
         elif call.outcome == outcomes.REJECTED:
-            self.store.add(catalog.TOOL_REJECTIONS, (record.agent, record.name, decided_by(call)))
+            self.store.add(catalog.TOOL_REJECTIONS, (names.agent, names.name, decided_by(call)))
 
-    def _plan(self, plan: Plan, record: Record, at: float) -> None:
-        self.store.add(catalog.PLANS, (record.agent,))
+    def _plan(self, plan: Plan, names: Names, error: str, at: Exemplar) -> None:
+        self.store.add(catalog.PLANS, (names.agent,))
         if plan.outcome == outcomes.REJECTED:
-            self.store.add(catalog.PLAN_REJECTIONS, (record.agent, decided_by(plan)))
+            self.store.add(catalog.PLAN_REJECTIONS, (names.agent, decided_by(plan)))
 
-    def _model_call(self, call: ModelCall, record: Record, at: float) -> None:
-        counters, histograms, ids = self.store.counters, self.store.histograms, record.ids
+    def _model_call(self, call: ModelCall, names: Names, error: str, at: Exemplar) -> None:
+        counters, histograms = self.store.counters, self.store.histograms
         response_model = sanitise.name(call.response_model)
-        model = (record.agent, record.operation, record.provider, record.name, response_model)
-        by_error, by_modality = (*model, record.error_type), (*model, _MODALITY)
+        model = (names.agent, names.operation, names.provider, names.name, response_model)
+        by_error, by_modality = (*model, error), (*model, _MODALITY)
         usage, cost = call.usage, call.cost
 
         if call._executed:
-            histograms[catalog.MODEL_DURATION][by_error].observe(call._busy_seconds(), ids, at)
+            histograms[catalog.MODEL_DURATION][by_error].observe(call._busy_seconds(), at)
         if call._first_chunk_ns:
             first = histograms[catalog.TIME_TO_FIRST_CHUNK][model]
-            first.observe(time_to_first_chunk(call), ids, at)
+            first.observe(time_to_first_chunk(call), at)
         if call._chunk_gaps:
             gaps = histograms[catalog.TIME_PER_CHUNK][model]
             for gap in call._chunk_gaps:
-                gaps.observe(gap, ids, at)
+                gaps.observe(gap, at)
 
         if usage.input_tokens is not None:
-            histograms[catalog.CALL_INPUT_TOKENS][by_error].observe(usage.input_tokens, ids, at)
+            histograms[catalog.CALL_INPUT_TOKENS][by_error].observe(usage.input_tokens, at)
         if usage.output_tokens is not None:
-            histograms[catalog.CALL_OUTPUT_TOKENS][by_error].observe(usage.output_tokens, ids, at)
+            histograms[catalog.CALL_OUTPUT_TOKENS][by_error].observe(usage.output_tokens, at)
         if usage.input_tokens:
             counters[catalog.INPUT_TOKENS][by_modality].value += usage.input_tokens
         if usage.output_tokens:
@@ -124,7 +127,7 @@ class Metrics:
         if usage.reasoning_tokens:
             counters[catalog.REASONING_TOKENS][model].value += usage.reasoning_tokens
 
-        priced = (record.agent, record.provider, record.name)
+        priced = (names.agent, names.provider, names.name)
         if cost is not None:
             counters[catalog.COST][priced].value += cost
         elif usage or (call._executed and call.outcome == outcomes.OK):

@@ -6,6 +6,7 @@ starts. Never when one ends, because that can be inside a finaliser that has int
 while it holds a lock.
 """
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -14,32 +15,37 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, Meter, MeterProvider, Observation
-from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, SpanContext, set_span_in_context
+from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, set_span_in_context
 
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
-from agent_otel.telemetry.store import Distribution, Labels, Source
+from agent_otel.telemetry.store import Distribution, Exemplar, Labels, Source
 
 # Small enough that recording a backlog holds the agent up for about a millisecond.
 _BACKLOG = 64
 
-_Measurement = tuple[Histogram, float, dict[str, str], SpanContext]
+# Not the recording thread's own context, whose span would pass for an exemplar.
+_NO_SPAN = set_span_in_context(INVALID_SPAN, Context())
 
 
 class _Queued:
     """A histogram series that the SDK counts."""
 
-    __slots__ = ("_attributes", "_instrument", "_queue")
+    __slots__ = ("_queue", "attributes", "bounds", "instrument")
 
     def __init__(
-        self, queue: deque[_Measurement], instrument: Histogram, attributes: dict[str, str]
+        self, queue: "_Queue", instrument: Histogram, metric: Metric, labels: Labels
     ) -> None:
         self._queue = queue
-        self._instrument = instrument
-        self._attributes = attributes
+        self.instrument = instrument
+        self.bounds = metric.buckets
+        self.attributes = metric.attributes(labels)
 
-    def observe(self, value: float, span: SpanContext, at: float) -> None:
-        self._queue.append((self._instrument, value, self._attributes, span))
+    def observe(self, value: float, at: Exemplar) -> None:
+        self._queue.append((self, value, at))
+
+
+_Queue = deque[tuple[_Queued, float, Exemplar]]
 
 
 class OtlpView:
@@ -57,7 +63,8 @@ class OtlpView:
 
     def __init__(self, meter: Meter) -> None:
         self.source: Source | None = None
-        self._queue: deque[_Measurement] = deque()
+        self._queue: _Queue = deque()
+        self._exemplified: set[tuple[_Queued, int]] = set()
         self._histograms: dict[Metric, Histogram] = {}
         self._observables: list[object] = []
         for metric in catalog.METRICS:
@@ -83,7 +90,7 @@ class OtlpView:
         """The final counts stay readable, for the provider's last collection."""
 
     def distribution(self, metric: Metric, labels: Labels) -> Distribution:
-        return _Queued(self._queue, self._histograms[metric], metric.attributes(labels))
+        return _Queued(self._queue, self._histograms[metric], metric, labels)
 
     def catch_up(self) -> None:
         if len(self._queue) >= _BACKLOG:
@@ -100,19 +107,21 @@ class OtlpView:
                 storage._instrument_view_instrument_matches.pop(instrument, None)
 
     def _record_queued(self) -> None:
-        last_span, context = None, Context()
         for _ in range(len(self._queue)):
             try:
-                instrument, value, attributes, span = self._queue.popleft()
+                series, value, at = self._queue.popleft()
             except IndexError:  # Another thread is recording too.
                 return
-            if span is not last_span:
-                last_span, context = span, set_span_in_context(NonRecordingSpan(span), context)
-            instrument.record(value, attributes, context)
+            context = _NO_SPAN
+            # The SDK exports one exemplar a bucket, and each that it is offered costs time.
+            bucket = (series, bisect_left(series.bounds, value))
+            if at is not None and bucket not in self._exemplified:
+                self._exemplified.add(bucket)
+                context = set_span_in_context(NonRecordingSpan(at[0]), context)
+            series.instrument.record(value, series.attributes, context)
 
     def _observe(self, metric: Metric, options: CallbackOptions) -> Iterator[Observation]:
         self._record_queued()
-        # Not the collecting thread's context, whose span would pass for an exemplar.
-        no_span = set_span_in_context(INVALID_SPAN, Context())
+        self._exemplified.clear()
         for labels, value in self.source.read(metric) if self.source else ():
-            yield Observation(value, metric.attributes(labels), no_span)
+            yield Observation(value, metric.attributes(labels), _NO_SPAN)

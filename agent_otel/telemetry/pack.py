@@ -135,7 +135,7 @@ class Pack:
         finally:  # The app's sampler or span processor may raise; the operation still counts.
             op._telemetry = record
         if isinstance(op, Run):
-            self._metrics.run_started(record.agent)
+            self._metrics.run_started(record.names.agent)
             self._logs.run_started(op, record)
         self._view.catch_up()
 
@@ -143,7 +143,10 @@ class Pack:
         record: Record | None = op._telemetry
         if record is None:
             return
-        if record.was_renamed(op):
+        # Callbacks often learn a model's or an agent's name only at the end.
+        if op.name is not record.given_name or (
+            isinstance(op, ModelCall) and op.provider is not record.given_provider
+        ):
             record.read_names(op)
             self._spans.rename(record)
         if op.outcome == outcomes.ERROR:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, INVALID_SPAN_CONTEXT, Span
@@ -26,24 +27,34 @@ _OPERATIONS: dict[type, tuple[str, ...]] = {
 }
 
 
+class Names(NamedTuple):
+    """What an operation is called, sanitised. Operations that are alike share one."""
+
+    agent: str
+    name: str
+    provider: str
+    operation: str
+    span_name: str
+    span_attributes: dict[str, str]
+    were_cut: bool
+
+
 class Record:
-    """An operation's sanitised names, and its place in the trace. It holds no content.
+    """An operation's names and its place in the trace. It holds no content.
 
     `span` is the operation's own if `owns_span`, else the one that it happens in.
     """
 
     __slots__ = (
         "_count_limit",
-        "agent",
         "context",
         "error_type",
-        "given",
+        "given_name",
+        "given_provider",
         "ids",
         "kind",
-        "name",
-        "operation",
+        "names",
         "owns_span",
-        "provider",
         "span",
         "span_events",
     )
@@ -51,7 +62,7 @@ class Record:
     def __init__(self, op: Operation, kind: type, count_limit: Callable[[str, str], None]) -> None:
         self._count_limit = count_limit
         self.kind = kind
-        self.error_type = self.provider = self.operation = ""
+        self.error_type = ""
         self.span: Span = INVALID_SPAN
         self.ids = INVALID_SPAN_CONTEXT
         self.context = _NO_CONTEXT
@@ -61,27 +72,41 @@ class Record:
 
     def read_names(self, op: Any) -> None:
         kind = self.kind
-        self.given = (op.name, op.provider if kind is ModelCall else None)
-        self.agent = "" if kind is Run else agent_of(op)
-        self.name = sanitise.name(op.name, self.on_limit)
-        if kind is Run:
-            self.agent = self.name
-        elif kind is ModelCall:
-            self.provider = sanitise.name(op.provider, self.on_limit) or "unknown"
-        elif kind is ToolCall:
-            self.name = self.name or "unknown"
-        if operations := _OPERATIONS.get(kind):
-            chosen = op.attributes.get(catalog.OPERATION)
-            is_known = type(chosen) is str and chosen in operations
-            self.operation = chosen if is_known else operations[0]
-
-    def was_renamed(self, op: Any) -> bool:
-        """Callbacks often learn a model's or an agent's name only at the end."""
-        name, provider = self.given
-        return op.name is not name or (self.kind is ModelCall and op.provider is not provider)
+        name = self.given_name = op.name
+        provider = self.given_provider = op.provider if kind is ModelCall else None
+        operation = op.attributes.get(catalog.OPERATION) if op.attributes else None
+        # Only short strings may be the cache's keys.
+        if type(name) is not str or len(name) > sanitise.MAX_NAME:
+            name = sanitise.head(name)
+        if provider is not None and (type(provider) is not str or len(provider) > 64):
+            provider = sanitise.head(provider)
+        if operation is not None:
+            operation = sanitise.head(operation)
+        self.names = _names(kind, "" if kind is Run else agent_of(op), name, provider, operation)
+        if self.names.were_cut:
+            self.on_limit("name_length")
 
     def on_limit(self, limit: str) -> None:
-        self._count_limit(limit, self.agent)
+        self._count_limit(limit, self.names.agent)
+
+
+@lru_cache(maxsize=1_000)
+def _names(kind: type, agent: str, name: str, provider: str | None, chosen: str | None) -> Names:
+    cuts: list[str] = []
+    name, provider = sanitise.name(name, cuts.append), sanitise.name(provider, cuts.append)
+    operations = _OPERATIONS.get(kind, ("",))
+    operation = chosen if chosen is not None and chosen in operations else operations[0]
+    if kind is Run:
+        agent = name
+    attributes = {catalog.OPERATION: operation, catalog.AGENT: agent}
+    if kind is ModelCall:
+        provider = provider or "unknown"
+        attributes |= {catalog.PROVIDER: provider, catalog.REQUEST_MODEL: name}
+    elif kind is ToolCall:
+        name = attributes[catalog.TOOL] = name or "unknown"
+    span_name = f"{operation} {agent if kind is Plan else name}".strip() or "action"
+    known = {key: value for key, value in attributes.items() if value}
+    return Names(agent, name, provider, operation, span_name, known, bool(cuts))
 
 
 def agent_of(subject: Subject | None) -> str:
@@ -89,7 +114,7 @@ def agent_of(subject: Subject | None) -> str:
     if run is None:
         return ""
     record = run._telemetry
-    return sanitise.name(run.name) if record is None else record.agent
+    return sanitise.name(run.name) if record is None else record.names.agent
 
 
 def error_type(op: Operation) -> str:

@@ -54,12 +54,16 @@ def name(value: object, on_limit: OnLimit = _ignore) -> str:
         return value
     if value is None:
         return ""
-    whole = as_text(value)
-    safe = line(str.__getitem__(whole, slice(MAX_NAME + 1)))
+    safe = line(head(value))
     if len(safe) <= MAX_NAME:
         return safe
     on_limit("name_length")
     return safe[: MAX_NAME - 5] + "[cut]"
+
+
+def head(value: object) -> str:
+    """As much of a value as `name` looks at, as a plain string."""
+    return "" if value is None else str.__getitem__(as_text(value), slice(MAX_NAME + 1))
 
 
 def text(value: object, on_limit: OnLimit = _ignore) -> str:
@@ -88,6 +92,8 @@ def as_text(value: object) -> str:
             value = value.value
         if isinstance(value, str):
             return value
+        if isinstance(value, BaseException) and type(value).__str__ is BaseException.__str__:
+            return ", ".join(map(as_text, value.args[:10]))  # str() would take their reprs.
         if isinstance(value, int | float) or type(value).__str__ is not object.__str__:
             return str(value)
     except Exception:

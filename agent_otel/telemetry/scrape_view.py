@@ -76,9 +76,9 @@ def _add_histogram(family: Exposed, labels: dict[str, str], series: Buckets) -> 
     for bucket, bound in enumerate((*series.bounds, float("inf"))):
         exemplar = None
         if latest := series.exemplars.get(bucket):
-            value, span, at = latest
+            value, (span, at_ns) = latest
             ids = {"trace_id": f"{span.trace_id:032x}", "span_id": f"{span.span_id:016x}"}
-            exemplar = Exemplar(ids, value, at)
+            exemplar = Exemplar(ids, value, at_ns / 1e9)
         bounded = {**labels, "le": floatToGoString(bound)}  # type: ignore[no-untyped-call]
         family.add_sample(f"{family.name}_bucket", bounded, counts[bucket], None, exemplar)
     family.add_sample(f"{family.name}_count", labels, counts[-1])

@@ -31,6 +31,7 @@ MAX_EVENTS = 128
 
 # Attributes that the conventions want samplers to see, if they are known at the start.
 _FOR_SAMPLERS = frozenset({"server.address", "server.port", "gen_ai.tool.type"})
+_CLIENT, _INTERNAL = SpanKind.CLIENT, SpanKind.INTERNAL
 
 Attributes = dict[str, Any]
 
@@ -44,11 +45,10 @@ class Spans:
     def start(self, op: Operation, record: Record) -> None:
         outer = _outer_context(op)
         if op._own_span and record.kind is not Step:
-            name, attributes = _identity(record)
-            if op.attributes:
-                early = {key: op.attributes[key] for key in _FOR_SAMPLERS & op.attributes.keys()}
-                attributes.update(sanitise.attributes(early) if early else ())
-            kind = SpanKind.CLIENT if record.kind is ModelCall else SpanKind.INTERNAL
+            name, attributes = record.names.span_name, record.names.span_attributes.copy()
+            if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
+                attributes |= sanitise.attributes({key: op.attributes[key] for key in early})
+            kind = _CLIENT if record.kind is ModelCall else _INTERNAL
             record.span = self._tracer.start_span(name, outer, kind, attributes, None, op._start_ns)
             record.context = set_span_in_context(record.span, outer)
             record.owns_span = True
@@ -61,9 +61,8 @@ class Spans:
 
     def rename(self, record: Record) -> None:
         if record.owns_span:
-            name, attributes = _identity(record)
-            record.span.update_name(name)
-            record.span.set_attributes(attributes)
+            record.span.update_name(record.names.span_name)
+            record.span.set_attributes(record.names.span_attributes)
 
     def end(self, op: Operation, record: Record) -> None:
         if not record.owns_span:
@@ -106,7 +105,7 @@ class Spans:
     def _own_attributes(self, op: Operation, record: Record) -> Attributes:
         """Those that the user or an adapter set, less those that must match the metrics."""
         attributes = self._content.attributes(op.attributes, record.on_limit)
-        for key in (catalog.OPERATION, catalog.ERROR_TYPE):
+        for key in (*record.names.span_attributes, catalog.OPERATION, catalog.ERROR_TYPE):
             attributes.pop(key, None)
         return attributes
 
@@ -137,7 +136,7 @@ class Spans:
                 answer = content.messages(output, "assistant", on_limit)
                 attributes["gen_ai.output.messages"] = answer
         elif kind is Plan:
-            if op.steps:
+            if op.steps is not None:
                 attributes["agent_otel.plan.steps"] = content.value(op.steps, on_limit)
             if op.reasoning is not None:
                 attributes["agent_otel.plan.reasoning"] = content.text(op.reasoning, on_limit)
@@ -162,39 +161,22 @@ class Spans:
 
 def _outer_context(op: Operation) -> Context:
     """Where a span belongs: under the user's own span if they opened one inside the parent."""
-    here, parent, entered = get_current(), op.parent, context.entered()
+    here, parent = get_current(), op.parent
     above: Record | None = None if parent is None else parent._telemetry
+    if above is not None and here is above.context:
+        return here
+    entered = context.entered()
     if above is None:
         # A worker task that outlives the run that started it still has that run's span.
         stale: Record | None = None if entered is None else entered._telemetry
         if stale is not None and entered._end_ns and get_current_span(here) is stale.span:  # type: ignore[union-attr]
             return set_span_in_context(INVALID_SPAN, here)
         return here
-    if here is above.context:
-        return here
     if parent is entered or not parent._own_span:  # type: ignore[union-attr]
         trace_id = get_current_span(here).get_span_context().trace_id
         if trace_id == above.ids.trace_id or not above.ids.trace_id:
             return here
     return above.context
-
-
-def _identity(record: Record) -> tuple[str, Attributes]:
-    """A span's name, and the attributes that say what it is."""
-    kind, subject = record.kind, record.name
-    attributes = {catalog.AGENT: record.agent} if record.agent else {}
-    if kind is Action:
-        return subject or "action", attributes
-    attributes[catalog.OPERATION] = record.operation
-    if kind is ModelCall:
-        attributes[catalog.PROVIDER] = record.provider
-        if subject:
-            attributes[catalog.REQUEST_MODEL] = subject
-    elif kind is ToolCall:
-        attributes[catalog.TOOL] = subject
-    else:
-        subject = record.agent
-    return f"{record.operation} {subject}" if subject else record.operation, attributes
 
 
 def totals_so_far(run: Run, attributes: Attributes) -> Attributes:
@@ -229,8 +211,8 @@ def _model_details(call: ModelCall, record: Record, attributes: Attributes) -> N
         attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens
     if (cost := call.cost) is not None:
         attributes["agent_otel.cost_usd"] = cost
-    if call.response_model:
-        attributes[catalog.RESPONSE_MODEL] = sanitise.name(call.response_model, record.on_limit)
+    if response_model := sanitise.name(call.response_model, record.on_limit):
+        attributes[catalog.RESPONSE_MODEL] = response_model
     if call._first_chunk_ns:
         attributes["gen_ai.request.stream"] = True
         attributes["gen_ai.response.time_to_first_chunk"] = time_to_first_chunk(call)

@@ -16,8 +16,12 @@ from agent_otel.telemetry.catalog import OTHER, Metric
 # Both are below the 2,000 at which the SDK throws every label away.
 MAX_LABEL_SETS = 1_000
 MAX_LABEL_SETS_BY_AGENT = 1_900
+# Whatever `label_cap` says, since the gauges have a series for each agent.
+MAX_AGENTS = 1_000
 
 Labels = tuple[str, ...]
+# The span that a measurement belongs to, and its end in nanoseconds.
+Exemplar = tuple[SpanContext, int] | None
 S = TypeVar("S")
 
 
@@ -33,7 +37,7 @@ class Total:
 class Distribution(Protocol):
     """One series of a histogram."""
 
-    def observe(self, value: float, span: SpanContext, at: float) -> None: ...
+    def observe(self, value: float, at: Exemplar) -> None: ...
 
 
 class Buckets:
@@ -44,15 +48,15 @@ class Buckets:
     def __init__(self, metric: Metric) -> None:
         self.bounds = metric.buckets
         self.counts = [0] * (len(self.bounds) + 1)
-        self.exemplars: dict[int, tuple[float, SpanContext, float]] = {}
+        self.exemplars: dict[int, tuple[float, tuple[SpanContext, int]]] = {}
         self.sum: float = 0
 
-    def observe(self, value: float, span: SpanContext, at: float) -> None:
+    def observe(self, value: float, at: Exemplar) -> None:
         bucket = bisect_left(self.bounds, value)
         self.counts[bucket] += 1
         self.sum += value
-        if span.trace_flags & 1:  # Sampled: the trace can be looked up.
-            self.exemplars[bucket] = (value, span, at)
+        if at is not None:
+            self.exemplars[bucket] = (value, at)
 
 
 class Family(dict[Labels, S], Generic[S]):
@@ -110,7 +114,8 @@ class Store:
         if not value or value == OTHER or label in catalog.CLOSED_LABELS:
             return value
         admitted = self._admitted.setdefault(label, set())
-        if value not in admitted and len(admitted) >= self._label_cap:
+        cap = min(self._label_cap, MAX_AGENTS) if label == catalog.AGENT else self._label_cap
+        if value not in admitted and len(admitted) >= cap:
             return OTHER
         admitted.add(value)
         return value

@@ -166,8 +166,7 @@ def printable(text: str, encoding: str) -> str:
 
 def _span_name(op: Operation) -> str:
     kind = next((kind for kind in _KINDS if isinstance(op, kind)), Action)
-    record = Record(op, kind, lambda limit, agent: None)
-    return f"{record.operation} {record.agent if kind is Plan else record.name}".strip() or "action"
+    return Record(op, kind, lambda limit, agent: None).names.span_name
 
 
 def _figures(time: str, tokens: str, cost: str) -> str:

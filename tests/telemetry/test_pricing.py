@@ -1,0 +1,127 @@
+from datetime import UTC, datetime
+
+import genai_prices
+import pytest
+from genai_prices.data import providers
+
+import agent_otel as ao
+from agent_otel import pricing
+
+PRICES = {
+    "Own": {"input": 3, "cache_read": 0.30, "cache_write": 3.75, "output": 15},
+    "free": {"input": 0, "output": 0},
+    "gpt-4o-mini": {" Input ": "1", "output": 2},
+}
+ANTHROPIC = {
+    "input_tokens": 100,
+    "cache_read_input_tokens": 1000,
+    "cache_creation_input_tokens": 200,
+    "output_tokens": 50,
+}
+OPENAI = {
+    "prompt_tokens": 1100,
+    "prompt_tokens_details": {"cached_tokens": 1000},
+    "completion_tokens": 50,
+    "completion_tokens_details": {"reasoning_tokens": 30},
+}
+pytestmark = pytest.mark.agent_otel(prices=PRICES)
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "input_tokens", "dollars"),
+    [
+        ("own", ANTHROPIC, 1300, 0.0021),
+        ("OWN ", OPENAI, 1100, 0.00135),
+        ("free", OPENAI, 1100, 0),
+        ("gpt-4o-mini", OPENAI, 1100, 0.0012),
+    ],
+)
+def test_cached_and_reasoning_tokens_are_priced_once(seen, model, usage, input_tokens, dollars):
+    with ao.ModelCall(model) as call:
+        call.record({"usage": usage})
+    attributes = seen.span("chat *").attributes
+    assert attributes["gen_ai.usage.input_tokens"] == input_tokens
+    assert attributes["agent_otel.cost_usd"] == pytest.approx(dollars)
+    assert seen.metric("agent_otel_cost_usd_total") == pytest.approx(dollars)
+    assert seen.metric("agent_otel_unpriced_calls_total") == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"),
+    [("unlisted", "openai"), ("unlisted", None), (None, None), ("deepseek-r1", "ollama")],
+)
+def test_an_unknown_price_is_unpriced_and_never_free(seen, model, provider):
+    with ao.ModelCall(model, provider) as call:
+        call.usage = ao.Usage(100, 10)
+    assert "agent_otel.cost_usd" not in seen.spans[0].attributes
+    assert seen.metric("agent_otel_unpriced_calls_total") == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"),
+    [
+        ("gpt-4o", None),
+        ("GPT-4o", " OpenAI"),
+        ("openai/gpt-4o", None),
+        ("gpt-4o", "azure.ai.openai"),
+        ("gemini-2.5-flash", "gcp.gen_ai"),
+        ("grok-3", "x_ai"),
+    ],
+)
+def test_listed_models_are_found_as_people_and_the_conventions_name_them(seen, model, provider):
+    with ao.ModelCall(model, provider) as call:
+        call.usage = ao.Usage(100, 10)
+    assert call.cost > 0
+
+
+def test_the_model_that_answered_sets_the_price(seen):
+    with ao.ModelCall("my-deployment", "openai") as call:
+        call.usage, call.response_model = ao.Usage(1_000_000, 0), "gpt-4o-2024-08-06"
+    assert call.cost == 2.5
+
+
+def test_installing_again_keeps_the_overrides(seen):
+    pricing.install()
+    with ao.ModelCall("own") as call:
+        call.usage = ao.Usage(1_000_000)
+    assert call.cost == 3
+
+
+@pytest.mark.parametrize("sent", [5_000, 200_000, 200_001, 900_000])
+def test_our_arithmetic_agrees_with_genai_prices_on_its_models(sent, monkeypatch):
+    now = datetime.now(UTC).replace(second=0, microsecond=0)
+    monkeypatch.setattr(pricing, "time", now.timestamp)
+    counts = {"input_tokens": sent, "output_tokens": 700}
+    counts |= {"cache_read_tokens": 1_000, "cache_write_tokens": 300}
+    compared = 0
+    for provider in providers:
+        for model in provider.models[:80]:
+            ours = pricing.cost(ao.ModelCall(model.id, provider.id), ao.Usage(**counts))
+            if ours is not None:
+                theirs = genai_prices.calc_price(
+                    genai_prices.Usage(**counts),
+                    model.id,
+                    provider_id=provider.id,
+                    genai_request_timestamp=now,
+                )
+                assert ours == pytest.approx(float(theirs.total_price)), model.id
+                compared += 1
+    assert compared > 300
+
+
+@pytest.mark.parametrize(
+    ("prices", "message"),
+    [
+        ({"m": 3}, "'m' needs a mapping such as"),
+        ({"m": {"input": 1}}, "'m' has no output price"),
+        ({"m": {"input": 1, "outptu": 1}}, "'m' has 'outptu'; use input, output"),
+        ({"m": {"input": -1, "output": 1}}, "input of 'm' is -1"),
+        ({"m": {"input": 1, "output": float("nan")}}, "output of 'm' is nan"),
+        ({"m": {"input": "$3", "output": 1}}, "expected dollars per million"),
+        ({"": {"input": 1, "output": 1}}, "'' is not a model name"),
+        ({"m": {"input": 1, "output": 1}, "M": {"input": 2, "output": 1}}, "listed twice"),
+    ],
+)
+def test_a_malformed_table_is_refused_with_the_cause(prices, message):
+    with pytest.raises(ao.ConfigError, match=message):
+        pricing.install(prices)
