@@ -1,0 +1,43 @@
+"""Prints the tables of docs/performance.md."""
+
+import argparse
+import os
+import platform
+from itertools import chain
+from pathlib import Path
+
+from benchmarks import overhead, soak
+
+PARTS = {
+    "own-loop": overhead.own_loop,
+    "frameworks": overhead.frameworks,
+    "import": overhead.importing,
+    "long-run": overhead.long_run,
+}
+
+
+def print_table(columns, rows):
+    print(f"\n| {' | '.join(columns)} | Met |\n|{'---|' * (len(columns) + 1)}")
+    for *cells, met in rows:
+        print(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--environments", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, "soak"], default=[*PARTS, "soak"])
+    parser.add_argument("--rounds", type=int, default=30, help="batches for each contestant")
+    parser.add_argument("--soak-thousands", type=int, default=100, help="thousands of soak runs")
+    options = parser.parse_args()
+
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"Python {platform.python_version()}, {machine}, load {os.getloadavg()[0]:.1f}.")
+    if parts := [part for name, part in PARTS.items() if name in options.only]:
+        rows = chain.from_iterable(part(options.environments, options.rounds) for part in parts)
+        print_table(("Workload", "agent-otel", "Rivals", "Target"), rows)
+    if "soak" in options.only:
+        rows = soak.soak(options.environments, options.soak_thousands * 1000)
+        print_table(("Soak", "Result", "Target"), rows)
+
+
+main()

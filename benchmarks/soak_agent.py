@@ -1,0 +1,65 @@
+"""The soak's agent: default `setup()`, with a tenth of its runs cancelled and a tenth failing."""
+
+import asyncio
+import json
+import sys
+import time
+from contextlib import suppress
+
+import agent_otel as ao
+import psutil
+
+from benchmarks.own_loop import INPUT_TOKENS, MESSAGES, MODEL, MODEL_CALLS, OUTPUT_TOKENS
+
+AT_A_TIME = 1_000
+
+
+async def run(number):
+    """Makes all eight operations; it is in the last that it fails or is cancelled."""
+    async with ao.Run("support", MESSAGES, session_id=f"session-{number}"):
+        for turn in range(MODEL_CALLS):
+            async with ao.ModelCall(MODEL, "openai", MESSAGES) as call:
+                call.usage = ao.Usage(INPUT_TOKENS, OUTPUT_TOKENS)
+                if turn == MODEL_CALLS - 1 and number % 10 == 0:
+                    asyncio.current_task().cancel()
+                await asyncio.sleep(0)
+                if turn == MODEL_CALLS - 1 and number % 10 == 1:
+                    raise TimeoutError
+            if turn < MODEL_CALLS - 1:
+                async with ao.ToolCall("look_up", {"order": 7}) as tool:
+                    tool.output = "shipped"
+
+
+async def quietly(number):
+    with suppress(TimeoutError, asyncio.CancelledError):
+        await run(number)
+
+
+async def flat_out(runs):
+    """Resident megabytes after each thousand runs."""
+    resident = []
+    for first in range(0, runs, AT_A_TIME):
+        await asyncio.gather(*map(quietly, range(first, first + AT_A_TIME)))
+        resident.append(psutil.Process().memory_info().rss / 1e6)
+    return resident
+
+
+async def steadily(runs, per_second):
+    began = time.monotonic()
+    for number in range(runs):
+        await asyncio.sleep(began + number / per_second - time.monotonic())
+        await asyncio.create_task(quietly(number))
+    return []
+
+
+def main(service, runs, per_second):
+    telemetry = ao.setup(service_name=service)
+    began = time.monotonic()
+    resident = asyncio.run(steadily(runs, per_second) if per_second else flat_out(runs))
+    seconds = time.monotonic() - began
+    telemetry.shutdown(120)
+    print(json.dumps({"resident": resident, "seconds": seconds}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
