@@ -62,11 +62,12 @@ def _attach_on_import() -> None:
     if _NamespaceFinder not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _NamespaceFinder)
         for framework in FRAMEWORKS:
-            wrapt.register_post_import_hook(partial(_attach, framework), framework.module)
+            for name in framework.packages if framework.hallmark else [framework.module]:
+                wrapt.register_post_import_hook(partial(_attach, framework), name)
 
 
 def _attach(framework: Framework, module: ModuleType) -> None:
-    if framework.distribution and not framework.version():
+    if not (framework.version() if framework.distribution else framework.is_installed()):
         return  # the app's own module of that name, such as `agents`
     adapter_is_importing_it = (
         f"{adapters.__name__}.{framework.name}" in sys.modules
