@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Final, Self
 
-from ..core import context
+from ..core import context, lifecycle, outcomes
+from ..core.bridge import drive
 from ..core.errors import Reject, Signal
+from ..core.operation import Operation
 from ..core.operations import Run, Step
 from .base import Attachment, Op, _attaching
 from .endings import stop_behind
@@ -23,6 +25,7 @@ class Loop:
     def __init__(self, attachment: Attachment, run: Run) -> None:
         self.attachment, self.run = attachment, run
         self.step: Step | None = None
+        self._tied: set[Operation] | None = None
         run.state[type(self)] = self
 
     @classmethod
@@ -45,6 +48,20 @@ class Loop:
         if context.entered() is self.run:
             op.parent = self.step
         return self.attachment.prepare(op)
+
+    def tie(self, op: Op) -> Op:
+        """Cancel `op` with the run: a thread or a dropped generator would not hear of it."""
+        if self._tied is None:
+            self._tied = set()
+            self.run._at_end(self._cancel_tied)
+        self._tied.add(op)
+        op._at_end(self._tied.discard)
+        return op
+
+    def _cancel_tied(self, run: Operation) -> None:
+        if run.outcome == outcomes.CANCELLED:
+            for op in list(self._tied or ()):
+                drive(lifecycle.close(op, False, None, outcomes.CANCELLED, run._end_ns))
 
     async def begin_step(self, messages: Any, wait: bool = True) -> Step:
         """A turn lasts from asking the model until its tools have answered."""

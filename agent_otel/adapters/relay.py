@@ -36,7 +36,8 @@ def relay(
 
 async def relay_once_judged(op: Operation, body: Callable[[], Events]) -> Events:
     """As `relay`, for chunks of the output: an `after` hook would be too late once they are out."""
-    held, own_output = [], None
+    held: list[Any] = []
+    own_output = None
 
     async def noting_output() -> Events:
         nonlocal own_output

@@ -74,7 +74,7 @@ def _wrap_side_calls(stream: Callable[..., Events]) -> Callable[..., Events]:
 
 async def _ask(loop: StrandsLoop, model: Any, messages: Any, send: Callable[..., Events]) -> Events:
     """The model's events, the last of which is always its `ModelStopReason`."""
-    call = loop.adopt(ModelCall(messages=messages))
+    call = loop.tie(loop.adopt(ModelCall(messages=messages)))
     _identify(loop, call, model)
     stop = None
 

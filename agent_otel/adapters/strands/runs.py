@@ -46,6 +46,8 @@ def wrap_stream(adapter: LoopAdapter, parameter: str, stream: Callable[..., Even
             session_id=agent.session_id if is_agent else None,
             attributes=agent.trace_attributes,
         )
+        if (outer := StrandsLoop.here()) is not None:
+            outer.tie(run)
         loop = StrandsLoop(attachment, run)
         loop.adapter = adapter
         _note_resumption(loop)

@@ -31,7 +31,7 @@ async def execute(request: Any, proceed: Callable[[Any], Events]) -> Events:
         return
 
     use = request.tool_use
-    call = _new_call(loop, use)
+    call = loop.tie(_new_call(loop, use))
     call.instance = request.tool
     given = call.args
     last: Any = None

@@ -1,0 +1,122 @@
+"""Each call of an LLM is a `ModelCall`; those that an agent's loop makes also begin a `Step`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from crewai.llms.base_llm import BaseLLM
+from crewai.types.usage_metrics import UsageMetrics
+
+from ...core import context
+from ...core.bridge import drive
+from ...core.errors import Reject
+from ...core.model_call import ModelCall
+from ...core.usage import Usage
+from ..loops import LoopAdapter
+from ..patching import Seam
+from ..providers import gateway_model, provider_name
+from .loop import CrewLoop, call_here, contain, halt
+
+Send = Callable[[Any], Any]
+
+
+def seams() -> list[Seam]:
+    return [Seam("crewai.llms.base_llm:BaseLLM._track_token_usage_internal", _overhearing_usage)]
+
+
+def wrap_model_classes(adapter: LoopAdapter, kind: Any = BaseLLM) -> None:
+    """Each provider has its own `call`, and is imported only when somebody uses it."""
+    for subclass in kind.__subclasses__():
+        adapter.wrap_once(subclass, "call", _wrap_call)
+        adapter.wrap_once(subclass, "acall", _wrap_call)
+        wrap_model_classes(adapter, subclass)
+
+
+def _wrap_call(method: Callable[..., Any]) -> Any:
+    is_async = asyncio.iscoroutinefunction(method)
+
+    async def call(llm: Any, *args: Any, **options: Any) -> Any:
+        loop = CrewLoop.here()
+        if loop is None or call_here(ModelCall):  # A subclass is calling its parent.
+            result = method(llm, *args, **options)
+            return await result if is_async else result
+        messages, *rest = args or (options.pop("messages", None),)
+
+        def send(messages: Any) -> Any:
+            return method(llm, messages, *rest, **options)
+
+        is_turn = context.entered() is loop.run and options.get("from_agent") is loop.run.instance
+        return await (_take_turn if is_turn else _ask)(loop, llm, messages, send, is_async)
+
+    return call if is_async else lambda *args, **options: drive(call(*args, **options))
+
+
+async def _take_turn(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
+    """Ask the model, again each time that a hook vetoes finishing: CrewAI would stop there."""
+    agent, veto = loop.run.instance, None
+    for _ in range(max(agent.max_iter, 1)):
+        with _halting():
+            step = await loop.begin_step(messages, wait)
+        try:
+            answer = await _ask(loop, llm, step.messages, send, wait)
+        except Exception as error:
+            await loop.end_step(wait, error)
+            raise
+        with _halting():
+            veto = await loop.answered(step, answer, _is_final(agent, answer), wait)
+        if veto is None:
+            return step.output
+        # This list is the agent's own history.
+        messages.append({"role": "assistant", "content": str(answer)})
+        messages.append({"role": "user", "content": veto})
+    with _halting():
+        raise Reject(str(veto), final=True)
+
+
+async def _ask(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
+    call = loop.adopt(ModelCall(llm.model, provider_name(llm.provider), messages))
+    if llm.is_litellm and "/" in llm.model:
+        call.name, call.provider = gateway_model(llm.model)
+    return await loop.perform(call, lambda: send(call.messages), wait)
+
+
+@contextmanager
+def _halting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise halt(error) from error
+
+
+def _is_final(agent: Any, answer: Any) -> bool:
+    if agent.planning_enabled or isinstance(answer, list):  # A plan goes on after each answer.
+        return False
+    # Models without function calling ask for a tool in text.
+    return not isinstance(answer, str) or "Action Input" not in answer or "Final Answer" in answer
+
+
+def _overhearing_usage(track: Callable[..., Any]) -> Callable[..., Any]:
+    """Some calls emit no event with their usage, but all of them add it to the LLM's total."""
+
+    def watched(llm: Any, usage_data: Any) -> Any:
+        record_usage(usage_data)
+        return track(llm, usage_data)
+
+    return watched
+
+
+@contain
+def record_usage(reported: Any) -> None:
+    call = call_here(ModelCall)
+    if call and (counts := UsageMetrics.from_provider_dict(reported)) and counts.total_tokens:
+        call.usage = Usage(
+            counts.prompt_tokens,
+            counts.completion_tokens,
+            # CrewAI fills in zeros where the provider said nothing.
+            counts.cached_prompt_tokens or None,
+            counts.cache_creation_tokens or None,
+            counts.reasoning_tokens or None,
+        )

@@ -1,0 +1,130 @@
+"""A crew's kickoff is a `Run`, and so is each agent's work on a task or a kickoff of its own."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Final
+
+from crewai import Crew
+from crewai.crews.crew_output import CrewOutput
+from crewai.lite_agent_output import LiteAgentOutput
+
+from ...core import context, outcomes
+from ...core.bridge import drive
+from ...core.errors import Stop
+from ...core.operations import Run
+from ..loops import LoopAdapter
+from ..patching import Seam
+from . import models
+from .loop import CrewLoop, Halt
+
+# Each way in, and its first parameter. The others, such as `Crew.kickoff_async`, call these.
+_ENTRIES: Final = {
+    "Crew.kickoff": "inputs",
+    "Crew.akickoff": "inputs",
+    "Agent.kickoff": "messages",
+    "Agent.kickoff_async": "messages",
+    "Agent.execute_task": "task",
+    "Agent.aexecute_task": "task",
+}
+_BUILT_FROM_TASK: Final = dict.fromkeys(
+    ("input", "args"), "CrewAI builds the prompt from the task; rewrite the crew's inputs"
+)
+
+
+def seams(adapter: LoopAdapter) -> list[Seam]:
+    return [
+        *(
+            Seam(f"crewai:{method}", partial(_wrap_entry, adapter, parameter), (parameter,))
+            for method, parameter in _ENTRIES.items()
+        ),
+        Seam("crewai.agents.agent_executor:handle_max_iterations_exceeded", _noting_limit),
+    ]
+
+
+def _wrap_entry(adapter: LoopAdapter, parameter: str, method: Callable[..., Any]) -> Any:
+    is_async = asyncio.iscoroutinefunction(method)
+
+    async def enter(target: Any, *args: Any, **options: Any) -> Any:
+        attachment = adapter.attachment_for(target)
+        if attachment is None or _is_same_run(target, parameter, is_async):
+            result = method(target, *args, **options)
+            return await result if is_async else result
+        models.wrap_model_classes(adapter)
+        given, *rest = args or (options.pop(parameter, None),)
+        is_task = parameter == "task"
+        run = attachment.run(
+            _name(target), given.description if is_task else given, instance=target
+        )
+        if is_task:
+            run._cannot = _BUILT_FROM_TASK
+
+        def start() -> Any:
+            return method(target, given if is_task else run.input, *rest, **options)
+
+        output = await _perform(CrewLoop(attachment, run), start, is_async)
+        return output if is_task else _as_output(output, run)
+
+    return enter if is_async else lambda *args, **options: drive(enter(*args, **options))
+
+
+async def _perform(loop: CrewLoop, start: Callable[[], Any], wait: bool) -> Any:
+    async def body(run: Run) -> Any:
+        try:
+            with loop.unwrapping_signals():
+                try:
+                    result = await start() if wait else start()
+                except Halt as halt:
+                    raise halt.__cause__ or halt from None
+        except BaseException as error:
+            await loop.end_step(wait, error)
+            raise
+        await loop.end_step(wait)
+        if loop.limit is not None:
+            run.outcome, run.error = outcomes.STOPPED, loop.limit
+        return result
+
+    return await loop.run.acall(body) if wait else loop.run.call(lambda run: drive(body(run)))
+
+
+def _is_same_run(target: Any, parameter: str, is_async: bool) -> bool:
+    """Whether this call only leads to another way in, or continues the run that it is in."""
+    if isinstance(target, Crew) and target.stream:
+        return True
+    if parameter == "messages" and not is_async and asyncio._get_running_loop() is not None:
+        return True
+    # A retry, or a copy restored from a checkpoint.
+    run = context.entered()
+    return (
+        isinstance(run, Run)
+        and CrewLoop in run.state
+        and (type(run.instance), run.name) == (type(target), _name(target))
+    )
+
+
+def _name(target: Any) -> str:
+    # A role may have the user's inputs filled in, and those are content.
+    name = target.name if isinstance(target, Crew) else target._original_role or target.role
+    return str(name or "crew").strip()
+
+
+def _as_output(output: Any, run: Run) -> Any:
+    """Hooks may give plain text where CrewAI returns an object."""
+    if not isinstance(output, str):
+        return output
+    if isinstance(run.instance, Crew):
+        return CrewOutput(raw=output)
+    return LiteAgentOutput(raw=output, agent_role=run.instance.role)
+
+
+def _noting_limit(force_answer: Callable[..., Any]) -> Callable[..., Any]:
+    """At its limit CrewAI demands an answer of the model, and reports success."""
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if (loop := CrewLoop.here()) is not None:
+            loop.limit = Stop("the agent reached its limit", by="max_iter")
+        return force_answer(*args, **kwargs)
+
+    return watched

@@ -1,0 +1,221 @@
+import asyncio
+import copy
+import dataclasses
+import pickle
+
+import pytest
+from google.adk.agents import LlmAgent, ParallelAgent, SequentialAgent
+from google.adk.apps import App
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.runners import InMemoryRunner
+from google.adk.workflow import Workflow
+from google.genai import types
+from opentelemetry import metrics
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+import agent_otel as ao
+from tests.frameworks.drivers.google_adk import STREAMED, said, text
+from tests.frameworks.exported import outcome
+from tests.frameworks.tools import ANSWER, one_call, workload
+from tests.support.model_script import Call, Hang, Say, Tokens, Use
+
+OWN_SCOPE = "gcp.vertex.agent"
+
+
+@pytest.fixture
+def hooks():
+    return ao.Hooks()
+
+
+class Canned(BaseLlm):
+    model: str = "canned"
+    reply: LlmResponse
+
+    async def generate_content_async(self, llm_request, stream=False):
+        yield self.reply
+
+
+@pytest.mark.parametrize("schema", ["1", "2"])
+async def test_its_own_spans_are_silenced_only_while_attached(
+    driver, model, tools, exported, monkeypatch, schema
+):
+    monkeypatch.setenv("ADK_TELEMETRY_SCHEMA_VERSION_OPT_IN", schema)
+    runner = ao.instrument(driver.build(tools.all))
+    await driver.run(runner, workload(model).prompt)
+    seen = exported()
+    assert {span.scope for span in seen.spans} == {"agent_otel"}
+    assert [key for span in seen.spans for key in span.attributes if OWN_SCOPE in key] == []
+
+    exported.forget()
+    await driver.run(driver.build(tools.all), workload(model).prompt)
+    await driver.run(ao.uninstrument(runner), workload(model).prompt)
+    assert [span.scope for span in exported().runs] == [OWN_SCOPE] * 2
+
+
+async def test_spans_false_keeps_its_own_spans(driver, model, tools, exported):
+    script = workload(model)
+    await driver.run(ao.instrument(driver.build(tools.all), spans=False), script.prompt)
+
+    seen = exported()
+    assert {span.scope for span in seen.spans} == {OWN_SCOPE}
+    assert (len(seen.traces), len(seen.runs), len(seen.model_calls)) == (1, 1, 3)
+    assert seen.metric_tokens() == script.total
+    assert b"out of order" not in seen.raw
+
+
+async def test_its_metrics_of_the_same_name_do_not_count_twice(driver, model, tools):
+    def recorded():
+        [resource] = reader.get_metrics_data().resource_metrics
+        return {metric.name for scope in resource.scope_metrics for metric in scope.metrics}
+
+    ours_too = {"gen_ai.client.inference.usage.input_tokens", "gen_ai.execute_tool.duration"}
+    reader = InMemoryMetricReader()
+    metrics.set_meter_provider(MeterProvider([reader]))
+    for spans in (True, False):
+        await driver.run(
+            ao.instrument(driver.build(tools.all), spans=spans), workload(model).prompt
+        )
+    assert not recorded() & ours_too
+
+    await driver.run(driver.build(tools.all), workload(model).prompt)
+    assert recorded() >= ours_too
+
+
+async def test_hooks_on_a_runner_an_app_and_an_agent_add_up(driver, model, exported):
+    heard = []
+
+    def noting(name):
+        hooks = ao.Hooks()
+        hooks.on_end(ao.ModelCall)(lambda call: heard.append(name))
+        return hooks
+
+    agent = ao.instrument(driver.agent(), hooks=noting("agent"))
+    app = ao.instrument(App(name="shop", root_agent=agent), hooks=noting("app"))
+    runner = ao.instrument(InMemoryRunner(app=app), hooks=noting("runner"))
+    await driver.run(runner, model.script(Say(ANSWER)).prompt)
+
+    assert sorted(heard) == ["agent", "app", "runner"]
+    assert outcome(exported().run()) == "ok"
+
+
+def test_an_instrumented_agent_can_still_be_copied_and_pickled():
+    agent = ao.instrument(LlmAgent(name="worker", model="gemini-2.5-flash"))
+    try:
+        copies = [agent.clone(), copy.deepcopy(agent), pickle.loads(pickle.dumps(agent))]
+        assert [each.model_dump() for each in copies] == [agent.model_dump()] * 3
+    finally:
+        ao.uninstrument(agent)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_leaving_at_the_final_response_is_ok(
+    driver, model, exported, operations, hooks, wrapped
+):
+    if wrapped:
+
+        @hooks.around(ao.Run)
+        async def watch(run, proceed):
+            await proceed()
+
+    runner = ao.instrument(driver.build(), hooks=hooks)
+    message = said(model.script(Say(ANSWER)).prompt)
+    async for event in runner.run_async(new_message=message, **await driver.session(runner)):
+        if event.is_final_response():
+            break
+    await operations.all_ended()
+
+    assert text(event) == ANSWER
+    assert outcome(exported().run()) == "ok"
+
+
+@pytest.mark.parametrize("kind", [SequentialAgent, ParallelAgent, Workflow])
+async def test_composed_agents_are_sub_agents(driver, model, exported, kind):
+    first, second = driver.agent(), driver.agent(name="helper")
+    if kind is Workflow:
+        team = Workflow(name="team", edges=[("START", first, second)])
+    else:
+        team = kind(name="team", sub_agents=[first, second])
+    script = model.script(Say("a draft"), Say(ANSWER))
+    # A workflow's second agent is told only what the first one said.
+    script.turns[0] = dataclasses.replace(script.turns[0], text=script.prompt)
+    await driver.run(InMemoryRunner(node=ao.instrument(team)), script.prompt)
+
+    seen = exported()
+    assert seen.run_of(seen.run("worker")) is seen.run_of(seen.run("helper")) is seen.run("team")
+    assert [outcome(span) for span in seen.runs] == ["ok"] * 3
+    assert seen.span_tokens() == script.total
+
+
+async def test_an_agent_that_transfers_onwards_is_ok(driver, model, exported):
+    middle = driver.agent(name="middle", sub_agents=[driver.agent(name="last")])
+    transfers = (Use(Call("transfer_to_agent", agent_name=name)) for name in ("middle", "last"))
+    script = model.script(*transfers, Say(ANSWER))
+    await driver.run(ao.instrument(driver.build(sub_agents=[middle])), script.prompt)
+
+    assert [outcome(span) for span in exported().runs] == ["ok"] * 3
+
+
+async def test_an_unhandled_tool_error_fails_the_run(driver, model, tools, exported):
+    runner = ao.instrument(driver.build(tools.all, on_tool_error_callback=None))
+    with pytest.raises(ValueError, match="out of order"):
+        await driver.run(runner, one_call(model, "explode", reason="out of order").prompt)
+
+    seen = exported()
+    assert {s.attributes["error.type"] for s in (seen.run(), seen.tool("explode"))} == {
+        "ValueError"
+    }
+
+
+@pytest.mark.parametrize(("answer", "expected"), [("error", "rejected"), ("result", "ok")])
+async def test_a_callback_that_answers_for_a_tool(driver, model, tools, exported, answer, expected):
+    runner = driver.build(tools.all, before_tool_callback=lambda **_: {answer: "from the callback"})
+    await driver.run(ao.instrument(runner), one_call(model, "add", a=1, b=2).prompt)
+
+    seen = exported()
+    assert outcome(seen.tool("add")) == expected
+    assert seen.count("gen_ai.execute_tool.duration") == 0
+
+
+async def test_an_abort_signal_cancels_the_run(driver, model, exported):
+    runner, abort = ao.instrument(driver.build()), asyncio.Event()
+    options = {"run_config": STREAMED, "abort_signal": abort, **await driver.session(runner)}
+    async for _ in runner.run_async(new_message=said(model.script(Hang()).prompt), **options):
+        abort.set()
+
+    assert outcome(exported().run()) == "cancelled"
+
+
+async def test_a_blocked_response_fails_the_run(driver, exported):
+    runner = driver.build(model=Canned(reply=LlmResponse(error_code="SAFETY")))
+    await driver.events(ao.instrument(runner), said("hello"))
+
+    seen = exported()
+    assert [outcome(span) for span in seen.runs + seen.model_calls] == ["error"] * 2
+
+
+async def test_thoughts_already_in_the_output_are_not_added_again(driver, exported):
+    usage = types.GenerateContentResponseUsageMetadata(
+        prompt_token_count=100,
+        candidates_token_count=30,
+        thoughts_token_count=10,
+        total_token_count=130,
+    )
+    reply = LlmResponse(content=types.ModelContent(ANSWER), usage_metadata=usage)
+    await driver.run(ao.instrument(driver.build(model=Canned(reply=reply))), "hello")
+
+    assert exported().metric_tokens() == Tokens(100, 30, 0, 10)
+
+
+async def test_the_reason_for_a_veto_stays_in_later_requests(driver, model, tools, hooks):
+    @hooks.after(ao.Step)
+    def not_yet(step):
+        if step.index == 0:
+            raise ao.Reject("check your work")
+
+    script = model.script(Say("a guess"), Use(Call("add", a=1, b=2)), Say(ANSWER))
+    runner = ao.instrument(driver.build(tools.all), hooks=hooks)
+    events = await driver.events(runner, said(script.prompt))
+
+    assert [text(event) for event in events if event.is_final_response()] == [ANSWER]
+    assert [request.count("check your work") for request in script.requests] == [0, 1, 1]
