@@ -1,0 +1,1 @@
+"""Spans, metrics and logs, and the pipeline that exports them."""

@@ -1,0 +1,29 @@
+# What users really install: built packages, other Pythons, and old dependencies.
+
+VERSION_TESTS := tests/core tests/policies tests/telemetry tests/pipeline
+# pyenv's other versions are not on PATH, so ask it first.
+NEWEST_PYTHON ?= $(or $(shell ls -d "$$(pyenv root 2>/dev/null)"/versions/3.*/bin/python \
+	2>/dev/null | sort -V | tail -n 1),python3)
+
+.PHONY: test-packaging test-versions test-lowest test-newest
+
+test-packaging: venv
+	$(VENV)/bin/pytest tests/packaging
+
+test-versions: venv
+	$(MAKE) --jobs=2 --keep-going --output-sync=target --old-file=venv test-lowest test-newest
+
+test-lowest: venv
+	$(UV) venv --quiet --clear --python $(VENV)/bin/python $(VENV)-lowest
+	$(UV) pip compile --quiet --no-deps --resolution lowest-direct --python $(VENV)-lowest \
+		pyproject.toml > $(VENV)-lowest/floors.txt
+	$(UV) pip install --quiet --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
+		--editable '.[openai]' --group test --group workers
+	$(VENV)-lowest/bin/pytest -q -p no:cacheprovider $(VERSION_TESTS)
+
+test-newest: venv
+	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(VENV)-newest
+	$(UV) pip install --quiet --upgrade --python $(VENV)-newest \
+		--editable '.[openai]' --group test --group workers
+	$(VENV)-newest/bin/python --version
+	$(VENV)-newest/bin/pytest -q -p no:cacheprovider $(VERSION_TESTS)
