@@ -9,6 +9,7 @@ from typing import Any
 from google.adk.agents.run_config import StreamingMode
 from google.adk.models import LlmResponse
 
+from ...core import diagnostics
 from ...core.model_call import ModelCall
 from ...core.responses import field
 from ...core.usage import Usage, add_known
@@ -27,7 +28,12 @@ def seams() -> list[Seam]:
 def _wrap_replies(handle: Callable[..., Events]) -> Callable[..., Events]:
     def watched(flow: Any, replies: Any, ctx: Any, request: Any, *args: Any, **options: Any) -> Any:
         loop = AdkLoop.here()
-        if loop is not None and not ctx.run_config.support_cfc:  # That is a live connection.
+        if loop is not None and ctx.run_config.support_cfc:  # That is a live connection.
+            diagnostics.warn_once(
+                "support_cfc",
+                "agent-otel: with ADK's support_cfc, model calls are neither recorded nor guarded",
+            )
+        elif loop is not None:
             # The generator given has not started, and could serve only one attempt.
             replies = _take_turn(loop, flow, ctx, request)
         return handle(flow, replies, ctx, request, *args, **options)

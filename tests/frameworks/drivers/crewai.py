@@ -1,3 +1,4 @@
+import contextvars
 import os
 import tempfile
 
@@ -6,6 +7,7 @@ _storage = tempfile.TemporaryDirectory()
 os.environ["CREWAI_STORAGE_DIR"] = _storage.name
 
 from crewai import LLM, Agent  # noqa: E402
+from crewai.events import crewai_event_bus  # noqa: E402
 from crewai.tools import BaseTool, tool  # noqa: E402
 from crewai.tools.tool_failure import ToolFailure  # noqa: E402
 
@@ -21,6 +23,8 @@ class CrewAIDriver(Driver):
         super().__init__(*args)
         # Its clients take a tenth of a second to make, so a test's agents share one.
         self.llm = self.new_llm()
+        # The bus keeps the context that it starts in, which would be some test's run.
+        crewai_event_bus._ensure_executor_initialized()
 
     def new_llm(self, **options):
         address = {"base_url": self.model.url, "api_key": "unused", "max_retries": 0}
@@ -35,7 +39,8 @@ class CrewAIDriver(Driver):
         return (await agent.kickoff_async(prompt)).raw
 
     def run_sync(self, agent, prompt):
-        return agent.kickoff(prompt).raw
+        # After this, CrewAI keeps every later event of the context, with its tracebacks.
+        return contextvars.copy_context().run(agent.kickoff, prompt).raw
 
     async def stream(self, agent, prompt):
         agent.llm.stream = True
