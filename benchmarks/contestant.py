@@ -48,7 +48,6 @@ class Contestant:
         self.tally, self.reader = Tally(), InMemoryMetricReader()
         self.tracers, self.meters = TracerProvider(), MeterProvider([self.reader])
         self.tracers.add_span_processor(BatchSpanProcessor(self.tally, max_queue_size=100_000))
-        # Collecting is timed too, so that work put off until then is not free.
         self.collectors = [self.tracers.force_flush, self.reader.get_metrics_data]
         self.workloads = self.own_loop(name) if family == "own" else self.frameworks(name)
 
@@ -94,6 +93,11 @@ class Contestant:
                 with ao.Step(), ao.ToolCall("look_up", {"order": 7}):
                     pass
 
+    def collect(self):
+        """Timed, so that work put off until now is not free; its fixed cost is taken off."""
+        for collect in self.collectors:
+            collect()
+
     def measure(self, workload, runs, count_tokens=False, **arguments):
         run = self.workloads[workload]
         self.tally.spans = self.tally.tokens = 0
@@ -104,10 +108,12 @@ class Contestant:
         began = time.process_time()
         for _ in range(runs):
             run(**arguments)
-        for collect in self.collectors:
-            collect()
+        self.collect()
+        ended = time.process_time()
+        self.collect()
+        idle_collection = time.process_time() - ended
         return {
-            "micros": (time.process_time() - began) / runs * 1e6,
+            "micros": (ended - began - idle_collection) / runs * 1e6,
             "spans": self.tally.spans / runs,
             "tokens": self.tally.tokens / runs,
         }

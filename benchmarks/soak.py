@@ -104,4 +104,5 @@ def soak(environments, runs):
     rate = runs / seen["seconds"]
     met = seen["exact"] and seen["delivered"] == runs * SPANS and rate > STEADY_RATE * 0.98
     title = f"A steady {rate:.0f} runs a second for {seen['seconds']:.0f} s"
-    yield title, spans.format(**seen), f"none dropped at {STEADY_RATE}", met
+    figure = f"{spans.format(**seen)}; {seen['cpu'] / runs * 1000:.1f} ms of CPU a run"
+    yield title, figure, f"none dropped at {STEADY_RATE}", met

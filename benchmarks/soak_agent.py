@@ -54,11 +54,12 @@ async def steadily(runs, per_second):
 
 def main(service, runs, per_second):
     telemetry = ao.setup(service_name=service)
-    began = time.monotonic()
+    began, cpu_before = time.monotonic(), time.process_time()
     resident = asyncio.run(steadily(runs, per_second) if per_second else flat_out(runs))
     seconds = time.monotonic() - began
     telemetry.shutdown(120)
-    print(json.dumps({"resident": resident, "seconds": seconds}))
+    cpu = time.process_time() - cpu_before
+    print(json.dumps({"resident": resident, "seconds": seconds, "cpu": cpu}))
 
 
 if __name__ == "__main__":

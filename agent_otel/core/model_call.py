@@ -127,6 +127,9 @@ class ModelCall(Operation):
         tick = perf_counter_ns()
         if self._last_chunk_at and len(self._chunk_gaps) < _MAX_CHUNK_GAPS:
             self._chunk_gaps.append((tick - self._last_chunk_at) / 1e9)
+            if len(self._chunk_gaps) == _MAX_CHUNK_GAPS:
+                message = f"only the first {_MAX_CHUNK_GAPS} chunks of a model call are timed"
+                diagnostics.report_limit("stream_chunks", message, self)
         self._last_chunk_at = tick
 
     def _attempt_cost(self) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
 
 # Guards the totals of runs, whose calls may end on several threads at once.
 totals_lock: Final = threading.RLock()
+if hasattr(os, "register_at_fork"):  # Or a child could inherit it held by a thread that it lacks.
+    os.register_at_fork(
+        before=totals_lock.acquire,
+        after_in_parent=totals_lock.release,
+        after_in_child=totals_lock.release,
+    )
 
 
 class Run(Operation):

@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, Final
 
-from . import bridge, context, lifecycle, outcomes
+from . import bridge, context, diagnostics, lifecycle, outcomes
 
 if TYPE_CHECKING:
     from .operation import Operation
@@ -45,6 +45,9 @@ class Stream:
             self._last = item
         elif len(self._pieces) < _MAX_TEXT_PIECES:
             self._pieces.append(item)
+            if len(self._pieces) == _MAX_TEXT_PIECES:
+                message = f"a stream's output keeps only its first {_MAX_TEXT_PIECES} pieces"
+                diagnostics.report_limit("stream_pieces", message, self.op)
 
     async def end(self, wait: bool, error: BaseException | None, returned: Any = None) -> Any:
         op = self.op

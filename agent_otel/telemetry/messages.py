@@ -1,7 +1,7 @@
 """Turns each framework's messages into the one shape that the GenAI conventions define."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from agent_otel.telemetry import sanitise
@@ -95,24 +95,32 @@ def _message(item: object, default_role: str, copier: Copier) -> Message:
     calls = _get(item, "tool_calls")
     if role == "tool" and body is not None and _get(item, "parts") is None:
         return {"role": role, "parts": [_tool_result(item, copier)]}
+    blocks: Sequence[object]
     if body is None and not calls:
         blocks = [] if item is None or _get(item, "role") else [item]
     elif isinstance(body, list | tuple):
-        blocks = list(body[: sanitise.MAX_ITEMS])
+        blocks = body
     else:
         blocks = [] if body is None or (isinstance(body, str) and not body) else [body]
+    parts = _parts(blocks, _part, copier)
+    # LangChain repeats Anthropic's tool_use blocks in tool_calls.
+    if isinstance(calls, list) and not any(part["type"] == "tool_call" for part in parts):
+        parts += _parts(calls, _tool_call, copier)
+    if parts and all(part["type"] == "tool_call_response" for part in parts):
+        role = "tool"  # Anthropic and Gemini send results as the user's.
+    return {"role": role, "parts": parts}
+
+
+def _parts(
+    blocks: Sequence[object], read: Callable[[object, Copier], Part], copier: Copier
+) -> list[Part]:
     parts: list[Part] = []
     for block in blocks:
         if not copier.take_item():
             parts.append(_text("text", sanitise.cut_mark(len(blocks) - len(parts), "parts")))
             break
-        parts.append(_part(block, copier))
-    # LangChain repeats Anthropic's tool_use blocks in tool_calls.
-    if isinstance(calls, list) and not any(part["type"] == "tool_call" for part in parts):
-        parts += [_tool_call(c, copier) for c in calls[: sanitise.MAX_ITEMS] if copier.take_item()]
-    if parts and all(part["type"] == "tool_call_response" for part in parts):
-        role = "tool"  # Anthropic and Gemini send results as the user's.
-    return {"role": role, "parts": parts}
+        parts.append(read(block, copier))
+    return parts
 
 
 def _part(block: object, copier: Copier) -> Part:

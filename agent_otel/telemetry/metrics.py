@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from agent_otel.core import outcomes, registry
+from agent_otel.core import outcomes
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Plan, Run, ToolCall
@@ -24,6 +24,7 @@ class Metrics:
     ) -> None:
         self.store = Store(label_cap, distribution)
         self._agents: set[str] = set()
+        self._open_runs: dict[Run, str] = {}
         self._recorders: dict[type, Callable[[Any, Names, str, Exemplar], None]] = {
             Run: self._run,
             ModelCall: self._model_call,
@@ -31,8 +32,9 @@ class Metrics:
             Plan: self._plan,
         }
 
-    def run_started(self, agent: str) -> None:
+    def run_started(self, run: Run, agent: str) -> None:
         """Exports an agent's known series at 0, so that `increase()` sees their first event."""
+        self._open_runs[run] = agent
         if agent in self._agents:
             return
         with self.store.lock:
@@ -56,10 +58,8 @@ class Metrics:
         if metric is catalog.START_TIME:
             return [((agent,), at) for agent, at in self.store.began.copy().items()]
         values: dict[str, float] = dict.fromkeys(self._agents.copy(), 0)
-        for run in registry.open_operations.copy():
-            if not isinstance(run, Run) or run._telemetry is None:
-                continue
-            agent = self.store.admit(catalog.AGENT, run._telemetry.names.agent)
+        for run, name in self._open_runs.copy().items():
+            agent = self.store.admit(catalog.AGENT, name)
             so_far = values.get(agent, 0)
             if metric is catalog.RUNS_ACTIVE:
                 values[agent] = so_far + 1
@@ -71,6 +71,7 @@ class Metrics:
 
     def _run(self, run: Run, names: Names, error: str, at: Exemplar) -> None:
         histograms = self.store.histograms
+        self._open_runs.pop(run, None)
         labels = (names.agent, names.operation)
         self.store.counters[catalog.RUNS][names.agent, str(run.outcome)].value += 1
         if run.outcome == outcomes.STOPPED:

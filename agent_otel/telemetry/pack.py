@@ -130,13 +130,13 @@ class Pack:
 
     def _start(self, kind: type, op: Operation) -> None:
         record = Record(op, kind, self.count_limit)
-        try:
-            self._spans.start(op, record)
-        finally:  # The app's sampler or span processor may raise; the operation still counts.
-            op._telemetry = record
+        op._telemetry = record  # First: if the app's sampler raises, the operation still counts.
         if isinstance(op, Run):
-            self._metrics.run_started(record.names.agent)
+            self._metrics.run_started(op, record.names.agent)
+            self._spans.start(op, record)
             self._logs.run_started(op, record)
+        else:
+            self._spans.start(op, record)
         self._view.catch_up()
 
     def _end(self, op: Operation) -> None:

@@ -31,6 +31,7 @@ MAX_EVENTS = 128
 
 # Attributes that the conventions want samplers to see, if they are known at the start.
 _FOR_SAMPLERS = frozenset({"server.address", "server.port", "gen_ai.tool.type"})
+_DECISIONS = (outcomes.REJECTED, outcomes.STOPPED)
 _CLIENT, _INTERNAL = SpanKind.CLIENT, SpanKind.INTERNAL
 
 Attributes = dict[str, Any]
@@ -66,6 +67,10 @@ class Spans:
 
     def end(self, op: Operation, record: Record) -> None:
         if not record.owns_span:
+            if op.outcome in _DECISIONS and record.kind is not Step:
+                # The framework's span knows nothing of our policies.
+                fields = {**record.names.span_attributes, _by_key(op): decided_by(op)}
+                self.add_event(record, f"agent_otel.{op.outcome}", fields, op._end_ns)
             return
         try:
             if record.span.is_recording():
@@ -117,8 +122,8 @@ class Spans:
             attributes[catalog.ERROR_TYPE] = record.error_type
             record.span.set_status(StatusCode.ERROR, said or record.error_type)
             return
-        if op.outcome in (outcomes.REJECTED, outcomes.STOPPED):
-            attributes[f"agent_otel.{op.outcome}_by"] = decided_by(op)
+        if op.outcome in _DECISIONS:
+            attributes[_by_key(op)] = decided_by(op)
         if said and isinstance(op.error, Signal | str):
             attributes["agent_otel.reason"] = said
 
@@ -177,6 +182,10 @@ def _outer_context(op: Operation) -> Context:
         if trace_id == above.ids.trace_id or not above.ids.trace_id:
             return here
     return above.context
+
+
+def _by_key(op: Operation) -> str:
+    return f"agent_otel.{op.outcome}_by"
 
 
 def totals_so_far(run: Run, attributes: Attributes) -> Attributes:

@@ -15,7 +15,8 @@ from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 import agent_otel as ao
-from agent_otel.core import operation, operations
+from agent_otel.core import model_call, operation, operations, streams
+from agent_otel.core import registry as open_operations
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.pack import Pack
 from tests.support import conventions
@@ -376,3 +377,40 @@ def test_a_bad_option_gets_one_line_that_names_it(options, message):
     with pytest.raises(ao.ConfigError, match=message) as raised:
         Pack(tracer_provider=NoOpTracerProvider(), registry=CollectorRegistry(), **options)
     assert "\n" not in str(raised.value)
+
+
+def test_the_cores_limits_are_counted_too(seen, monkeypatch):
+    monkeypatch.setattr(model_call, "_MAX_CHUNK_GAPS", 2)
+    monkeypatch.setattr(streams, "_MAX_TEXT_PIECES", 2)
+    with ao.Run("a"):
+        list(ao.ModelCall("m").call(lambda call: (chunk() for _ in range(9))))
+        list(ao.ToolCall("t").call(lambda call: (letter for letter in "pieces")))
+        monkeypatch.setattr(open_operations, "MAX_UNATTENDED", len(open_operations.unattended))
+        ao.ToolCall("one too many").start()
+    for limit in ("stream_chunks", "stream_pieces", "open_operations"):
+        assert seen.metric("agent_otel_limit_hits_total", limit=limit) == 1
+
+
+def test_each_collection_gets_fresh_exemplars(seen):
+    for _ in range(2):
+        run = ao.Run("a").start(at=1_700_000_000)
+        run.end(at=1_700_000_001)
+        [point] = points(seen.metrics_data, "gen_ai.invoke_agent.duration")
+        assert [f"{exemplar.trace_id:032x}" for exemplar in point.exemplars] == [run.trace_id]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_while_another_thread_adds_up_totals_can_still_run():
+    holding, forked = threading.Event(), threading.Event()
+
+    def add_up_slowly():
+        with operations.totals_lock:
+            holding.set()
+            forked.wait(0.3)
+
+    threading.Thread(target=add_up_slowly).start()
+    holding.wait()
+    if (child := os.fork()) == 0:
+        os._exit(0 if operations.totals_lock.acquire(blocking=False) else 1)
+    forked.set()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0

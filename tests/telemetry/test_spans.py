@@ -334,3 +334,15 @@ def test_a_finished_run_leaves_no_reference_to_its_payload(seen):
     seen.operations.clear()
     gc.collect()
     assert alive() is None
+
+
+def test_a_veto_shows_on_the_frameworks_span_when_we_make_none(capture):
+    ao.hooks.before(ao.ToolCall, name="allow_list")(lambda call: False)
+    call = ao.ToolCall("rm")
+    call._own_span = False
+    tracer = capture.tracer_provider.get_tracer("framework")
+    with tracer.start_as_current_span("theirs"), suppress(ao.Reject), call:
+        pass
+    [event] = capture.span("theirs").events
+    assert (event.name, event.attributes["gen_ai.tool.name"]) == ("agent_otel.rejected", "rm")
+    assert event.attributes["agent_otel.rejected_by"] == "allow_list"

@@ -67,3 +67,12 @@ def test_the_developers_own_settings_change_nothing(monkeypatch):
 def test_the_pytest_plugin_loads_no_sdk():
     script = "import sys, agent_otel._pytest_plugin; sys.exit('opentelemetry' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_run_left_open_by_an_earlier_test_is_not_seen():
+    with capture():
+        leaked = ao.Run("leaked").start()
+    with capture() as seen:
+        assert seen.metric("agent_otel_runs_active") == 0
+        leaked.end()
+    assert seen.operations == seen.spans == []
