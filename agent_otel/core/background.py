@@ -50,7 +50,7 @@ def submit(work: Awaitable[Any], name: str, subject: Subject | None, quiet: bool
     async def contained() -> None:
         try:
             await work
-        except Exception as error:
+        except (Exception, SystemExit, KeyboardInterrupt) as error:  # Those two would end the loop.
             if not quiet:
                 diagnostics.report_crash(name, error, subject)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
-from .hook import PHASES, Hook
+from .hook import INTERCEPTING, PHASES, Hook
 from .hooks import Hooks, hooks
 from .subject import Subject
 
@@ -41,11 +41,16 @@ class InForce:
             resolved = self._chains[kind] = (Hooks._edition, self._resolve(kind))
         return resolved[1]
 
+    def guards(self) -> set[object]:
+        every = (hook for source in self.sources for _, hook in source._flatten())
+        return {hook.identity for hook in every if hook.rule.phase in INTERCEPTING}
+
     def _resolve(self, kind: type[Subject]) -> Chain:
         entries = [entry for source in self.sources for entry in source._flatten()]
         entries.sort(key=lambda entry: (-entry[1].rule.priority, entry[0]))
         # A plug-in given to both an agent and its sub-agent runs once.
-        ordered = dict.fromkeys(hook for _, hook in entries if hook.rule.selector._admits(kind))
+        distinct = {hook.identity: hook for _, hook in entries}
+        ordered = [hook for hook in distinct.values() if hook.rule.selector._admits(kind)]
         if not ordered:
             return NO_HOOKS
         return Chain(*(tuple(h for h in ordered if h.rule.phase == phase) for phase in PHASES))

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from . import context
+from .subject import Subject
+
 if TYPE_CHECKING:
     from .operation import Operation
     from .operations import Run
@@ -46,7 +49,7 @@ class Reject(Signal):
 
 
 class Stop(Signal):
-    """End the nearest run, or `run`, as `stopped`, with `output` as its result.
+    """End the nearest run, or `run` (a run or its name), as `stopped`, with `output` as its result.
 
     It sticks: even if the exception is swallowed, no further call runs under that run.
     """
@@ -55,9 +58,20 @@ class Stop(Signal):
         self,
         reason: str = "stopped",
         output: Any = None,
-        run: Run | None = None,
+        run: Run | str | None = None,
         by: str | None = None,
     ) -> None:
         super().__init__(reason, by)
         self.output = output
-        self.run = run
+        self.run = None if run is None else _run_meant(run)
+
+
+def _run_meant(given: object) -> Run:
+    if isinstance(given, Subject) and given.run is not None:
+        return given.run
+    op = context.entered()
+    while op is not None:
+        if (run := op.run) is not None and run.name == given:
+            return run
+        op = op.parent
+    raise ValueError(f"run= takes a Run, or the name of one around this call, not {given!r}")

@@ -13,7 +13,7 @@ Phase: TypeAlias = Literal["on_start", "before", "around", "after", "on_end", "o
 ErrorMode: TypeAlias = Literal["raise", "reject", "log", "ignore"]
 
 PHASES: Final = ("on_start", "before", "around", "after", "on_end", "on_event")
-_INTERCEPTING: Final = ("before", "around", "after")
+INTERCEPTING: Final = ("before", "around", "after")
 _ERROR_MODES: Final = ("raise", "reject", "log", "ignore")
 
 
@@ -50,13 +50,13 @@ def make_rule(phase: str, *targets: Target, **options: Unpack[Options]) -> Rule:
         raise ValueError(f"unknown hook point {phase!r}; use one of {', '.join(PHASES)}")
     filters: dict[str, Any] = dict(options)
     priority, name = filters.pop("priority", 0), filters.pop("name", None)
-    on_error = filters.pop("on_error", "raise" if phase in _INTERCEPTING else "log")
+    on_error = filters.pop("on_error", "raise" if phase in INTERCEPTING else "log")
     selector = match(*targets, **filters)
 
     if not isinstance(priority, int | float) or priority != priority:
         raise TypeError(f"priority= takes a number, not {priority!r}")
     on_error = str(on_error).strip().lower()
-    modes = _ERROR_MODES if phase in _INTERCEPTING else _ERROR_MODES[2:]
+    modes = _ERROR_MODES if phase in INTERCEPTING else _ERROR_MODES[2:]
     if on_error not in modes:
         raise ValueError(f"on_error={on_error!r} is not one of {', '.join(modes)} for {phase}")
     if selector._uses_outcome and phase != "on_end":
@@ -68,12 +68,14 @@ def make_rule(phase: str, *targets: Target, **options: Unpack[Options]) -> Rule:
 
 
 class Hook:
-    __slots__ = ("awaiting", "fn", "is_async", "name", "rule", "test")
+    __slots__ = ("awaiting", "fn", "identity", "is_async", "name", "rule", "test")
 
-    def __init__(self, rule: Rule, fn: Callable[..., Any]) -> None:
+    def __init__(self, rule: Rule, fn: Callable[..., Any], owner: object = None) -> None:
         if not callable(fn):
             raise TypeError(f"a hook must be callable, not a {type(fn).__name__}")
         self.rule = rule
+        # An object's marked methods are found anew each time that it is passed in.
+        self.identity = id(self) if owner is None else (id(rule), id(owner))
         self.test = rule.selector._test
         self.fn = fn
         self.awaiting: Callable[..., Any] = fn.awaiting if isinstance(fn, Either) else fn

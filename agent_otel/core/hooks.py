@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, TypeVar, Unpack, cast
 
 from .hook import Hook, Options, Phase, Rule, make_rule
+from .registry import process_lock
 from .selectors import Target
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MARK: Final = "_agent_otel_rules"
 _registrations: Final = itertools.count()
-_editing: Final = threading.RLock()
+_editing: Final = process_lock()
 
 
 class _Entry(NamedTuple):
@@ -103,6 +103,9 @@ class Hooks:
         self, phase: Phase, targets: tuple[Any, ...], options: Options
     ) -> Callable[[F], F]:
         if len(targets) == 1 and not options and inspect.isroutine(targets[0]):
+            if getattr(targets[0], "__globals__", {}).get("__package__") == __package__:
+                name = targets[0].__name__  # It is the wrapper that one of our decorators made.
+                raise TypeError(f"select a decorated function by its name, such as {name!r}")
             # Used without parentheses.
             return cast(Callable[[F], F], self._registrar(phase, (), options)(targets[0]))
         rule = make_rule(phase, *targets, **options)
@@ -161,7 +164,7 @@ def _discover(owner: object) -> Hooks:
         rules: tuple[Rule, ...] = getattr(member, _MARK, ()) if inspect.isroutine(member) else ()
         for rule in rules:
             method = getattr(owner, name)
-            found._append(method, Hook(rule, method))
+            found._append(method, Hook(rule, method, owner))
     if not found._entries:
         raise TypeError(
             f"expected a Hooks or an object with @hook_method methods, not a {type(owner).__name__}"

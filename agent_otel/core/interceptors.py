@@ -27,11 +27,17 @@ async def consult(
         try:
             if hook.test is not None and not hook.test(op):
                 continue
-            loan = Loan(op, fields)
+            loan, output = Loan(op, fields), op.output
             verdict = (hook.awaiting if wait else hook.fn)(op)
             if verdict is not None and isawaitable(verdict):
                 verdict = await verdict if wait else _complete(hook, verdict)
             _raise_if_refused(hook, op, verdict)
+            if op.output is not output and hook.rule.phase == "before":
+                op.output = output
+                raise HookError(
+                    f"the before hook {hook.name!r} cannot set the output; "
+                    "return it from an around hook"
+                )
             loan.settle(hook.name)
         except Exception as error:
             if loan is not None:
@@ -78,7 +84,7 @@ class _Wrapper:
         self._op, self._body, self._wait, self._depth = op, body, wait, depth
         self._hook = op._chain.around[depth]
         self._loan: Loan | None = None
-        self._proceeded = False
+        self._proceeded = self._cut_short = False
         self._raised: list[BaseException] = []
         self._last_failure: BaseException | None = None
         self._recorded = op.error
@@ -105,6 +111,8 @@ class _Wrapper:
                 self._loan.undo()
             if (failure := self._from_body(error)) is None:
                 _handle(hook, op, error)
+                if self._cut_short and op.output is None:
+                    raise  # As by a time limit: there is no result to go on with.
             else:
                 self._last_failure = failure
         if self._last_failure is not None:
@@ -152,11 +160,12 @@ class _Wrapper:
         assert self._loan is not None
         self._raise_if_rejected()
         self._loan.settle(self._hook.name)
-        self._proceeded, self._last_failure = True, None
+        self._proceeded, self._cut_short, self._last_failure = True, False, None
         try:
             return await run_body(self._op, self._body, self._wait, self._depth + 1)
         except BaseException as error:
             self._raised.append(error)
+            self._cut_short = not isinstance(error, Exception)
             if isinstance(error, Exception):
                 self._last_failure, self._op.output = error, None
             if isinstance(error, Stop):
@@ -179,7 +188,8 @@ def _raise_if_refused(hook: Hook, op: Operation, verdict: Any) -> None:
         raise verdict
     if isinstance(verdict, BaseException):
         raise Reject(str(verdict) or type(verdict).__name__) from verdict
-    if verdict is False:
+    # By name, for NumPy's booleans: a classifier's score compared with a threshold gives one.
+    if type(verdict).__name__ in ("bool", "bool_") and not verdict:
         raise Reject(f"refused by {hook.name}")
     if op.outcome == outcomes.REJECTED or (op.outcome and hook.rule.phase == "before"):
         raise op.error if isinstance(op.error, Reject) else Reject(str(op.error))

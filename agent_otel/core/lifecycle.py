@@ -8,12 +8,14 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, Final
 
 from . import bridge, context, diagnostics, interceptors, outcomes, registry
+from .errors import HookError
 from .watchers import notify
 
 if TYPE_CHECKING:
     from .operation import Operation
 
-# Results that mean the work is still to be done.
+# Results that mean the work is still to be done. Compare with `type()`: `isinstance` would
+# evaluate a lazy proxy.
 LAZY_RESULTS: Final = (GeneratorType, AsyncGeneratorType, CoroutineType)
 
 
@@ -22,7 +24,12 @@ async def begin(op: Operation, wait: bool, has_body: bool = False) -> None:
     chain = op._chain
     try:
         if chain.on_start:
+            known = op.outcome
             await notify(chain.on_start, op, wait)
+            if op.outcome is not known and not op._end_ns:
+                op.outcome, op.error = known, None
+                mistake = HookError("an on_start hook cannot set an outcome; use a before hook")
+                diagnostics.report_crash("on_start", mistake, op)
         op._raise_if_stopped()
         if chain.before or chain.around:
             frame = context.enter(op)
@@ -52,7 +59,7 @@ async def perform(op: Operation, body: interceptors.Body, wait: bool) -> Any:
         carried = isinstance(error, bridge.CarriedStopIteration)
         await close(op, wait, error.original if carried else error)  # type: ignore[attr-defined]
         raise
-    if isinstance(result, LAZY_RESULTS):
+    if type(result) in LAZY_RESULTS:
         return result
     await succeed(op, wait)
     return op.output
@@ -66,7 +73,7 @@ async def succeed(op: Operation, wait: bool, at_ns: int = 0) -> None:
         frame = context.enter(op)
         try:
             try:
-                await interceptors.consult(op._chain.after, op, op._outputs, wait)
+                await interceptors.consult(op._chain.after, op, op._inputs + op._outputs, wait)
             finally:
                 context.leave(frame)
         except BaseException as error:

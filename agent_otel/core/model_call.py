@@ -11,10 +11,11 @@ from . import diagnostics
 from .lifecycle import LAZY_RESULTS
 from .operation import Operation
 from .operations import totals_lock
-from .responses import ResponseReader
+from .responses import ResponseReader, is_whole_response
 from .usage import NO_USAGE, Usage, add_known
 
 _MAX_CHUNK_GAPS: Final = 100_000
+_NOT_RESPONSES: Final = (str, *LAZY_RESULTS)
 
 # Dollars for a usage on a call's model, or None if unknown. Set by `agent_otel.pricing`.
 pricer: Callable[[ModelCall, Usage], float | None] | None = None
@@ -109,11 +110,13 @@ class ModelCall(Operation):
         reader = self._reader = self._reader or ResponseReader()
         try:
             is_chunk = reader.read(response)
+            # SDKs' stream helpers put events of their own between the chunks.
+            is_whole = not is_chunk and (not reader.text_parts or is_whole_response(response))
         except Exception:  # Not a response at all, but some object whose attributes raise.
             return
         if is_chunk:
             self._note_chunk()
-        elif self.output is None:
+        elif is_whole and self.output is None:
             self.output = response
         self._usage = reader.usage or self._usage
         self.response_model = reader.model or self.response_model
@@ -163,7 +166,7 @@ class ModelCall(Operation):
     def _take_result(self, result: Any) -> None:
         super()._take_result(result)
         is_unread = self._usage is NO_USAGE and self._reader is None
-        if is_unread and result is not None and not isinstance(result, (str, *LAZY_RESULTS)):
+        if is_unread and result is not None and not issubclass(type(result), _NOT_RESPONSES):
             self.record(result)
 
     def _take_item(self, item: Any) -> None:

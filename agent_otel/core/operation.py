@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter_ns, time_ns
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 Moment: TypeAlias = "float | datetime | None"
 
 _UNRESTRICTED: Final[Mapping[str, str]] = MappingProxyType({})
-_waits: Final = threading.RLock()
+_waits: Final = registry.process_lock()
 
 
 class Operation(Subject):

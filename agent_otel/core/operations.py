@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Final
 
-from . import context, outcomes
+from . import context, diagnostics, outcomes, registry
 from .chain import PROCESS_WIDE
 from .errors import Stop
 from .hooks import as_hooks
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from .model_call import ModelCall
 
 # Guards the totals of runs, whose calls may end on several threads at once.
-totals_lock: Final = threading.RLock()
+totals_lock: Final = registry.process_lock()
 if hasattr(os, "register_at_fork"):  # Or a child could inherit it held by a thread that it lacks.
     os.register_at_fork(
         before=totals_lock.acquire,
@@ -134,12 +133,22 @@ class Run(Operation):
             self._in_force = PROCESS_WIDE
         if self._hooks is not None:
             self._in_force = self._in_force.joined(self._hooks)
+        if self.parent is None and self._inherit and (ended := context.entered()) is not None:
+            self._warn_of_lost_guards(ended)
         if (outer := self._run) is not None:
             self.session_id = outer.session_id if self.session_id is None else self.session_id
             self.user_id = outer.user_id if self.user_id is None else self.user_id
         if isinstance(self.session_id, str | int) and isinstance(self.name, str):
             key = (self.name, self.session_id)
             self._resumes, self._pauses_as = self._resumes or key, self._pauses_as or key
+
+    def _warn_of_lost_guards(self, ended: Operation) -> None:
+        if ended.run is not None and ended._in_force.guards() - self._in_force.guards():
+            diagnostics.warn_once(
+                "lost guards",
+                f"agent-otel: {self.name!r} started after {ended.run.name!r} had ended, so it is "
+                "no sub-agent and that run's guards do not apply; give it hooks= or parent=",
+            )
 
     def _check_output(self) -> None:
         self._settle()  # A run that swallowed its Stop has not succeeded.
@@ -155,6 +164,7 @@ class Step(Operation):
     """One turn of the loop. Set `final` when the agent means to finish with it."""
 
     __slots__ = ("final", "index", "messages")
+    _only_name = "step"
     _inputs = ("messages",)
 
     def __init__(
@@ -186,6 +196,7 @@ class Plan(Operation):
     """Making a plan. Critics and approval gates are `after(Plan)` hooks."""
 
     __slots__ = ("attempt", "reasoning", "steps")
+    _only_name = "plan"
     _outputs = ("steps", "output")
 
     def __init__(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Final
 
@@ -16,6 +17,16 @@ open_operations: Final[dict[Operation, bool]] = {}
 
 # Those opened by a callback, whose end may never come.
 unattended: Final[OrderedDict[Operation, bool]] = OrderedDict()
+
+
+def process_lock() -> threading.RLock:
+    """A lock for the life of the process. A fork waits for it, or the child would never get it."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
 
 
 def _leave_to_parent_process() -> None:

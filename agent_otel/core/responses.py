@@ -32,6 +32,10 @@ def _is_stream_event(response: Any) -> bool:
     return isinstance(kind, str) and kind.startswith(("response.", "message_", "content_block_"))
 
 
+def is_whole_response(value: Any) -> bool:
+    return field(value, "choices", "role", "output") is not None
+
+
 class ResponseReader:
     """What one response, or one stream of chunks, has said so far."""
 
@@ -46,6 +50,8 @@ class ResponseReader:
 
     def read(self, response: Any) -> bool:
         """Take in a response or a chunk; say whether it was a chunk."""
+        if _string(field(response, "type")) == "chunk":  # From OpenAI's stream helper.
+            response = field(response, "chunk") or response
         body, is_event = response, _is_stream_event(response)
         if is_event:
             body = field(response, "response", "message") or response

@@ -74,6 +74,10 @@ def match(*targets: Target, **filters: Unpack[Filters]) -> Selector:
     kinds: list[type[Subject]] = []
     globs: list[str] = []
     parts: list[Selector] = []
+    for target in targets:
+        listed = list(_flatten([target]))
+        if len(listed) > 1 and any(isinstance(item, Selector) for item in listed):
+            raise TypeError("a list with a match(...) in it is ambiguous; combine with | or &")
     for target in _flatten(targets):
         if isinstance(target, Selector):
             parts.append(target)
@@ -90,6 +94,12 @@ def match(*targets: Target, **filters: Unpack[Filters]) -> Selector:
     selector = Selector(lambda kind: not classes or issubclass(kind, classes), _kinds=classes)
     if globs:
         is_named = _glob_test(globs)
+        if classes and all(kind._only_name and not is_named(kind._only_name) for kind in classes):
+            kind = classes[0].__name__
+            raise TypeError(
+                f"a {kind} is never named {globs[0]!r}; for either, use match({kind}) | "
+                f"match({globs[0]!r}), and for one agent's, agent="
+            )
         selector &= Selector(_test=lambda op: is_named(op.name))
     # A predicate runs last, so that it sees only what everything else has selected.
     for keyword, value in sorted(filters.items(), key=lambda item: item[0] == "where"):

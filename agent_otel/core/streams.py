@@ -63,12 +63,14 @@ class Stream:
 
 def follow(op: Operation, result: Any) -> Any:
     """What to hand the caller for the result of `lifecycle.perform`."""
-    if op._end_ns or not isinstance(result, lifecycle.LAZY_RESULTS):
+    if op._end_ns or type(result) not in lifecycle.LAZY_RESULTS:
         return result
     follower: Any
     if isinstance(result, GeneratorType):
         follower = _follow_generator(Stream(op, result))
-    elif isinstance(result, CoroutineType):
+        next(follower)  # So that it hears whatever the caller does first: send, throw or close.
+        return follower
+    if isinstance(result, CoroutineType):
         follower = _follow_coroutine(op, result)
     else:
         stream = Stream(op, result)
@@ -105,18 +107,9 @@ async def _follow_coroutine(op: Operation, source: Awaitable[Any]) -> Any:
 
 
 def _follow_generator(stream: Stream) -> Generator[Any, Any, Any]:
-    stream.op._ending = True
-    source = stream.source
-    resume, value = source.send, None
+    source, item = stream.source, None
     try:
         while True:
-            try:
-                with stream:
-                    item = resume(value)
-            except StopIteration as done:
-                returned = done.value
-                break
-            stream.note(item)
             try:
                 resume, value = source.send, (yield item)
             except GeneratorExit:
@@ -125,6 +118,14 @@ def _follow_generator(stream: Stream) -> Generator[Any, Any, Any]:
                 raise
             except BaseException as thrown:
                 resume, value = source.throw, thrown
+            stream.op._ending = True
+            try:
+                with stream:
+                    item = resume(value)
+            except StopIteration as done:
+                returned = done.value
+                break
+            stream.note(item)
     except BaseException as error:
         bridge.drive(stream.end(False, error))
         raise

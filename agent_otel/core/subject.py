@@ -13,6 +13,7 @@ class Subject:
     __slots__ = ("_run", "_trace_id", "attributes", "name", "parent")
 
     _is_instant: ClassVar[bool] = False
+    _only_name: ClassVar[str | None] = None
 
     name: str
     parent: Operation | None

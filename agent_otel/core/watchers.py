@@ -26,7 +26,20 @@ async def notify(watchers: tuple[Hook, ...], subject: Subject, wait: bool) -> No
             if hook.rule.on_error != "ignore":
                 diagnostics.report_crash(hook.name, error, subject)
         except BaseException as error:
-            # Cancelled or interrupted: the rest must still hear, but without holding things up.
-            interruption, wait = error, False
+            if not _is_hooks_own_cancellation(error):
+                # Cancelled or interrupted: the rest must still hear, but without holding things up.
+                interruption, wait = error, False
+            elif hook.rule.on_error != "ignore":
+                diagnostics.report_crash(hook.name, error, subject)
     if interruption is not None:
         raise interruption
+
+
+def _is_hooks_own_cancellation(error: BaseException) -> bool:
+    """Whether something that the hook waited for was cancelled, and the agent's task was not."""
+    import asyncio
+
+    if not isinstance(error, asyncio.CancelledError) or asyncio._get_running_loop() is None:
+        return False
+    task = asyncio.current_task()
+    return task is not None and not task.cancelling()

@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
@@ -54,8 +55,7 @@ class _Queue:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._last: Future[None] = Future()
-        self._last.set_result(None)
+        self._turns: deque[Future[None]] = deque()
 
     @contextmanager
     def place(self) -> Iterator[Future[None]]:
@@ -63,11 +63,18 @@ class _Queue:
         mine: Future[None] = Future()
         mine.set_running_or_notify_cancel()  # So that a cancelled waiter cannot cancel it.
         with self._lock:
-            ahead, self._last = self._last, mine
+            self._turns.append(mine)
+            self._call_next()
         try:
-            yield ahead
+            yield mine
         finally:
-            ahead.add_done_callback(lambda _: mine.set_result(None))
+            with self._lock:
+                self._turns.remove(mine)
+                self._call_next()
+
+    def _call_next(self) -> None:
+        if self._turns and not self._turns[0].done():
+            self._turns[0].set_result(None)
 
 
 _terminal_queue: Final = _Queue()

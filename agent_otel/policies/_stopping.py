@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..core import diagnostics
-from ..core.errors import Stop
+from ..core.errors import ConfigError, Stop
 from ..core.hooks import Hooks
 from ..core.operation import Operation
 from ..core.operations import Run, Step, ToolCall
 from ..core.outcomes import OK
-from ..core.selectors import Target, check_arity
+from ..core.selectors import Target, check_arity, match
 from ._shared import LIMIT_PRIORITY, check_amount, selecting
 
 
@@ -59,9 +59,12 @@ def stop_on_repeats(n: int, selector: Target = ToolCall, *, name: str = "stop_on
     The calls need not follow one another, so a loop through several tools is caught too.
     """
     check_amount("n", n, whole=True, least=1)
+    selected = match(selector)
+    if not selected._admits(ToolCall):
+        raise ConfigError(f"{name} counts tool calls, and its selector picks none")
     hooks = Hooks()
 
-    @hooks.before(ToolCall, selector, priority=LIMIT_PRIORITY, name=name)
+    @hooks.before(ToolCall, selected, priority=LIMIT_PRIORITY, name=name)
     def check(call: ToolCall) -> None:
         if call.run is None:
             diagnostics.warn_once(name, f"agent-otel: {name} cannot count calls outside a run")

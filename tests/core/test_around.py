@@ -161,3 +161,16 @@ def test_a_wrapper_on_a_with_block_is_a_crash():
     ao.hooks.around()(retry)
     with pytest.raises(ao.HookError, match="'retry' cannot wrap"), ao.ToolCall("t"):
         pytest.fail("the body ran")
+
+
+@pytest.mark.parametrize("mode", ["log", "ignore"])
+async def test_a_body_cut_short_by_a_crashing_wrapper_is_no_success(mode):
+    @ao.hooks.around(ao.ToolCall, on_error=mode)
+    async def time_limit(call, proceed):
+        async with asyncio.timeout(0):
+            return await proceed()
+
+    call = ao.ToolCall("t")
+    with pytest.raises(TimeoutError):
+        await call.acall(lambda op: asyncio.Event().wait())
+    assert call.outcome == "error"

@@ -228,3 +228,33 @@ def test_rewriting_a_delivered_stream_is_a_crash():
     ao.hooks.after()(lambda op: setattr(op, "output", "scrubbed"))
     with pytest.raises(ao.HookError, match="already been delivered"):
         list(ao.tool(generator)(1))
+
+
+def test_a_returned_generator_that_is_closed_unread_ends_at_once(ended):
+    stream = ao.agent(lambda: (item for item in "abc"))()
+    stream.close()
+    assert [op.outcome for op in ended] == ["cancelled"]
+
+
+def test_a_returned_generator_that_has_started_can_be_sent_to():
+    def doubler():
+        yield 2 * (yield)
+
+    @ao.hookable
+    def primed():
+        started = doubler()
+        next(started)
+        return started
+
+    assert primed().send(4) == 8
+
+
+@pytest.mark.parametrize("kind", [ao.ToolCall, ao.ModelCall])
+def test_a_lazy_proxy_is_returned_unevaluated(kind):
+    class Proxy:
+        @property
+        def __class__(self):
+            raise RuntimeError("nothing to stand for yet")
+
+    proxy = Proxy()
+    assert kind("t").call(lambda op: proxy) is proxy

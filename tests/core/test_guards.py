@@ -171,3 +171,73 @@ async def test_cancellation_during_a_guard_is_not_a_crash(crashes):
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(call.acall(lambda op: pytest.fail("the body ran")), 0.01)
     assert (call.outcome, crashes) == ("cancelled", [])
+
+
+async def test_a_hook_that_only_looks_leaves_a_shared_argument_shared():
+    async def look(call):
+        await asyncio.sleep(0)
+
+    @ao.tool
+    async def collect(found, item):
+        found["items"].append(item)
+
+    ao.hooks.before(ao.ToolCall)(look)
+    found = {"items": []}
+    await asyncio.gather(*(collect(found, item) for item in "abc"))
+    assert found == {"items": ["a", "b", "c"]}
+
+
+def test_what_is_inside_a_tuple_is_rewritten_as_a_copy():
+    @ao.hooks.before(ao.ToolCall)
+    def rewrite(call):
+        call.args["rows"][0]["x"] = 2
+
+    edited, untouched = {"x": 1}, ({"y": 1},)
+    rows, other = ao.tool(lambda *rows, other: (rows, other))(edited, other=untouched)
+    assert (rows, edited) == (({"x": 2},), {"x": 1})
+    assert other is untouched
+
+
+def test_an_after_hook_does_not_edit_the_callers_arguments(ended):
+    @ao.hooks.after(ao.ToolCall)
+    def mask(call):
+        call.args["headers"]["token"] = "***"
+
+    headers = {"token": "secret"}
+    ao.tool(lambda headers: "sent")(headers)
+    assert headers == {"token": "secret"}
+    assert ended[0].args == {"headers": {"token": "***"}}
+
+
+def test_a_before_hook_that_assigns_the_output_is_told_that_it_cannot(crashes):
+    @ao.hooks.before(ao.ToolCall)
+    def cache(call):
+        call.output = "cached"
+
+    with pytest.raises(ao.HookError, match=r"'cache'.*around"):
+        ao.ToolCall("t").call(lambda op: pytest.fail("the body ran"))
+    assert [hook for hook, _ in crashes] == ["cache"]
+
+
+def test_an_array_librarys_false_rejects_too():
+    # NumPy's booleans are of a class called `bool` that is not Python's.
+    numpy_false = type("bool", (), {"__bool__": lambda self: False})()
+    ao.hooks.before(ao.ToolCall)(lambda call: numpy_false)
+    with pytest.raises(ao.Reject):
+        ao.ToolCall("t").call(lambda op: pytest.fail("the body ran"))
+
+
+async def test_a_run_that_starts_too_late_for_its_parents_guards_says_so(caplog):
+    guards = ao.Hooks()
+    guards.before(ao.ToolCall)(lambda call: False)
+
+    async def start_late(**options):
+        with ao.Run("first", hooks=guards):
+            task = asyncio.create_task(ao.Run("late", **options).acall(lambda run: None))
+        await task
+
+    await start_late(hooks=guards)
+    await start_late(inherit=False)
+    assert not caplog.records
+    await start_late()
+    assert "'late' started after 'first' had ended" in caplog.text

@@ -1,5 +1,6 @@
 import pytest
-from openai.types.chat import ChatCompletion
+from openai.lib.streaming.chat import ChunkEvent, ContentDeltaEvent
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 import agent_otel as ao
 
@@ -191,3 +192,34 @@ def test_chunks_that_a_body_yields_are_read():
     call = ao.ModelCall("m")
     list(call.call(lambda op: (piece for piece in [chunk("h"), chunk("i"), chunk("", 10, 5)])))
     assert (call.usage, call.text, len(call._chunk_gaps)) == (ao.Usage(10, 5), "hi", 2)
+
+
+def test_the_events_that_stream_helpers_add_do_not_replace_the_text():
+    with ao.ModelCall("m") as call:
+        call.record({"type": "message_start", "message": {"usage": {"input_tokens": 3}}})
+        for piece in ("one ", "two"):
+            call.record({"type": "content_block_delta", "delta": {"text": piece}})
+            call.record({"type": "text", "text": piece})
+            call.record({"type": "ping"})
+    assert (call.text, call.output) == ("one two", None)
+
+
+def test_the_openai_stream_helper_is_read():
+    def event(choices, usage=None):
+        chunk = ChatCompletionChunk(
+            id="r1",
+            object="chat.completion.chunk",
+            created=1,
+            model="m",
+            choices=choices,
+            usage=usage,
+        )
+        return ChunkEvent.model_construct(type="chunk", chunk=chunk)
+
+    with ao.ModelCall("m") as call:
+        call.record(event([{"index": 0, "delta": {"content": "hi"}}]))
+        call.record(ContentDeltaEvent(type="content.delta", delta="hi", snapshot="hi"))
+        call.record(event([], {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}))
+        assert (call.text, call.usage) == ("hi", ao.Usage(10, 5))
+        call.record(OPENAI)
+    assert call.output is OPENAI

@@ -211,3 +211,23 @@ def test_importing_loads_only_the_standard_library_and_starts_no_thread():
     )
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert output.strip() == "['agent_otel'] False 1"
+
+
+def test_a_child_forked_while_another_thread_adds_up_totals_can_run():
+    script = (
+        "import os, signal, threading, agent_otel as ao\n"
+        "from agent_otel.core.operations import totals_lock\n"
+        "held = threading.Event()\n"
+        "def hold():\n"
+        "    with totals_lock:\n"
+        "        held.set()\n"
+        "        threading.Event().wait(1)\n"
+        "threading.Thread(target=hold).start()\n"
+        "held.wait()\n"
+        "if os.fork() == 0:\n"
+        "    signal.alarm(20)\n"
+        "    with ao.Run('child'), ao.Step():\n"
+        "        os._exit(0)\n"
+        "assert os.wait()[1] == 0\n"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -191,3 +191,31 @@ async def async_predicate(op):
 def test_mistakes_are_refused_at_registration(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake(ao.Hooks())
+
+
+def test_a_plug_in_object_given_at_several_levels_runs_once():
+    class Tally:
+        calls = 0
+
+        @ao.hook_method("on_end", ao.ToolCall)
+        def count(self, call):
+            self.calls += 1
+
+    shared, other = Tally(), Tally()
+    ao.hooks.add(shared)
+    with ao.Run("outer", hooks=shared), ao.Run("inner", hooks=[shared, other]):
+        call_tool()
+    assert (shared.calls, other.calls) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("selector", "message"),
+    [
+        ([ao.match(ao.ToolCall, "a"), ao.match(ao.ToolCall, "b")], "ambiguous"),
+        ((ao.Plan, "delete_*"), "never"),
+        (ao.tool(lambda path: None), "by its name"),
+    ],
+)
+def test_a_selector_that_would_guard_nothing_is_refused(selector, message):
+    with pytest.raises(TypeError, match=message):
+        ao.Hooks().before(selector)

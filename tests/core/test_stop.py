@@ -74,3 +74,17 @@ def test_one_stop_object_can_serve_many_runs():
         with pytest.raises(ao.Stop):
             run.call(body)
         assert run.outcome == "stopped"
+
+
+def test_a_stop_can_name_its_run_by_name():
+    outer = ao.Run("outer")
+    with pytest.raises(ao.Stop), outer, ao.Run("inner") as inner:
+        raise ao.Stop("enough", run="outer")
+    assert (inner.outcome, outer.outcome) == ("stopped", "stopped")
+
+
+@pytest.mark.parametrize("wrong", ["other", object()])
+def test_a_stop_for_no_run_is_a_clear_error_and_the_run_still_ends(wrong, ended):
+    with pytest.raises(ValueError, match="run="), ao.Run("outer"):
+        raise ao.Stop("enough", run=wrong)
+    assert [op.outcome for op in ended] == ["error"]

@@ -89,3 +89,35 @@ async def main():
 asyncio.run(main())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "told\n"
+
+
+async def test_a_watcher_that_awaits_something_cancelled_does_not_cancel_the_agent(crashes):
+    @ao.hooks.on_end()
+    async def report(op):
+        upload = asyncio.get_running_loop().create_future()
+        upload.cancel()
+        await upload
+
+    assert await ao.ToolCall("t").acall(lambda op: "done") == "done"
+    assert [hook for hook, _ in crashes] == ["report"]
+
+
+def test_a_background_watcher_that_exits_does_not_silence_the_later_ones():
+    script = (
+        "import sys, agent_otel as ao\n"
+        "from agent_otel.core import background\n"
+        "@ao.hooks.on_event()\n"
+        "async def watch(event):\n"
+        "    sys.exit(1) if event.name == 'first' else print(event.name)\n"
+        "for name in ('first', 'second'):\n"
+        "    ao.emit(name)\n"
+        "    assert background.drain(20)\n"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "second\n"
+
+
+def test_a_watcher_cannot_label_a_call_that_ran_as_rejected(crashes):
+    ao.hooks.on_start(ao.ToolCall)(lambda call: call.reject("no"))
+    call = ao.ToolCall("t")
+    assert (call.call(lambda op: "done"), call.outcome) == ("done", "ok")
+    assert "use a before hook" in str(crashes[0][1])

@@ -159,3 +159,16 @@ def test_no_terminal_means_no_even_if_yes_is_piped_in():
     out, err = start(subprocess.PIPE, "60").communicate("y\n")
     assert "no terminal" in out
     assert "pass ask=" in err
+
+
+async def test_many_requests_given_up_in_the_queue_do_not_block_the_next():
+    answer = asyncio.Event()
+    ao.hooks.add(approval("write", ask=lambda call: answer.wait()))
+    first = asyncio.create_task(awrite())
+    given_up = [asyncio.create_task(awrite()) for _ in range(600)]
+    await asyncio.sleep(0)
+    for task in given_up:
+        task.cancel()
+    await asyncio.wait(given_up)
+    answer.set()
+    assert await first == await asyncio.wait_for(awrite(), 20) == "written"

@@ -170,3 +170,8 @@ async def test_waiting_for_the_rate_does_not_block_the_loop():
     assert (await first, second.done()) == ("ran", False)
     second.cancel()
     await asyncio.wait([second])
+
+
+def test_repeats_of_something_other_than_tools_are_refused_at_set_up():
+    with pytest.raises(ao.ConfigError, match="tool calls"):
+        stop_on_repeats(3, ao.ModelCall)
