@@ -1,4 +1,4 @@
-"""Each request to the model is a `ModelCall`, and begins a `Step`."""
+"""Each request to the model is a `ModelCall`; those that an agent makes also begin a `Step`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ from .loop import AdkLoop, as_content, contain, is_failure
 def seams() -> list[Seam]:
     flow = "google.adk.flows.llm_flows.base_llm_flow:BaseLlmFlow"
     parameters = ("response_generator", "invocation_context", "llm_request")
-    return [Seam(f"{flow}._run_and_handle_error", _wrap_replies, parameters)]
+    summarizer = "google.adk.apps.llm_event_summarizer:LlmEventSummarizer"
+    return [
+        Seam(f"{flow}._run_and_handle_error", _wrap_replies, parameters),
+        Seam(f"{summarizer}.maybe_summarize_events", _wrap_summary, ("events",)),
+    ]
 
 
 def _wrap_replies(handle: Callable[..., Events]) -> Callable[..., Events]:
@@ -37,6 +41,26 @@ def _wrap_replies(handle: Callable[..., Events]) -> Callable[..., Events]:
             # The generator given has not started, and could serve only one attempt.
             replies = _take_turn(loop, flow, ctx, request)
         return handle(flow, replies, ctx, request, *args, **options)
+
+    return watched
+
+
+def _wrap_summary(summarize: Callable[..., Any]) -> Callable[..., Any]:
+    """Compacting a session costs tokens, outside any agent's turn."""
+
+    async def watched(summarizer: Any, *, events: Any) -> Any:
+        if not events or (loop := AdkLoop.here()) is None:
+            return await summarize(summarizer, events=events)
+
+        async def body(call: ModelCall) -> Any:
+            if (summary := await summarize(summarizer, events=call.messages)) is not None:
+                _read(call, summary)
+            return summary
+
+        call = loop.attachment.prepare(ModelCall(messages=events))
+        call._cannot = {"output": "it is ADK's record of a compaction"}
+        _identify(call, summarizer._llm, None)
+        return await call.acall(body)
 
     return watched
 
@@ -76,7 +100,7 @@ class _Turn:
         self._whole: Any = None
         self._held: Any = None
         self.wants_tools = False  # In a reply that has already been passed on.
-        _identify(call, llm, request)
+        _identify(call, llm, request.model)
 
     async def replies(self) -> Events:
         """All but the last whole reply. A stream may hold several, among its partial ones."""
@@ -110,8 +134,8 @@ def _wants_tools(reply: Any) -> bool:
 
 
 @contain
-def _identify(call: ModelCall, llm: Any, request: Any) -> None:
-    call.name = request.model or llm.model
+def _identify(call: ModelCall, llm: Any, model: str | None) -> None:
+    call.name = model or llm.model
     kinds = {kind.__name__ for kind in type(llm).__mro__}
     if "LiteLlm" in kinds:
         call.name, call.provider = gateway_model(call.name)

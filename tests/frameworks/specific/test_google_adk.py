@@ -6,6 +6,7 @@ import pickle
 import pytest
 from google.adk.agents import LlmAgent, ParallelAgent, SequentialAgent
 from google.adk.apps import App
+from google.adk.apps.app import EventsCompactionConfig
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.adk.workflow import Workflow
@@ -18,6 +19,7 @@ import agent_otel as ao
 from tests.frameworks.drivers.google_adk import STREAMED, said, text
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call, workload
+from tests.frameworks.waiting import until
 from tests.support.model_script import Call, Hang, Say, Tokens, Use
 
 OWN_SCOPE = "gcp.vertex.agent"
@@ -219,3 +221,22 @@ async def test_the_reason_for_a_veto_stays_in_later_requests(driver, model, tool
 
     assert [text(event) for event in events if event.is_final_response()] == [ANSWER]
     assert [request.count("check your work") for request in script.requests] == [0, 1, 1]
+
+
+async def test_compacting_the_session_is_a_model_call(driver, model, exported):
+    config = EventsCompactionConfig(compaction_interval=1, overlap_size=0)
+    app = App(name="shop", root_agent=driver.agent(), events_compaction_config=config)
+    script = model.script(Say(ANSWER), Say("a summary"))
+    assert await driver.run(ao.instrument(InMemoryRunner(app=app)), script.prompt) == ANSWER
+    await until(lambda: script.finished)
+
+    seen = exported()
+    assert seen.span_tokens() == seen.metric_tokens() == script.total
+    assert [outcome(span) for span in seen.runs + seen.model_calls] == ["ok"] * 3
+
+
+async def test_a_live_run_says_that_it_is_not_watched(driver, caplog):
+    runner = ao.instrument(driver.build())
+    await runner.run_live(live_request_queue=None, **await driver.session(runner)).aclose()
+
+    assert "run_live is not recorded" in caplog.text
