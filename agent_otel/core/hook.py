@@ -29,6 +29,8 @@ class Either:
 
     blocking: Callable[..., Any]
     awaiting: Callable[..., Awaitable[Any]]
+    # For a `before` hook: run it again if an `around` hook rewrites what it has judged.
+    judges_rewrites: bool = False
 
     def __call__(self, *args: Any) -> Any:
         return self.blocking(*args)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import bridge, diagnostics, outcomes
 from .errors import HookError, Reject, Signal, Stop
-from .hook import Hook
+from .hook import Either, Hook
 from .loan import Loan
 
 if TYPE_CHECKING:
@@ -64,6 +64,10 @@ async def run_body(op: Operation, body: Body, wait: bool, depth: int = 0) -> Any
     if depth < len(op._chain.around):
         await _Wrapper(op, body, wait, depth).run()
         return op.output
+    if op._rewritten:
+        judges = (h for h in op._chain.before if isinstance(h.fn, Either) and h.fn.judges_rewrites)
+        await consult(tuple(judges), op, op._inputs, wait)
+        op._rewritten = False
     op._begin_attempt()
     try:
         result = body(op)
@@ -85,6 +89,7 @@ class _Wrapper:
         self._hook = op._chain.around[depth]
         self._loan: Loan | None = None
         self._proceeded = self._cut_short = False
+        self._under_way = 0
         self._raised: list[BaseException] = []
         self._last_failure: BaseException | None = None
         self._recorded = op.error
@@ -159,7 +164,8 @@ class _Wrapper:
     async def _proceed(self) -> Any:
         assert self._loan is not None
         self._raise_if_rejected()
-        self._loan.settle(self._hook.name)
+        self._op._rewritten |= self._loan.settle(self._hook.name)
+        self._under_way += 1
         self._proceeded, self._cut_short, self._last_failure = True, False, None
         try:
             return await run_body(self._op, self._body, self._wait, self._depth + 1)
@@ -172,6 +178,9 @@ class _Wrapper:
                 outcomes.claim(error, self._op)  # Now, so that the hook cannot retry past it.
             raise
         finally:
+            self._under_way -= 1
+            if self._under_way:
+                self._op._set_attempt_aside()
             self._recorded = self._op.error
             self._loan.renew()
 

@@ -33,8 +33,8 @@ class Loan:
         for field, original in self._originals.items():
             setattr(self._op, field, original)
 
-    def settle(self, hook: str) -> None:
-        """Keep the hook's edits, or raise if they cannot take effect."""
+    def settle(self, hook: str) -> bool:
+        """Keep the hook's edits and say if there were any; raise if they cannot take effect."""
         op, lent, edited = self._op, self._as_lent, {}
         for field, original in self._originals.items():
             value = getattr(op, field)
@@ -49,6 +49,7 @@ class Loan:
             edited[field] = value
         self._originals.update(edited)
         self.undo()
+        return bool(edited)
 
 
 def _kept(value: Any, original: Any, lent: dict[int, Any]) -> Any:

@@ -151,10 +151,13 @@ class ModelCall(Operation):
 
     def _begin_attempt(self) -> None:
         if self._executed:
-            self._earlier_usage, self._earlier_cost = self.usage, self.cost
-            self._usage, self._stated_cost, self._reader = NO_USAGE, None, None
-            self._last_chunk_at = 0
+            self._set_attempt_aside()
         super()._begin_attempt()
+
+    def _set_attempt_aside(self) -> None:
+        self._earlier_usage, self._earlier_cost = self.usage, self.cost
+        self._usage, self._stated_cost, self._reader = NO_USAGE, None, None
+        self._last_chunk_at = 0
 
     def _count(self) -> None:
         if self._run is not None:

@@ -48,6 +48,7 @@ class Operation(Subject):
         "_id",
         "_in_force",
         "_own_span",
+        "_rewritten",
         "_start_ns",
         "_telemetry",
         "_unattended",
@@ -85,7 +86,7 @@ class Operation(Subject):
         self._chain = NO_HOOKS
         self._children: dict[Operation, bool] | None = None
         self._cleanups: list[Callable[[Operation], object]] | None = None
-        self._executed = self._ending = self._unattended = False
+        self._executed = self._ending = self._unattended = self._rewritten = False
         # For adapters. Why a hook cannot take effect, by field ("args"), by phase ("before": no
         # veto there) or "stop"; and whether the framework has a span for this already.
         self._cannot = _UNRESTRICTED
@@ -327,6 +328,9 @@ class Operation(Subject):
         else:
             self._executed = True
             self._count()
+
+    def _set_attempt_aside(self) -> None:
+        """One run of the body is over, and another has begun or is about to."""
 
     def _count(self) -> None:
         """The body is running for the first time."""

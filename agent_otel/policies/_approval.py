@@ -43,7 +43,7 @@ def approval(
         check_arity(ask, "ask=", ("operation",))
     selected = selecting(selector, ToolCall)
     gate = _Gate(ask, timeout, name)
-    guard = Either(gate.blocking, gate.awaiting)
+    guard = Either(gate.blocking, gate.awaiting, judges_rewrites=True)
     hooks = Hooks()
     for register, kinds in ((hooks.after, match(Plan)), (hooks.before, ~match(Plan))):
         register(kinds, selected, priority=APPROVAL_PRIORITY, on_error="reject", name=name)(guard)

@@ -174,3 +174,18 @@ async def test_a_body_cut_short_by_a_crashing_wrapper_is_no_success(mode):
     with pytest.raises(TimeoutError):
         await call.acall(lambda op: asyncio.Event().wait())
     assert call.outcome == "error"
+
+
+async def test_usage_adds_up_over_attempts_that_overlap():
+    @ao.hooks.around(ao.ModelCall)
+    async def best_of_three(call, proceed):
+        return (await asyncio.gather(proceed(), proceed(), proceed()))[0]
+
+    async def body(call):
+        await asyncio.sleep(0)
+        call.cost = 0.5
+        return {"usage": {"input_tokens": 10, "output_tokens": 1}}
+
+    with ao.Run("r") as run:
+        await ao.ModelCall("m").acall(body)
+    assert (run.usage, run.cost) == (ao.Usage(30, 3), 1.5)
