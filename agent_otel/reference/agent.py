@@ -7,7 +7,6 @@ read inputs and results from the operation, because a hook may have rewritten th
 from __future__ import annotations
 
 import os
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -62,7 +61,7 @@ class ReferenceAgent:
         run = ao.Run(
             self.name,
             input=task,
-            session_id=session_id or uuid.uuid4().hex,
+            session_id=session_id,
             user_id=user_id,
             instance=self,
             hooks=self.hooks,

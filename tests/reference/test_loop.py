@@ -200,8 +200,6 @@ def test_every_model_call_is_streamed_and_counted(scripted, seen):
     assert spent == pytest.approx(seen.operation(ao.Run).cost)
 
 
-def test_each_run_has_a_session_of_its_own_unless_given_one(scripted, seen):
-    agent = scripted(PLAN, "one", PLAN, "two")
-    agent.run("task")
-    agent.run("task")
-    assert len({run.session_id for run in seen.find(ao.Run)} - {None}) == 2
+def test_no_session_is_invented(scripted, seen):
+    scripted(PLAN, "done").run("task")
+    assert "gen_ai.conversation.id" not in seen.span("invoke_agent reference").attributes
