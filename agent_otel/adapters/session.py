@@ -113,7 +113,8 @@ class Session(Loop):
                 try:
                     turn = streams._first_turn(source)
                     while (item := await _next(turn)) is not StopAsyncIteration:
-                        self.contain(note)(item)
+                        with self.contain:
+                            note(item)
                         yield item
                         turn = anext(source)
                 finally:
@@ -142,7 +143,7 @@ class Session(Loop):
             self.run.fail(Stop("the framework's step limit was reached", by="step_limit"))
 
     async def break_off(self, error: BaseException) -> BaseException:
-        error = carried(error)
+        error, self._deferred = carried(error), None
         await self.end_step(error=error)
         return error
 

@@ -66,8 +66,10 @@ class SessionAdapter(LoopAdapter):
         self, find: Callable[..., Session | None], handler: Handler
     ) -> Callable[[Any], Any]:
         def wrap(original: Any) -> Any:
+            safely_find = self.contain(find)
+
             def function(*args: Any, **kwargs: Any) -> Any:
-                session = self.contain(find)(args, kwargs)
+                session = safely_find(args, kwargs)
                 call = functools.partial(handler, session, original) if session else original
                 return call(*args, **kwargs)
 
