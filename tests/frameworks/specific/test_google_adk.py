@@ -30,6 +30,18 @@ def hooks():
     return ao.Hooks()
 
 
+@pytest.fixture(params=["no hooks", "around"])
+def bystanders(request, hooks):
+    """Hooks that change nothing."""
+    if request.param == "around":
+
+        @hooks.around(ao.Run)
+        async def watch(run, proceed):
+            await proceed()
+
+    return hooks
+
+
 class Canned(BaseLlm):
     model: str = "canned"
     reply: LlmResponse
@@ -110,17 +122,8 @@ def test_an_instrumented_agent_can_still_be_copied_and_pickled():
         ao.uninstrument(agent)
 
 
-@pytest.mark.parametrize("wrapped", [False, True])
-async def test_leaving_at_the_final_response_is_ok(
-    driver, model, exported, operations, hooks, wrapped
-):
-    if wrapped:
-
-        @hooks.around(ao.Run)
-        async def watch(run, proceed):
-            await proceed()
-
-    runner = ao.instrument(driver.build(), hooks=hooks)
+async def test_leaving_at_the_final_response_is_ok(driver, model, exported, operations, bystanders):
+    runner = ao.instrument(driver.build(), hooks=bystanders)
     message = said(model.script(Say(ANSWER)).prompt)
     async for event in runner.run_async(new_message=message, **await driver.session(runner)):
         if event.is_final_response():
@@ -149,11 +152,13 @@ async def test_composed_agents_are_sub_agents(driver, model, exported, kind):
     assert seen.span_tokens() == script.total
 
 
-async def test_an_agent_that_transfers_onwards_is_ok(driver, model, exported):
+async def test_an_agent_that_transfers_onwards_is_ok(driver, model, exported, bystanders):
     middle = driver.agent(name="middle", sub_agents=[driver.agent(name="last")])
     transfers = (Use(Call("transfer_to_agent", agent_name=name)) for name in ("middle", "last"))
     script = model.script(*transfers, Say(ANSWER))
-    await driver.run(ao.instrument(driver.build(sub_agents=[middle])), script.prompt)
+    await driver.run(
+        ao.instrument(driver.build(sub_agents=[middle]), hooks=bystanders), script.prompt
+    )
 
     assert [outcome(span) for span in exported().runs] == ["ok"] * 3
 

@@ -74,8 +74,10 @@ async def test_attributes_meant_for_its_spans_reach_ours(driver, model, exported
 async def test_breaking_out_of_a_stream_cancels_the_run(
     driver, model, exported, operations, monkeypatch
 ):
-    # Strands leaves generators that complain of their context when collected, with or without us.
-    monkeypatch.setattr(logging.getLogger("opentelemetry.context"), "disabled", True)
+    # Strands' generators complain of their context, with or without us. A handler that keeps those
+    # records keeps the generators too, and our calls must end all the same.
+    complaints = []
+    monkeypatch.setattr(logging.getLogger("opentelemetry.context"), "handle", complaints.append)
     script = model.script(Hang("the first words of a long answer"))
     async for event in ao.instrument(driver.build()).stream_async(script.prompt):
         if event.get("data"):
@@ -85,7 +87,7 @@ async def test_breaking_out_of_a_stream_cancels_the_run(
 
     seen = exported()
     assert [outcome(span) for span in seen.runs + seen.model_calls] == ["cancelled"] * 2
-    await until(lambda: not suspended_generators())
+    await until(lambda: complaints.clear() or not suspended_generators())
 
 
 async def test_a_rewritten_response_is_not_streamed_first(driver, model, hooks):
