@@ -34,6 +34,7 @@ class _Process:
     def __init__(self) -> None:
         self.listener: Listener | None = None
         self._watching = False
+        self._forker = threading.local()
 
     def watch(self, listener: Listener) -> None:
         self.listener = listener
@@ -45,7 +46,9 @@ class _Process:
             atexit.register(self._exit)
             multiprocessing.util.register_after_fork(self, _Process._watch_pool_worker)
             if hasattr(os, "register_at_fork"):
-                os.register_at_fork(after_in_child=self._forked)
+                os.register_at_fork(
+                    before=self._forking, after_in_parent=self._unblock, after_in_child=self._forked
+                )
 
     def watch_sigterm(self) -> bool:
         """False off the main thread, where Python allows no handler to be set."""
@@ -75,11 +78,20 @@ class _Process:
             with _sigterm_held_back():
                 self.listener._exiting(outcome)
 
+    def _forking(self) -> None:
+        # Python forgets a signal that reaches one of its handlers in a child that is just born.
+        self._forker.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def _unblock(self) -> None:
+        if signal.SIGTERM not in getattr(self._forker, "mask", ()):
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
     def _forked(self) -> None:
         # A Python handler waits for native code to return. Until the child has something to
         # deliver, terminate() must kill it outright, as it would without us.
         if isinstance(handler := signal.getsignal(signal.SIGTERM), _SigtermHandler):
             signal.signal(signal.SIGTERM, handler.previous)
+        self._unblock()
         if self.listener:
             self.listener._forked()
 

@@ -6,7 +6,9 @@ import errno
 import logging
 import mmap
 import os
+import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 from wsgiref.simple_server import WSGIServer
 
@@ -60,6 +62,8 @@ class Scrape:
 
     def close(self) -> None:
         if self._server:
+            with suppress(OSError):  # wakes the server, which otherwise looks every half second
+                self._server.socket.shutdown(socket.SHUT_RDWR)
             self._server.shutdown()
             self._server.server_close()
             self._server = None

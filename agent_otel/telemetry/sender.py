@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import re
 import threading
 import time
 from typing import Any
@@ -17,6 +18,7 @@ log = logging.getLogger("agent_otel")
 
 _QUIET_SECONDS = 300
 _GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"
+_ROOT_CAUSE = re.compile(r"(?:\[Errno -?\d+\]|remote host:) ([\w ]+)")
 _sending = threading.local()
 
 
@@ -54,6 +56,7 @@ class Sender:
     def send(self, batch: Any) -> bool:
         """Blocks while the exporter retries. True if the receiver took the batch."""
         self._complaints = []
+        self._exporter = self._exporter or self.destination.new_exporter()
         delivered = export(self._exporter, batch, self._complaints)
         if not delivered and not self._failing:
             self.warn_undelivered()
@@ -62,16 +65,19 @@ class Sender:
 
     def warn_undelivered(self) -> None:
         reason = self._complaints[0] if self._complaints else "no answer in time"
+        if root_cause := _ROOT_CAUSE.search(reason):
+            reason = root_cause[1]
         to = self.destination
         self.warn(f"{to.signal} did not reach {to} ({to.without_secrets(reason)})")
 
     def after_fork(self) -> None:
         # The connection is the parent's: neither use it nor let a finaliser close it.
         self._inherited.append(self._exporter)
-        self._exporter = self.destination.new_exporter()
+        self._exporter = None  # until needed, as many children only go on to exec
 
     def close(self) -> None:
-        self._exporter.shutdown()
+        if self._exporter:
+            self._exporter.shutdown()
 
 
 def export(exporter: Any, batch: Any, complaints: list[str]) -> bool:

@@ -37,6 +37,13 @@ def test_a_dead_collector_neither_stalls_exit_nor_floods_the_log(programs, proto
     assert dead.endpoint in warning
 
 
+def test_the_warning_names_the_cause_in_a_few_words(programs, protocol):
+    with OtlpReceiver(protocol, mode="refuse") as dead:
+        result = programs.run("ao.setup(); work()", to=dead, OTEL_EXPORTER_OTLP_TIMEOUT=3)
+
+    assert "(Connection refused)" in result.stderr
+
+
 def test_a_hook_that_hangs_cannot_stall_exit_or_hold_back_finished_runs(programs, receiver):
     app = programs.start(
         """

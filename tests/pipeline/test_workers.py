@@ -188,6 +188,20 @@ def test_terminate_still_kills_a_worker_that_is_stuck_in_native_code(programs):
     """)
 
 
+def test_terminate_is_not_lost_on_a_worker_that_is_still_starting(programs):
+    programs.run("""
+        import multiprocessing
+        ao.setup()
+        for _ in range(30):
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+            child.start()
+            child.terminate()
+            child.join(timeout=30)
+            child.kill()
+            assert child.exitcode == -signal.SIGTERM
+    """)
+
+
 def test_one_shot_processes_add_up_even_when_given_one_instance_id(programs, receiver):
     for _ in range(3):
         programs.run("ao.setup(); work()", OTEL_RESOURCE_ATTRIBUTES="service.instance.id=pod-7")
@@ -236,7 +250,8 @@ def gunicorn(programs, *options, **variables):
     port = free_port()
     server = programs.launch(
         *("-m", "gunicorn", "--workers=2", f"--bind=127.0.0.1:{port}", "--no-control-socket"),
-        *("--timeout=200", "--graceful-timeout=200", *options, "app:app"),
+        # gunicorn misses a SIGTERM to a worker that is booting, and kills it after this long.
+        *("--timeout=200", "--graceful-timeout=40", *options, "app:app"),
         **variables,
     )
     return server, port
