@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Final
@@ -11,8 +10,6 @@ from .errors import HookError
 
 if TYPE_CHECKING:
     from .subject import Subject
-
-logger: Final = logging.getLogger("agent_otel")
 
 crash_listeners: Final[list[Callable[[str, BaseException, Subject | None], None]]] = []
 limit_listeners: Final[list[Callable[[str, Subject | None], None]]] = []
@@ -29,7 +26,9 @@ def warn_once(key: object, message: str) -> None:
     if key not in _warned and len(_warned) < _MAX_REMEMBERED:
         _warned.add(key)
         with suppress(Exception):
-            logger.warning("%s", message)
+            import logging  # Here, as it would be a quarter of the time it takes to import us.
+
+            logging.getLogger("agent_otel").warning("%s", message)
 
 
 def forget_warnings() -> None:

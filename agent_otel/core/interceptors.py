@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
-from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import bridge, diagnostics, outcomes
@@ -231,6 +230,8 @@ def _handle(hook: Hook, op: Operation, error: Exception) -> None:
 
 def is_from_hook(error: BaseException) -> bool:
     """Whether `error` is a decision or a guard's crash, rather than a mistake of an adapter's."""
+    from traceback import walk_tb  # Slow to import, and needed only once something has failed.
+
     return isinstance(error, Signal | HookError) or any(
         frame.f_code is _handle.__code__ for frame, _ in walk_tb(error.__traceback__)
     )

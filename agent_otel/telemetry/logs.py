@@ -11,7 +11,7 @@ from typing import Any
 
 import structlog
 
-from agent_otel.core import diagnostics, outcomes
+from agent_otel.core import outcomes
 from agent_otel.core.errors import Signal
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
@@ -28,6 +28,7 @@ except ImportError:  # Before 1.46.
 
 MAX_FRAMES = 50
 
+_LOGGER = logging.getLogger("agent_otel")
 _SEVERITIES = {logging.INFO: SeverityNumber.INFO, logging.WARNING: SeverityNumber.WARN}
 _NOUNS: dict[type, str] = {
     Run: "run",
@@ -62,7 +63,7 @@ class Logs:
     def __init__(self, provider: Any, content: Content) -> None:
         self._content = content
         self._standard = structlog.wrap_logger(
-            diagnostics.logger,
+            _LOGGER,
             processors=[_render],
             wrapper_class=structlog.stdlib.BoundLogger,
             context_class=dict,
@@ -149,7 +150,7 @@ class Logs:
 
 def _is_shown(level: int) -> bool:
     # Without a handler, Python would print every failed tool call on an unsuspecting app's stderr.
-    return diagnostics.logger.isEnabledFor(level) and diagnostics.logger.hasHandlers()
+    return _LOGGER.isEnabledFor(level) and _LOGGER.hasHandlers()
 
 
 def _about(op: Operation, record: Record) -> Attributes:
