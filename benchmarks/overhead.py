@@ -93,8 +93,8 @@ def long_run(environments, rounds):
 def frameworks(environments, rounds):
     workloads = ("LangChain, sync", "LangChain, async", "OpenAI Agents SDK")
     names = ("bare", "agent-otel", *RIVALS)
-    entries = {(w, name): (name, w, 8, {}) for w in workloads for name in names}
-    results = compete(environments, "frameworks", entries, rounds)
+    entries = {(w, name): (name, w, 20, {}) for w in workloads for name in names}
+    results = compete(environments, "frameworks", entries, max(rounds // 2, 2))
     for workload in workloads:
         bare = results[workload, "bare"]["micros"]
         added = {name: results[workload, name]["micros"] - bare for name in names}
