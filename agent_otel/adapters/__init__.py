@@ -6,7 +6,7 @@ from typing import Any, TypeVar, overload
 
 from ..core import diagnostics
 from ..core.errors import ConfigError
-from .base import Adapter, adapter_for
+from .base import EXCEPT_MODEL_CALLS, Adapter, Spans, adapter_for
 from .frameworks import FRAMEWORKS, Framework
 
 __all__ = ["FRAMEWORKS", "attach_everywhere", "instrument", "uninstrument"]
@@ -15,15 +15,18 @@ T = TypeVar("T")
 
 
 @overload
-def instrument(target: None = ..., *, hooks: object = ..., spans: bool | None = ...) -> None: ...
+def instrument(target: None = ..., *, hooks: object = ..., spans: Spans = ...) -> None: ...
 @overload
-def instrument(target: T, *, hooks: object = ..., spans: bool | None = ...) -> T: ...
-def instrument(target: Any = None, *, hooks: object = None, spans: bool | None = None) -> Any:
+def instrument(target: T, *, hooks: object = ..., spans: Spans = ...) -> T: ...
+def instrument(target: Any = None, *, hooks: object = None, spans: Spans = None) -> Any:
     """Attach to an agent, and return the object to use. Twice is the same as once.
 
     With no target, attach to every supported framework that is installed. `hooks` apply to this
-    agent and its sub-agents. `spans=False` leaves spans to the framework or another instrumentor.
+    agent and its sub-agents. `spans=False` leaves spans to the framework or another instrumentor;
+    `spans="except_model_calls"` leaves only those of model calls.
     """
+    if not isinstance(spans, bool | None) and spans != EXCEPT_MODEL_CALLS:
+        raise ConfigError(f'spans= must be True, False or "{EXCEPT_MODEL_CALLS}", not {spans!r}')
     if target is not None:
         return _adapter_of(target).instrument(target, hooks, spans)
     installed = [framework for framework in FRAMEWORKS if framework.is_installed()]
@@ -49,9 +52,7 @@ def uninstrument(target: Any = None) -> Any:
     return None
 
 
-def attach_everywhere(
-    framework: Framework, hooks: object = None, spans: bool | None = None
-) -> None:
+def attach_everywhere(framework: Framework, hooks: object = None, spans: Spans = None) -> None:
     """Attach to all agents of one framework. Nobody asked for it by name, so failure only warns."""
     try:
         adapter = adapter_for(framework)

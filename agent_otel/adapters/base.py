@@ -8,12 +8,13 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, ClassVar, Final, TypeVar, cast
+from typing import Any, ClassVar, Final, Literal, TypeAlias, TypeVar, cast
 
 from ..core import diagnostics
 from ..core.errors import Signal
 from ..core.hooks import Hooks
 from ..core.hooks import hooks as process_wide_hooks
+from ..core.model_call import ModelCall
 from ..core.operation import Operation
 from ..core.operations import Run
 from .capabilities import obstacles
@@ -21,7 +22,9 @@ from .frameworks import Framework
 
 F = TypeVar("F", bound=Callable[..., Any])
 Op = TypeVar("Op", bound=Operation)
+Spans: TypeAlias = bool | Literal["except_model_calls"] | None
 
+EXCEPT_MODEL_CALLS: Final = "except_model_calls"
 _KEY: Final = "_agent_otel_attachment"
 _ABSENT: Final = object()
 _attaching: Final = threading.RLock()
@@ -45,7 +48,7 @@ class Attachment:
 
     def __init__(self, adapter: Adapter) -> None:
         self.hooks = Hooks()
-        self.spans: bool | None = None
+        self.spans: Spans = None
         # What cannot be removed from a framework stays, and checks this.
         self.active = False
         self._adapter = adapter
@@ -58,7 +61,7 @@ class Attachment:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
-    def configure(self, hooks: object, spans: bool | None) -> None:
+    def configure(self, hooks: object, spans: Spans) -> None:
         for plugin in hooks if isinstance(hooks, list | tuple) else [hooks]:
             if plugin is not None:
                 self.hooks.add(plugin)
@@ -77,7 +80,8 @@ class Attachment:
     def prepare(self, op: Op) -> Op:
         """Tell an operation, before it opens, what this framework cannot do to it."""
         op._cannot = self._adapter.obstacles.get(type(op), op._cannot)
-        op._own_span = self.spans is not False
+        is_left_to_others = self.spans == EXCEPT_MODEL_CALLS and isinstance(op, ModelCall)
+        op._own_span = self.spans is not False and not is_left_to_others
         return op
 
     def on_detach(self, undo: Callable[[], object]) -> None:
@@ -151,7 +155,7 @@ class Adapter(ABC):
         """The agent's own attachment, else the process-wide one, else None."""
         return self.own_attachment(target) or (self.everywhere if self.everywhere.active else None)
 
-    def instrument(self, target: Any, hooks: object, spans: bool | None) -> Any:
+    def instrument(self, target: Any, hooks: object, spans: Spans) -> Any:
         with _attaching:
             attachment = self.own_attachment(target)
             if attachment is not None:
@@ -171,7 +175,7 @@ class Adapter(ABC):
                 attachment.detach()
         return target
 
-    def instrument_everywhere(self, hooks: object, spans: bool | None) -> None:
+    def instrument_everywhere(self, hooks: object, spans: Spans) -> None:
         with _attaching:
             self.everywhere.configure(hooks, spans)
             if not self.everywhere.active:

@@ -27,7 +27,8 @@ class Capability(Enum):
     REWRITE_MESSAGES = "Rewrite a model call's messages"
     REWRITE_RESPONSE = "Rewrite or reject a model's response"
     WRAP_MODEL_CALL = "Wrap a model call with `around`"
-    STEER_STEP = "Rewrite or reject a step"
+    REJECT_STEP = "Reject a step"
+    REWRITE_STEP = "Rewrite a step"
     REWRITE_RUN = "Rewrite a run's input or output"
     STOP = "Stop a run"
 
@@ -42,7 +43,8 @@ _DISARMS: Final[Mapping[Capability, tuple[type[Operation], tuple[str, ...]]]] = 
     Capability.REWRITE_MESSAGES: (ModelCall, ("messages",)),
     Capability.REWRITE_RESPONSE: (ModelCall, ("output", "after")),
     Capability.WRAP_MODEL_CALL: (ModelCall, ("around",)),
-    Capability.STEER_STEP: (Step, ("messages", "output", "after")),
+    Capability.REJECT_STEP: (Step, ("after",)),
+    Capability.REWRITE_STEP: (Step, ("messages", "output")),
     Capability.REWRITE_RUN: (Run, ("input", "args", "output")),
     Capability.STOP: (Operation, ("stop",)),
 }

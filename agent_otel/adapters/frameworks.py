@@ -139,6 +139,7 @@ CLAUDE_AGENT_SDK: Final = Framework(
                 Capability.REWRITE_MESSAGES,
                 Capability.REWRITE_RESPONSE,
                 Capability.WRAP_MODEL_CALL,
+                Capability.REWRITE_STEP,
             ),
             "Claude Code calls the model itself, and only reports it afterwards",
         ),
@@ -185,7 +186,8 @@ COLONY: Final = Framework(
     floor="0.1.2",
     impossible={
         Capability.REASONING_TOKENS: "Colony's model deployments do not pass them on",
-        Capability.STEER_STEP: "a Colony policy writes its own prompts and decides when it is done",
+        Capability.REJECT_STEP: "a Colony policy decides by itself when it is done",
+        Capability.REWRITE_STEP: "a Colony policy writes its own prompts",
         Capability.REWRITE_RUN: "Colony's loop takes no input and returns nothing",
     },
 )

@@ -27,7 +27,7 @@ from ..core.model_call import ModelCall
 from ..core.operations import Run, ToolCall
 from ..core.responses import field
 from ..core.usage import Usage
-from .base import Attachment, Op, UnknownTool, refusal
+from .base import Attachment, Op, Spans, UnknownTool, refusal
 from .endings import acall_seeing_failures
 from .frameworks import PYDANTIC_AI
 from .loops import Loop, LoopAdapter
@@ -48,7 +48,7 @@ class _Loop(Loop):
     is_streamed = False
 
     def adopt(self, op: Op) -> Op:
-        super().adopt(op)._own_span = self.run._own_span
+        super().adopt(op)._own_span &= self.run._own_span
         return op
 
 
@@ -71,7 +71,7 @@ class _Translation(AbstractCapability):
             user_id=ctx.user_id,
             instance=self._agent,
         )
-        if self._attachment.spans is None:
+        if not isinstance(self._attachment.spans, bool):
             # Whoever turned on its own spans relies on them, as Logfire does.
             run._own_span = not any(
                 isinstance(c, Instrumentation) for c in ctx.capabilities.values()
@@ -301,7 +301,7 @@ class PydanticAIAdapter(LoopAdapter):
     def accepts(self, target: object) -> bool:
         return isinstance(target, Agent | WrapperAgent)
 
-    def instrument(self, target: Any, hooks: object, spans: bool | None) -> Any:
+    def instrument(self, target: Any, hooks: object, spans: Spans) -> Any:
         super().instrument(_innermost(target), hooks, spans)
         return target
 

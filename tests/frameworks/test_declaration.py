@@ -151,10 +151,7 @@ async def test_rewriting_a_step(attempt, driver):
     def redact(step):
         step.messages = driver.replace_text(step.messages, "A secret", "A riddle")
 
-    # Where no model call's messages can be changed, a step's cannot either.
-    is_implied = driver.can(Capability.STEER_STEP) and not driver.can(Capability.REWRITE_MESSAGES)
-    capability = Capability.REWRITE_MESSAGES if is_implied else Capability.STEER_STEP
-    if trial := await attempt(capability, "before", ao.Step, redact):
+    if trial := await attempt(Capability.REWRITE_STEP, "before", ao.Step, redact):
         assert trial.script.told("A riddle")
         assert not trial.script.told("A secret")
 
@@ -165,7 +162,7 @@ async def test_vetoing_the_last_step(attempt):
         if step.final and step.index == 1:
             raise ao.Reject("check your work")
 
-    if trial := await attempt(Capability.STEER_STEP, "after", ao.Step, not_yet):
+    if trial := await attempt(Capability.REJECT_STEP, "after", ao.Step, not_yet):
         assert trial.script.told("check your work")
 
 

@@ -7,19 +7,12 @@ from typing import Any, Final
 
 from ...core.lifecycle import report
 from ...core.model_call import ModelCall
-from ...core.operations import Run, Step, ToolCall
+from ...core.operations import Run, ToolCall
 from ...core.responses import field
 from ..base import Attachment
-from ..capabilities import Capability
-from ..frameworks import CLAUDE_AGENT_SDK
 from ..loops import Loop
 
 MCP_SERVER: Final = "agent_otel.mcp.server"
-
-_STEP_OBSTACLES: Final = {
-    "messages": CLAUDE_AGENT_SDK.impossible[Capability.REWRITE_MESSAGES],
-    "output": CLAUDE_AGENT_SDK.impossible[Capability.REWRITE_RESPONSE],
-}
 
 
 class Thread(Loop):
@@ -50,10 +43,7 @@ class Thread(Loop):
         await self._end_call()
         if self._step_is_answered:
             self._step_is_answered = False
-            await self.end_step()
-            step = Step(list(self.messages), parent=self.run)
-            step._cannot, step._own_span = _STEP_OBSTACLES, self.run._own_span
-            self.step = await step.astart()
+            await self.begin_step(list(self.messages))
 
     async def hear(self, part: dict[str, Any]) -> None:
         """Take in a raw stream event, or a message: Claude Code sends one for each block."""
