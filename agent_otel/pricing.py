@@ -131,12 +131,12 @@ def cost(call: ModelCall, usage: Usage) -> float | None:
 def _find(call: ModelCall, input_tokens: int) -> Rates | None:
     models = []
     for model in (call.response_model, call.name):
-        if isinstance(model, str) and 0 < len(model) <= _MAX_NAME:
+        if model is not None and issubclass(type(model), str) and 0 < len(model) <= _MAX_NAME:
             model = model.strip().lower()
             if model in overrides:
                 return overrides[model]
             models.append(model)
-    provider = call.provider if isinstance(call.provider, str) else None
+    provider = call.provider if issubclass(type(call.provider), str) else None
     minute = int(time() // 60)  # Some prices depend on the date or the time of day.
     for model in models:
         for above, rates in _listed(provider, model, minute):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Final
 
@@ -138,7 +137,7 @@ class Run(Operation):
         if (outer := self._run) is not None:
             self.session_id = outer.session_id if self.session_id is None else self.session_id
             self.user_id = outer.user_id if self.user_id is None else self.user_id
-        if isinstance(self.session_id, str | int) and isinstance(self.name, str):
+        if issubclass(type(self.session_id), str | int) and issubclass(type(self.name), str):
             key = (self.name, self.session_id)
             self._resumes, self._pauses_as = self._resumes or key, self._pauses_as or key
 
@@ -287,11 +286,15 @@ class Action(_Invocation):
 
 
 def as_arguments(value: Any) -> dict[str, Any]:
-    if isinstance(value, (dict, Mapping)):
-        return dict(value)
-    if isinstance(value, str) and value.lstrip().startswith("{"):
-        import json
+    try:
+        if isinstance(value, (dict, Mapping)):
+            return dict(value)
+        if value is None or (isinstance(value, str) and not value):
+            return {}
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            import json
 
-        with suppress(ValueError, RecursionError):
             return dict(json.loads(value))
-    return {} if value is None or (isinstance(value, str) and not value) else {"input": value}
+    except Exception:  # Not JSON, or a proxy on which even isinstance raises.
+        pass
+    return {"input": value}

@@ -41,7 +41,7 @@ class Content:
         self._on_limit = on_limit
 
     def text(self, value: object, on_limit: OnLimit | None = None) -> str:
-        return self._copier(on_limit).text(sanitise.as_text(value))
+        return self._copier(on_limit).text(value)
 
     def value(self, value: object, on_limit: OnLimit | None = None) -> Any:
         """A copy as plain JSON data."""
@@ -69,7 +69,8 @@ class Content:
         safe = sanitise.attributes(others, on_limit, room)
         if self.enabled:
             copier = Copier(on_limit, self._redact if self._rule else None, room)
-            safe.update({key: copier.copy(source[key]) for key in KEYS if source.get(key)})
+            given = (key for key in KEYS if source.get(key) is not None)
+            safe.update({key: copier.copy(source[key]) for key in given})
         return safe
 
     def _copier(self, on_limit: OnLimit | None) -> Copier:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from agent_otel.telemetry import sanitise
@@ -47,11 +48,9 @@ def convert(value: object, role: str, copier: Copier) -> list[Message]:
 
 def parse_json(value: object) -> object:
     """JSON text as the object or list that it spells; anything else as it is."""
-    if isinstance(value, str) and len(value) <= sanitise.MAX_TEXT and value[:1] in ("{", "["):
-        try:
+    with suppress(Exception):  # Not JSON, or a proxy on which even isinstance raises.
+        if isinstance(value, str) and len(value) <= sanitise.MAX_TEXT and value[:1] in ("{", "["):
             return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
     return value
 
 

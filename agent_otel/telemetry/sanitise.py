@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 MAX_NAME = 256
 MAX_TEXT = 64_000
@@ -68,7 +68,7 @@ def head(value: object) -> str:
 
 def text(value: object, on_limit: OnLimit = _ignore) -> str:
     """Text of bounded length. Line breaks stay."""
-    return Copier(on_limit).text(as_text(value))
+    return Copier(on_limit).text(value)
 
 
 def attributes(
@@ -90,8 +90,8 @@ def as_text(value: object) -> str:
     try:
         if isinstance(value, enum.Enum):
             value = value.value
-        if isinstance(value, str):
-            return value
+        if issubclass(type(value), str):  # isinstance would take a proxy's word for it.
+            return cast(str, value)
         if isinstance(value, BaseException) and type(value).__str__ is BaseException.__str__:
             return ", ".join(map(as_text, value.args[:10]))  # str() would take their reprs.
         if isinstance(value, int | float) or type(value).__str__ is not object.__str__:
@@ -126,7 +126,9 @@ class Copier:
         self._characters -= 8  # About what an element costs on the wire, even if it is empty.
         return True
 
-    def text(self, value: str) -> str:
+    def text(self, value: object) -> str:
+        if type(value) is not str:
+            value = as_text(value)
         size = str.__len__(value)
         room = min(MAX_TEXT, max(self._characters, MAX_NAME))
         kept = str.__getitem__(value, slice(room + _OVERLAP))
@@ -150,9 +152,7 @@ class Copier:
     def _copy(self, value: object) -> Any:
         if value is None or value is True or value is False:
             return value
-        if isinstance(value, enum.Enum):
-            return self.text(as_text(value))
-        if isinstance(value, str):
+        if isinstance(value, str | enum.Enum):
             return self.text(value)
         if isinstance(value, int | float):
             return self._number(value)
@@ -196,7 +196,7 @@ class Copier:
             return items
         if (fields := _fields(value)) is not None:
             return self._mapping(((f, getattr(value, f, None)) for f in fields), len(fields))
-        return self.text(as_text(value))
+        return self.text(value)
 
     def _mapping(self, pairs: Iterable[tuple[object, object]], size: int) -> dict[str, Any]:
         copied: dict[str, Any] = {}
@@ -204,7 +204,7 @@ class Copier:
             if not self.take_item():
                 copied["[cut]"] = cut_mark(size - done, "items")
                 break
-            copied[self.text(as_text(key)) or "_"] = self.copy(item)
+            copied[self.text(key) or "_"] = self.copy(item)
         return copied
 
     def _hit(self, limit: str) -> None:

@@ -234,7 +234,7 @@ def _tool_details(call: ToolCall, record: Record, attributes: Attributes) -> Non
 
 def _plan_details(plan: Plan, record: Record, attributes: Attributes) -> None:
     attributes["agent_otel.plan.attempt"] = plan.attempt
-    if isinstance(plan.steps, list | tuple):
+    if issubclass(type(plan.steps), list | tuple):
         attributes["agent_otel.plan.step_count"] = len(plan.steps)
 
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 from itertools import count
 
 import pytest
+import wrapt
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -27,6 +28,14 @@ class Untouchable:
         raise RuntimeError
 
     def __bool__(self):
+        raise RuntimeError
+
+
+class UnboundProxy:
+    """Even `isinstance` raises on it."""
+
+    @property
+    def __class__(self):
         raise RuntimeError
 
 
@@ -64,6 +73,8 @@ HOSTILE = {
     "deep and wide": nested(12, 3),
     "unprintable": Unprintable(),
     "untouchable": Untouchable(),
+    "unbound proxy": UnboundProxy(),
+    "proxy for text": wrapt.ObjectProxy('{"a": 1}'),
     "odd keys": {None: 1, "": 2, (1, 2): 3, "\ud83e": 4},
     "ten megabytes": "\U0001f600" * 2_500_000,
     "many items": [[]] * 100_000,
@@ -80,11 +91,11 @@ def use_everywhere(value):
             call.usage, call.response_model, call.output = ao.Usage(10, 1), value, value
         with ao.ToolCall(value, {"x": value}, value) as tool:
             tool.output = value
-        with ao.Action(value) as action:
+        with ao.Action(value, value) as action:
             action.fail(ValueError(value))
         with ao.ToolCall("t") as tool:
             tool.reject(value, by=value)
-        ao.emit(value, x=value)
+        ao.emit(value, x=value, **{"gen_ai.tool.call.result": value})
         run.output = value
 
 
@@ -173,3 +184,12 @@ def test_a_limit_cuts_visibly_and_is_counted_for_the_agent(seen, limit, call, ma
     assert mark in str(dict(seen.spans[0].attributes))
     assert seen.metric("agent_otel_limit_hits_total", limit=limit, gen_ai_agent_name="a") == 1
     assert seen.metric("agent_otel_limit_hits_total") == 1
+
+
+def test_a_proxy_for_text_is_exported_as_the_text():
+    text = wrapt.ObjectProxy("s-1")
+    with capture(capture_content=True) as seen, ao.Run("a", text, session_id=text):
+        pass
+    attributes = seen.span("invoke_agent a").attributes
+    assert attributes["gen_ai.conversation.id"] == "s-1"
+    assert attributes["gen_ai.input.messages"][0]["parts"][0]["content"] == "s-1"
