@@ -7,7 +7,6 @@ from typing import Any
 
 from ..core import outcomes
 from ..core.errors import Reject, Stop
-from ..core.lifecycle import report as report
 from ..core.operation import Operation
 
 

@@ -9,10 +9,10 @@ from crewai.events.types import llm_events, tool_usage_events
 from crewai.tools.tool_failure import ToolFailureReason
 
 from ...core import outcomes
+from ...core.lifecycle import report
 from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
 from ..base import InvalidArguments, UnknownTool
-from ..endings import report
 from ..patching import Seam
 from .loop import CrewLoop, call_here, contain
 from .models import record_usage

@@ -14,10 +14,10 @@ from crewai.utilities.string_utils import sanitize_tool_name
 from ...core import context, outcomes
 from ...core.bridge import drive
 from ...core.errors import Reject, Signal
+from ...core.lifecycle import report
 from ...core.operations import ToolCall
 from ...core.responses import field
 from ..base import refusal
-from ..endings import report
 from ..patching import Seam
 from .loop import CrewLoop, Halt, call_here, contain
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...core import outcomes
 from ...core.errors import Reject, Signal
+from ...core.lifecycle import report
 from ...core.operations import ToolCall
 from ..base import UnknownTool, refusal
-from ..endings import report
 from ..patching import Seam
 from .loop import AdkLoop, contain, waits_for_person
 

@@ -10,12 +10,12 @@ from strands.middleware import ModelStopReason
 from strands.tools.tools import InvalidToolUseNameException, validate_tool_use_name
 
 from ...core import context
+from ...core.lifecycle import report
 from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
 from ...core.responses import ResponseReader, field
 from ...core.usage import Usage, add_known
 from ..base import UnknownTool
-from ..endings import report
 from ..patching import Seam
 from ..providers import provider_name
 from ..relay import Events, relay_once_judged

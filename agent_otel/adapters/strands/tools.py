@@ -12,9 +12,9 @@ from strands.middleware import ToolResultEvent
 
 from ...core import context, outcomes
 from ...core.errors import Reject, Signal
+from ...core.lifecycle import report
 from ...core.operations import ToolCall
 from ..base import UnknownTool, refusal
-from ..endings import report
 from ..patching import Seam
 from ..relay import Events, relay
 from .loop import StrandsLoop, contain
