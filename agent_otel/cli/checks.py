@@ -8,7 +8,6 @@ from importlib import metadata
 from typing import Literal, NamedTuple
 
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.util.re import parse_env_headers
 from packaging.utils import canonicalize_name
@@ -17,6 +16,7 @@ from ..adapters import FRAMEWORKS
 from ..core.errors import ConfigError
 from ..telemetry.content import Content
 from ..telemetry.destination import Destination, otlp_variable
+from ..telemetry.pipeline import Pipeline
 from ..telemetry.settings import Settings, sdk_disabled, variable
 
 _DISABLED_INSTRUMENTORS = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
@@ -38,8 +38,18 @@ class Finding(NamedTuple):
 def of_settings(
     options: Settings, destinations: Mapping[str, Destination | None]
 ) -> Iterator[Finding]:
-    Content(options.capture_content, options.redact, print)  # checks the redaction rules
-    sampler = TracerProvider(shutdown_on_exit=False).sampler
+    # Built and never started, so that whatever setup() would refuse is refused here too.
+    Content(options.capture_content, options.redact, print)
+    sampler = Pipeline(
+        service_name=options.service_name,
+        tracer_provider=None,
+        meter_provider=None,
+        logger_provider=None,
+        metrics_by_scrape="metrics" not in destinations,
+        follow_global_tracer_provider=False,
+        clean_foreign_span=lambda span: span,
+        count_dropped=print,
+    ).tracer_provider.sampler
     shown: dict[str, object] = {
         "service": options.service_name or Resource.create().attributes["service.name"],
         "traces": "off",

@@ -41,6 +41,7 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
     options = settings.resolve()
     signals = [s for s in destination.SIGNALS if s != "metrics" or not options.prometheus_port]
     destinations = {signal: destination.find(signal) for signal in signals}
+    problems = _report("Settings", checks.of_settings(options, destinations))
     probe = probes.Probe()
 
     def far_ends() -> Iterator[Finding]:
@@ -51,9 +52,8 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
         elif prometheus:
             yield probe.find_in_prometheus(prometheus, timeout)
 
-    problems = (
-        _report("Settings", checks.of_settings(options, destinations))
-        + _report("Frameworks", checks.of_frameworks())
+    problems += (
+        _report("Frameworks", checks.of_frameworks())
         + _report("Delivery", probe.send(list(filter(None, destinations.values()))))
         + _report("Back ends", far_ends())
     )

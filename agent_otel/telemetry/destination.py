@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import ipaddress
+import logging
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -21,6 +22,8 @@ _OTLP_NAMES = {"otlp": None, "otlp_proto_http": HTTP, "otlp_proto_grpc": GRPC}
 _LOCAL_SUFFIXES = (".local", ".localhost", ".internal", ".svc")
 # A histogram point with its exemplars is under 3 KB, so a request stays under 4 MiB.
 _POINTS_PER_REQUEST = 1000
+# It quotes a header that it cannot read, key and all.
+_HEADER_PARSER_LOG = logging.getLogger("opentelemetry.util.re")
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,18 @@ class Destination:
             options["max_export_batch_size"] = _POINTS_PER_REQUEST
         else:
             exporter = import_logs_module(package, "log_exporter").OTLPLogExporter
+        _HEADER_PARSER_LOG.addFilter(self._without_the_header)
         try:
             return exporter(**options)
         except Exception as error:
             raise ConfigError(f"cannot export {self.signal} to {self}: {error}") from None
+        finally:
+            _HEADER_PARSER_LOG.removeFilter(self._without_the_header)
+
+    def _without_the_header(self, record: logging.LogRecord) -> bool:
+        record.msg = "%s are sent without part of %s; write it as name=value,name=value"
+        record.args = (self.signal, otlp_variable(self.signal, "HEADERS")[0])
+        return True
 
 
 def find(signal: str) -> Destination | None:

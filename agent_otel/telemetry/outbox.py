@@ -51,7 +51,8 @@ class Outbox:
         self.sender = sender
         self._prepare = prepare
         self._count_dropped = count_dropped
-        self._capacity = int(number_from(f"{variables}_MAX_QUEUE_SIZE", default=QUEUE_SIZE))
+        capacity = number_from(f"{variables}_MAX_QUEUE_SIZE", default=QUEUE_SIZE, least=1)
+        self._capacity = int(capacity)
         batch_size = number_from(f"{variables}_MAX_EXPORT_BATCH_SIZE", default=BATCH_SIZE)
         self._batch_size = max(1, min(int(batch_size), self._capacity))
         self._interval = _interval(f"{variables}_SCHEDULE_DELAY", default_ms=1000)

@@ -132,7 +132,10 @@ class Pipeline:
         if sender := self._sender("traces"):
             self._spans = Outbox(sender, "OTEL_BSP", self._prepare_span, self._count_dropped)
             self._outboxes["traces"] = self._spans
-        return _OwnTracerProvider(self._resource, self._spans)
+        try:
+            return _OwnTracerProvider(self._resource, self._spans)
+        except ValueError as error:  # The SDK names the limit variable that it cannot read.
+            raise ConfigError(str(error)) from None
 
     def _own_meter_provider(self) -> metrics.MeterProvider:
         if not (sender := self._sender("metrics")):

@@ -109,6 +109,11 @@ def test_secrets_are_masked(doctor, receiver, status, headers):
     assert "***@127.0.0.1" in report
 
 
+@pytest.mark.parametrize("name", ["OTEL_METRIC_EXPORT_INTERVAL", "OTEL_SPAN_EVENT_COUNT_LIMIT"])
+def test_a_setting_that_setup_would_refuse(doctor, name):
+    assert doctor(status=2, **{name: "15s"}).startswith(f"Error: {name} must be")
+
+
 @both_protocols
 def test_nothing_listening(doctor, protocol):
     with OtlpReceiver(protocol, mode="refuse") as closed:

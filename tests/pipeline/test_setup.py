@@ -181,6 +181,8 @@ def test_a_registry_gets_the_metrics_instead_of_otlp(programs, receiver):
     ("arguments", "variables", "cause"),
     [
         ("", {"OTEL_EXPORTER_OTLP_PROTOCOL": "udp"}, "'udp' is an unknown protocol"),
+        ("", {"OTEL_SPAN_EVENT_COUNT_LIMIT": "many"}, "OTEL_SPAN_EVENT_COUNT_LIMIT must be"),
+        ("", {"OTEL_BSP_MAX_QUEUE_SIZE": "0"}, "OTEL_BSP_MAX_QUEUE_SIZE must be"),
         ("prometheus_port=BUSY", {}, "the port is in use"),
         ("prometheus_port=FREE, prices={'m': {'input': -1}}", {}, "input of 'm' is -1"),
         ("redact=['(']", {}, "'(' is not a valid regex"),
@@ -201,7 +203,8 @@ def test_bad_input_gets_one_line_and_leaves_nothing_behind(
                 ao.setup({arguments})
             except ao.ConfigError as error:
                 say(error)
-            os.environ["OTEL_EXPORTER_OTLP_PROTOCOL"] = "http/protobuf"
+            for name in {list(variables)}:
+                del os.environ[name]
             ao.setup(prometheus_port=FREE)
             work()
             """,
@@ -210,6 +213,35 @@ def test_bad_input_gets_one_line_and_leaves_nothing_behind(
 
     assert cause in result.stdout
     assert result.stdout.count("\n") == 1
+    assert len(receiver.spans) == 3
+
+
+def test_a_header_that_cannot_be_read_is_named_without_its_secret(programs, protocol):
+    with OtlpReceiver(protocol) as receiver:
+        result = programs.run(
+            "ao.setup(); work()",
+            to=receiver,
+            OTEL_EXPORTER_OTLP_HEADERS="tenant=acme,Authorization: Bearer CANARY",
+        )
+
+    assert "CANARY" not in result.stderr
+    assert "OTEL_EXPORTER_OTLP_HEADERS" in result.stderr
+    assert {request.headers["tenant"] for request in receiver.requests} == {"acme"}
+
+
+def test_console_prints_a_waterfall_on_standard_error_and_still_exports(programs, receiver):
+    result = programs.run("""
+        ao.setup(console=True, capture_content=True, prices={"gpt-4o": {"input": 2, "output": 5}})
+        work()
+    """)
+
+    heading, run, model, tool = (line.split() for line in result.stderr.splitlines())
+    assert heading == ["span", "time", "tokens", "cost", "outcome"]
+    assert run[:2] + run[-3:] == ["invoke_agent", "support", "110", "$0.000250", "ok"]
+    assert model[:2] + model[-3:] == ["chat", "gpt-4o", "110", "$0.000250", "ok"]
+    assert tool[:2] + tool[-1:] == ["execute_tool", "search", "ok"]
+    assert "weather" not in result.stderr
+    assert result.stdout == ""
     assert len(receiver.spans) == 3
 
 
