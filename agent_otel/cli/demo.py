@@ -15,11 +15,12 @@ import click
 
 import agent_otel as ao
 from agent_otel.cli.traffic import INCIDENTS, run_traffic
+from agent_otel.core.text import printable
 from agent_otel.reference import Model, OpenAIModel, ReferenceAgent, ScriptedModel
 from agent_otel.telemetry import catalog, destination
 from agent_otel.telemetry.handle import Telemetry
 from agent_otel.telemetry.settings import variable
-from agent_otel.telemetry.waterfall import Waterfall, printable, waterfall_hooks
+from agent_otel.telemetry.waterfall import Waterfall, waterfall_hooks
 
 DEFAULT_TASK = "What is marked TODO in this folder?"
 
@@ -147,7 +148,7 @@ def _answer(agent: ReferenceAgent, task: str) -> Exception | None:
     except Exception as error:
         if isinstance(agent.model, ScriptedModel):
             raise
-        cause = printable(f"{type(error).__name__}: {error.__cause__ or error}", "utf-8")
+        cause = printable(f"{type(error).__name__}: {error.__cause__ or error}")
         cause = cause if len(cause) <= _MAX_CAUSE else f"{cause[:_MAX_CAUSE]} [cut]"
         return ao.ConfigError(f"the model at {_address(agent.model)} did not answer: {cause}")
     _say("", *ending.expandtabs(4).splitlines())
@@ -220,4 +221,4 @@ def _counters(telemetry: Telemetry) -> Iterator[str]:
 
 def _say(*lines: str) -> None:
     for line in lines:
-        click.echo(printable(line, getattr(sys.stdout, "encoding", None) or "utf-8"))
+        click.echo(printable(line, encoding=getattr(sys.stdout, "encoding", None) or "utf-8"))

@@ -50,9 +50,3 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
         target=contextvars.copy_context().run, args=(run,), name="agent-otel-policy", daemon=True
     ).start()
     return result
-
-
-def printable(text: str, limit: int) -> str:
-    """One line of at most about `limit` characters that cannot drive a terminal."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])
-    return shown if len(text) <= limit else f"{shown} [{len(text) - limit} more characters]"

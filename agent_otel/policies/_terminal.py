@@ -12,7 +12,7 @@ from ..core import diagnostics
 from ..core.errors import Reject
 from ..core.operation import Operation
 from ..core.operations import Plan
-from ._shared import printable
+from ..core.text import printable
 
 _MAX_LINE: Final = 2000
 _POLL_SECONDS: Final = 0.05
@@ -56,4 +56,4 @@ def _question(op: Operation) -> str:
     else:
         lines = [f"{who} wants to run {op.name}:"]
         lines += [f"  {key} = {value!r}" for key, value in getattr(op, "args", {}).items()]
-    return "".join(f"\n{printable(line, _MAX_LINE)}" for line in lines) + "\nApprove? [y/N] "
+    return "".join(f"\n{printable(line, limit=_MAX_LINE)}" for line in lines) + "\nApprove? [y/N] "

@@ -17,7 +17,8 @@ from ..core.hooks import Hooks
 from ..core.operation import Operation
 from ..core.operations import Run
 from ..core.selectors import Target, match
-from ._shared import check_amount, in_thread, printable, selecting
+from ..core.text import printable
+from ._shared import check_amount, in_thread, selecting
 
 _FAILED_RUNS: Final = match(Run, outcome=outcomes.FAILED)
 _MAX_NAME: Final = 200
@@ -107,5 +108,5 @@ def _message(op: Operation, trace_url: str, include_content: bool) -> str:
 
 
 def _as_text(value: object, limit: int) -> str:
-    escaped = html.escape(printable(str(value), limit), quote=False)
+    escaped = html.escape(printable(str(value), limit=limit), quote=False)
     return _BROADCAST.sub("@\N{ZERO WIDTH SPACE}", escaped)

@@ -17,6 +17,7 @@ from agent_otel.core.hooks import Hooks
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
+from agent_otel.core.text import printable
 from agent_otel.telemetry.record import Record, decided_by, error_type
 
 MAX_ROWS: Final = 200
@@ -94,7 +95,7 @@ class Waterfall:
         block = "#" if console.options.ascii_only else "█"
 
         def fit(text: str, cells: int) -> str:
-            text = printable(text, console.encoding)
+            text = printable(text, encoding=console.encoding)
             if cell_len(text) > cells:
                 text = set_cell_size(text, cells - 3) + "..."
             return set_cell_size(text, cells)
@@ -156,12 +157,6 @@ def waterfall_hooks(finished: Callable[[Waterfall], object]) -> Hooks:
                 finished(waterfall)
 
     return hooks
-
-
-def printable(text: str, encoding: str) -> str:
-    """One line that cannot drive a terminal, and that a stream in `encoding` can carry."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _span_name(op: Operation) -> str:
