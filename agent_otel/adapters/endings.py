@@ -8,6 +8,7 @@ from typing import Any
 from ..core import outcomes
 from ..core.errors import Reject, Stop
 from ..core.operation import Operation
+from ..core.streams import Stream
 
 
 def stop_behind(error: BaseException, op: Operation) -> Stop | None:
@@ -15,6 +16,15 @@ def stop_behind(error: BaseException, op: Operation) -> Stop | None:
     if isinstance(error, Exception):
         return op._stop_in_force() or outcomes._stop_behind(error)
     return None
+
+
+def ending_of(
+    stream: Stream, error: BaseException | None, is_done: Callable[[], bool]
+) -> BaseException | None:
+    """To leave a stream cancels it unless `is_done()`, whatever the framework's clean-up raises."""
+    if not stream.is_left:
+        return error
+    return None if is_done() else GeneratorExit()
 
 
 async def acall_seeing_failures(op: Operation, body: Callable[[Any], Awaitable[Any]]) -> Any:

@@ -112,6 +112,7 @@ def _run_iter(session: _Session, run_iter: Any, agent: Any, messages: Any, **mor
     def note(message: Any) -> None:
         if isinstance(message, AssistantMessage):
             session.run.output = message
+        session.is_delivered = isinstance(message, AssistantMessage) and session.has_answered
 
     session.run.input = list(messages)
     return session.perform_stream(

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 from ..core import lifecycle
 from ..core.operation import Operation
 from ..core.streams import Stream, async_generator_function
+from .endings import ending_of
 
 Events: TypeAlias = AsyncGenerator[Any, Any]
 
@@ -67,8 +68,7 @@ class _Passage(Stream):
         self.op._touch(perf_counter_ns())
 
     async def end(self, wait: bool, error: BaseException | None, returned: Any = None) -> None:
-        left_at_the_end = isinstance(error, GeneratorExit) and self._is_done()
-        await lifecycle.finish(self.op, wait, None if left_at_the_end else error)
+        await lifecycle.finish(self.op, wait, ending_of(self, error, self._is_done))
 
 
 async def _in_own_task(

@@ -15,7 +15,7 @@ from ..core.errors import Reject, Stop
 from ..core.model_call import ModelCall
 from ..core.operations import Run, ToolCall
 from .base import Attachment, Containment, Op, refusal
-from .endings import acall_seeing_failures
+from .endings import acall_seeing_failures, ending_of
 from .loops import Loop
 
 Failure = BaseException | str | None
@@ -168,6 +168,11 @@ class Session(Loop):
         # A veto stands unless there is another turn.
         self._veto = step.error if isinstance(step.error, Reject) else None
         return reason
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether the latest turn was a final one that no hook vetoed."""
+        return self.run._steps > 0 and self.step is None and self._veto is None
 
     async def end_turn(self) -> None:
         self.raise_deferred()
@@ -334,8 +339,8 @@ class _RunStream(streams.Stream):
         self._session = session
 
     async def end(self, wait: bool, error: BaseException | None, returned: Any = None) -> Any:
-        is_complete = isinstance(error, GeneratorExit) and self._session.is_delivered
-        return await super().end(wait, None if is_complete else error, returned)
+        error = ending_of(self, error, lambda: self._session.is_delivered)
+        return await super().end(wait, error, returned)
 
 
 async def _next(turn: Awaitable[Any]) -> Any:

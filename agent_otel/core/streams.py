@@ -26,6 +26,7 @@ class Stream:
         self.op, self.source = op, source
         self._pieces: list[str] = []
         self._last: Any = None
+        self.is_left = False  # By its reader, before its end.
         op.output = None
         frame = context.enter(op)
         self._inside = self._outside = context.snapshot()
@@ -164,6 +165,7 @@ def async_generator_function(
                 try:
                     turn = source.asend((yield item))
                 except GeneratorExit:
+                    stream.is_left = True
                     with stream:
                         await source.aclose()
                     raise

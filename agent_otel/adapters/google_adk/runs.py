@@ -87,10 +87,12 @@ class _Invocation:
         self._last: Any = None
         self._answer: Any = None
         self._held: list[Any] = []
+        self._reader: asyncio.Task[Any] | None = None
 
     async def events(self) -> Events:
         async with aclosing(relay(self._run, self._body, self._is_done)) as events:
             async for event in events:
+                self._reader = asyncio.current_task()
                 yield event
         if (output := self._run.output) is not self._answer:
             self._held[:1] = [self._as_event(output)]
@@ -138,8 +140,8 @@ class _Invocation:
 
     def _is_done(self) -> bool:
         """Callers commonly leave at the final response, and ADK leaves an agent that transfers."""
-        last, task = self._last, asyncio.current_task()
-        if last is None or (task is not None and task.cancelling()):
+        last, reader = self._last, self._reader
+        if last is None or (reader is not None and reader.cancelling()):
             return False
         hands_over = not self._loop.is_runner and last.actions.transfer_to_agent
         return bool(last.is_final_response() or hands_over)

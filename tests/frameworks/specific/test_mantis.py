@@ -201,3 +201,25 @@ async def test_the_responses_api_gives_cached_and_reasoning_tokens(driver, model
 
     assert script.told("function_call_output")
     assert exported().span_tokens() == script.total
+
+
+@pytest.mark.parametrize("how", ["close", "drop"])
+@pytest.mark.parametrize(("at", "expected"), [("end_turn", "ok"), ("tool_use", "cancelled")])
+async def test_leaving_the_messages_is_no_error(
+    driver, model, tools, exported, operations, how, at, expected
+):
+    agent = ao.instrument(driver.build(tools.all))
+
+    async def read():
+        messages = agent.run_iter(question(one_call(model, "add", a=1, b=2).prompt))
+        async for message in messages:
+            if getattr(message, "stop_reason", None) == at:
+                break
+        if how == "close":
+            await messages.aclose()
+
+    # Dropped, it is closed from another task, where Mantis's own clean-up raises.
+    await asyncio.gather(read(), return_exceptions=True)
+    await operations.all_ended()
+
+    assert outcome(exported().run()) == expected
