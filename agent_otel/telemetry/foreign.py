@@ -1,19 +1,20 @@
 """Other libraries' spans in a pipeline that we build: the same content switch, the same sanitiser.
 
 We make our tracer provider the global one, which wakes the tracing built into several frameworks,
-and most of it records prompts by default.
+and most of it records prompts by default. Some also write on the current span, which may be ours.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Status
 
-from agent_otel.telemetry import sanitise
+from agent_otel.telemetry import catalog, sanitise
 from agent_otel.telemetry.content import KEYS, Content
 
 _AI_NAMESPACES = (
@@ -41,12 +42,18 @@ _CONTENT = re.compile(
     r"|events|system_prompt|model_request_parameters|metadata|content|message|prompt"
     r"|logfire\.msg|exception\.(message|stacktrace)|error\.message"
 )
+_LONGER_THAN_OURS = 2 * sanitise.MAX_TEXT
+# What others record on the current span, and we never do.
+_THEIR_KEYS = re.compile(r"(input|output)\.value|gen_ai\.(prompt|completion)(\.\d.*)?")
+_THEIR_EVENTS = re.compile(r"exception|gen_ai\.(\w+\.message|choice|content\..*|.*\.details)")
 
 
 def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
+    tracer = getattr(span.instrumentation_scope, "name", "")
+    if tracer == catalog.SCOPE and not _others_wrote_on(span, content):
+        return span
     parts = [span.attributes or {}, *(event.attributes or {} for event in span.events)]
     keys = [*(key for part in parts for key in part), *(event.name for event in span.events)]
-    tracer = getattr(span.instrumentation_scope, "name", "")
     about_ai = _AI_TRACERS.search(tracer) or any(str(k).startswith(_AI_NAMESPACES) for k in keys)
     other = sanitise.Copier()
 
@@ -84,6 +91,31 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
         end_time=span.end_time,
         instrumentation_scope=span.instrumentation_scope,
     )
+
+
+def _others_wrote_on(ours: ReadableSpan, content: Content) -> bool:
+    """Whether it holds content, or text that OTLP cannot carry, that did not pass through us."""
+    attributes = ours.attributes or {}
+    error_type, described = attributes.get(catalog.ERROR_TYPE), ours.status.description
+    if described and described != error_type and not (content.enabled and error_type):
+        return True
+    for event in ours.events:
+        if _THEIR_EVENTS.fullmatch(name := str(event.name)) or sanitise.encodable(name) != name:
+            return True
+    for key, value in attributes.items():
+        if key in KEYS:
+            if isinstance(value, str) or not content.enabled:  # Ours is structured.
+                return True
+        elif _is_their_key(key) or (isinstance(value, str) and len(value) > _LONGER_THAN_OURS):
+            return True
+    return sanitise.encodable(ours.name) != ours.name
+
+
+@lru_cache(maxsize=1_000)
+def _is_their_key(key: str) -> bool:
+    if key.startswith(_AI_NAMESPACES) and not key.startswith("gen_ai."):
+        return _is_content(key, "")
+    return bool(_THEIR_KEYS.fullmatch(key))
 
 
 def _is_content(key: str, value: object) -> bool:

@@ -15,7 +15,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry import catalog, destination
+from agent_otel.telemetry import destination
 from agent_otel.telemetry.destination import import_logs_module
 from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox, encoded_size
 from agent_otel.telemetry.sender import LossWarning, Sender
@@ -155,8 +155,7 @@ class Pipeline:
         return provider
 
     def _prepare_span(self, span: ReadableSpan) -> tuple[ReadableSpan, int]:
-        if getattr(span.instrumentation_scope, "name", None) != catalog.SCOPE:
-            span = self._clean_foreign_span(span)
+        span = self._clean_foreign_span(span)
         size = _ITEM_OVERHEAD + encoded_size(span.name) + encoded_size(span.status.description)
         for part in (span, *span.events, *span.links):
             size += _ITEM_OVERHEAD + encoded_size(part.attributes)  # type: ignore[attr-defined]

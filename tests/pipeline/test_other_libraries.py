@@ -75,6 +75,34 @@ def test_an_agent_frameworks_bare_span_does_not_leak_the_exception(programs, rec
     assert b"CANARY" not in receiver.raw
 
 
+@pytest.mark.parametrize("options", ["", "capture_content=True, redact=['CANARY']"])
+def test_what_others_write_on_our_spans_obeys_the_same_rules(programs, receiver, options):
+    result = programs.run(f"""
+        from opentelemetry import trace
+        ao.setup({options})
+        for write in (
+            lambda span: span.set_attribute("gen_ai.input.messages", "CANARY"),
+            lambda span: span.set_attribute("input.value", "CANARY"),
+            lambda span: span.set_attribute("traceloop.entity.input", "CANARY"),
+            lambda span: span.add_event("gen_ai.user.message", {{"text": "CANARY"}}),
+            lambda span: span.record_exception(ValueError("CANARY")),
+            lambda span: span.set_status(trace.StatusCode.ERROR, "CANARY"),
+            lambda span: span.add_event("\\ud83e"),
+            lambda span: span.set_attribute("image", "x" * 10_000_000),
+        ):
+            with ao.Run("support", session_id="s-1"):
+                write(trace.get_current_span())
+        with ao.Run("untouched", attributes={{"message": "mine"}}):
+            pass
+    """)
+
+    assert b"CANARY" not in receiver.raw
+    written_on = receiver.spans_named("invoke_agent support")
+    assert [span.attributes["gen_ai.conversation.id"] for span in written_on] == ["s-1"] * 8
+    assert receiver.span("invoke_agent untouched").attributes["message"] == "mine"
+    assert result.stderr == ""
+
+
 def test_spans_that_are_not_about_ai_are_left_as_they_are(programs, receiver):
     programs.run("""
         from opentelemetry import trace
