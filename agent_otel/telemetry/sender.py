@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import logging
 import math
 import re
@@ -49,6 +50,9 @@ class Sender:
         self.destination = destination
         self.warn = warn
         self._exporter = destination.new_exporter()
+        # The first request imports these. A child forked meanwhile would inherit their lock, held.
+        for module in ("netrc", "encodings.idna"):
+            importlib.import_module(module)
         self._inherited: list[Any] = []
         self._complaints: list[str] = []
         self._failing = False

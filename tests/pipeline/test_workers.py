@@ -77,6 +77,21 @@ def test_a_child_forked_inside_a_run_joins_its_trace_and_does_not_end_it(program
     assert receiver.total(RUNS) == 1
 
 
+def test_sending_imports_nothing_that_a_fork_could_interrupt(programs, protocol):
+    with OtlpReceiver(protocol) as receiver:
+        programs.run(
+            """
+            telemetry = ao.setup()
+            work()
+            before = set(sys.modules)
+            assert telemetry.flush(60)
+            assert set(sys.modules) == before
+            """,
+            to=receiver,
+            **NO_TIMERS,
+        )
+
+
 def test_forking_while_telemetry_is_being_sent_never_deadlocks(programs, receiver):
     programs.run(
         """
@@ -317,7 +332,8 @@ def test_a_registry_in_a_gunicorn_worker_warns_that_it_is_partial(programs):
     assert "only the worker that answers" in finish(server).stderr
 
 
-def test_celery_prefork_workers_are_exact_through_restarts_and_shutdown(programs, receiver):
+@pytest.mark.parametrize("recycled", [False, True], ids=["shut down", "recycled"])
+def test_celery_prefork_workers_are_exact(programs, receiver, recycled):
     programs.write("""
         from celery import Celery
         ao.setup()
@@ -336,15 +352,18 @@ def test_celery_prefork_workers_are_exact_through_restarts_and_shutdown(programs
 
     worker = programs.launch(
         *("-m", "celery", "-A", "app", "worker", "--pool=prefork", "--concurrency=2"),
-        *("--max-tasks-per-child=2", "--without-gossip", "--without-mingle", "--without-heartbeat"),
+        *("--without-gossip", "--without-mingle", "--without-heartbeat"),
+        *(["--max-tasks-per-child=1"] if recycled else []),
         **NO_TIMERS,
     )
     wait_until(lambda: len(list(programs.folder.glob("done-*"))) == 5, timeout=200)
+    if recycled:  # with this broker, shutdown sends SIGKILL to replacement workers
+        wait_until(lambda: receiver.total(RUNS) == 5 and len(receiver.logs) == 10)
     worker.send_signal(signal.SIGTERM)
     finish(worker)
 
     assert_exactly(receiver, runs=5)
-    assert len(runs_by_process(receiver)) >= 3
+    assert not recycled or runs_by_process(receiver) == [1] * 5
 
 
 def test_a_run_that_uvicorn_lets_finish_after_sigterm_is_delivered(programs, receiver):
