@@ -11,6 +11,8 @@ MAX_TOKENS: Final = 10**12
 
 def token_count(value: Any) -> int | None:
     """`value` if it can be a number of tokens, else None."""
+    if not issubclass(type(value), int | float):  # isinstance can raise on a proxy.
+        return None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, int) and not isinstance(value, bool) and 0 <= value <= MAX_TOKENS:

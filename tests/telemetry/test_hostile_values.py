@@ -88,7 +88,8 @@ def use_everywhere(value):
         with ao.Step(value, attributes=attributes), ao.Plan() as plan:
             plan.steps = plan.reasoning = value
         with ao.ModelCall("m", value, [{"role": "user", "content": value}, value]) as call:
-            call.usage, call.response_model, call.output = ao.Usage(10, 1), value, value
+            call.usage = ao.Usage(10, 1, cache_read_tokens=value)
+            call.response_model = call.output = value
         with ao.ToolCall(value, {"x": value}, value) as tool:
             tool.output = value
         with ao.Action(value, value) as action:
