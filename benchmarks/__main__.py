@@ -26,7 +26,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--environments", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=[*PARTS, "soak"], default=[*PARTS, "soak"])
-    parser.add_argument("--rounds", type=int, default=40, help="batches for each contestant")
+    parser.add_argument("--rounds", type=int, default=30, help="batches for each contestant")
     parser.add_argument("--soak-thousands", type=int, default=100, help="thousands of soak runs")
     options = parser.parse_args()
 
