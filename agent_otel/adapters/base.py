@@ -51,6 +51,7 @@ class Attachment:
         self.spans: Spans = None
         # What cannot be removed from a framework stays, and checks this.
         self.active = False
+        self.target: object = None
         self._adapter = adapter
         self._undo: list[Callable[[], object]] = []
 
@@ -59,6 +60,11 @@ class Attachment:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if next(self.hooks._flatten(), None) is not None:
+            diagnostics.warn_once(
+                "pickled",
+                "agent-otel: a pickled agent leaves its hooks behind: instrument it once loaded",
+            )
         return type(None), ()
 
     def configure(self, hooks: object, spans: Spans) -> None:
@@ -91,7 +97,8 @@ class Attachment:
         """Replace a method of an instance, a class or a module with `wrap(original)`."""
         original = getattr(owner, name)
         own = vars(owner).get(name, _ABSENT)
-        wrapper = functools.update_wrapper(wrap(original), original)
+        wrapper: Any = functools.update_wrapper(wrap(original), original)
+        wrapper = staticmethod(wrapper) if isinstance(own, staticmethod) else wrapper
         _put(owner, name, wrapper)
 
         def restore() -> None:
@@ -148,7 +155,7 @@ class Adapter(ABC):
         return attachment if attachment is not None and attachment.active else None
 
     def remember(self, target: Any, attachment: Attachment) -> None:
-        vars(target)[_KEY] = attachment
+        vars(target)[_KEY], attachment.target = attachment, target
         attachment.on_detach(lambda: vars(target).pop(_KEY, None))
 
     def attachment_for(self, target: Any) -> Attachment | None:

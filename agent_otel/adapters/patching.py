@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any, Final, NamedTuple
 
 from ..core.errors import ConfigError
-from .base import Adapter, Attachment
+from .base import _KEY, Adapter, Attachment, Spans, _attaching
 from .frameworks import Framework
 
 _COPIED: Final = "_agent_otel_copied_attachment"
@@ -58,7 +58,12 @@ class PatchingAdapter(Adapter):
         own = self.own_attachment(target) or _copied_attachment(target)
         return own or super().attachment_for(target)
 
+    def instrument(self, target: Any, hooks: object, spans: Spans) -> Any:
+        _part_from_original(target)
+        return super().instrument(target, hooks, spans)
+
     def uninstrument(self, target: Any) -> Any:
+        _part_from_original(target)
         vars(target).pop(_COPIED, None)
         return super().uninstrument(target)
 
@@ -77,6 +82,14 @@ class PatchingAdapter(Adapter):
         self._users -= 1
         if not self._users:
             self.patches.detach()
+
+
+def _part_from_original(agent: Any) -> None:
+    """`copy.copy` shares the attachment, but what is done to a copy must not reach its original."""
+    with _attaching:
+        shared = vars(agent).get(_KEY)
+        if shared is not None and shared.target is not agent:
+            vars(agent)[_COPIED] = vars(agent).pop(_KEY)
 
 
 def _copied_attachment(agent: Any) -> Attachment | None:

@@ -22,11 +22,13 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_graph import End
 
 from ..core import context, lifecycle, outcomes
+from ..core.bridge import drive
 from ..core.errors import HookError, Reject
 from ..core.model_call import ModelCall
 from ..core.operations import Run, ToolCall
 from ..core.responses import field
 from ..core.usage import Usage
+from ..core.watchers import notify
 from .base import Attachment, Op, Spans, UnknownTool, refusal
 from .endings import acall_seeing_failures
 from .frameworks import PYDANTIC_AI
@@ -219,7 +221,12 @@ class _WatchedModel(WrapperModel):
 
     async def request(self, messages: Any, *args: Any, **kwargs: Any) -> Any:
         async def body(call: ModelCall) -> Any:
-            response = await self.wrapped.request(call.messages, *args, **kwargs)
+            try:
+                response = await self.wrapped.request(call.messages, *args, **kwargs)
+            except BaseException as error:
+                self._read_failure(call, error)
+                raise
+            self._report_fallbacks(call, response)
             self._read(call, response)
             return response
 
@@ -237,8 +244,12 @@ class _WatchedModel(WrapperModel):
                 try:
                     opening = self.wrapped.request_stream(call.messages, *args, **kwargs)
                     stream = await stack.enter_async_context(opening)
+                except BaseException as error:
+                    self._read_failure(call, error)
+                    raise
                 finally:
                     context.leave(frame)
+                self._report_fallbacks(call, stream)
                 stream._get_event_iterator = _noting_chunks(stream._get_event_iterator, call)
                 try:
                     yield stream
@@ -270,15 +281,47 @@ class _WatchedModel(WrapperModel):
                 call.attributes["gen_ai.response.id"] = response.provider_response_id
             if response.finish_reason:
                 call.attributes["gen_ai.response.finish_reasons"] = [response.finish_reason]
-            used = response.usage
-            if used.input_tokens or used.output_tokens:
-                call.usage = Usage(
-                    used.input_tokens,
-                    used.output_tokens,
-                    used.cache_read_tokens,
-                    used.cache_write_tokens,
-                    used.output_reasoning_tokens,
-                )
+            call.usage = _usage(response.usage)
+
+    def _report_fallbacks(self, call: ModelCall, response: Any) -> None:
+        with ADAPTER.contain:
+            if isinstance(self.wrapped, FallbackModel):
+                self._report_attempts(call, response.failed_attempts or ())
+
+    def _read_failure(self, call: ModelCall, error: BaseException) -> None:
+        with ADAPTER.contain:
+            if isinstance(error, exceptions.FallbackExceptionGroup) and error.attempts:
+                *earlier, last = error.attempts
+                self._report_attempts(call, earlier)
+                call.name, call.provider = last.model_name, provider_name(last.provider_name)
+                call.usage = _usage(last.usage)
+
+    def _report_attempts(self, call: ModelCall, attempts: Any) -> None:
+        """The models that a `FallbackModel` moved on from. A discarded answer was paid for."""
+        for attempt in attempts:
+            op = ModelCall(attempt.model_name, provider_name(attempt.provider_name))
+            self._translation._loop.adopt(op).parent = call.parent
+            op.usage, op._executed = _usage(attempt.usage), True
+            if attempt.error:
+                op.attributes["error.type"] = attempt.error.partition(":")[0]
+            began = int(attempt.timestamp.timestamp() * 1e9)
+            ended = began + int(attempt.duration.total_seconds() * 1e9)
+            op._open(began)
+            drive(notify(op._chain.on_start, op, False))
+            cause = attempt.error or Reject("the answer was discarded", by="fallback_on")
+            drive(lifecycle.close(op, False, cause, None, ended))
+
+
+def _usage(used: Any) -> Usage:
+    if used is None or not (used.input_tokens or used.output_tokens):
+        return Usage()
+    return Usage(
+        used.input_tokens,
+        used.output_tokens,
+        used.cache_read_tokens,
+        used.cache_write_tokens,
+        used.output_reasoning_tokens,
+    )
 
 
 def _noting_chunks(events: Callable[[], Any], call: ModelCall) -> Callable[[], Any]:

@@ -54,6 +54,8 @@ class LangChainAdapter(PatchingAdapter):
             Seam(f"{_MODEL}.astream", as_async_generator(models.streamed), _RUNNABLE),
             Seam(f"{_TOOLS}:BaseTool.run", as_function(tools.run), _RUN),
             Seam(f"{_TOOLS}:BaseTool.arun", as_coroutine(tools.run), _RUN),
+            Seam(f"{_TOOLS}.base:_handle_tool_error", tools.noting_error, ("e",)),
+            Seam(f"{_TOOLS}.base:_handle_validation_error", tools.noting_error, ("e",)),
             # These two send a sync tool to a thread; its async hooks belong on the caller's loop.
             Seam(f"{_TOOLS}:StructuredTool.ainvoke", as_coroutine(tools.invoked), _RUNNABLE),
             Seam(f"{_TOOLS}:Tool.ainvoke", as_coroutine(tools.invoked), _RUNNABLE),

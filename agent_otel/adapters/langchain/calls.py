@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import AsyncGeneratorType
 from typing import Any, TypeAlias
 
@@ -30,6 +31,12 @@ class Call:
         """What the caller gets, given the output, which hooks may have rewritten."""
         return output
 
+    def failed(self, error: Exception) -> None:
+        """The method has raised, and the operation is still open."""
+
+    def drained(self) -> None:
+        """The method's stream, and so the operation, has ended without an error."""
+
     def refused(self, rejection: Reject) -> Any:
         raise rejection
 
@@ -43,8 +50,13 @@ def as_function(translate: Translate) -> Callable[[Method], Method]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if (call := translate(*args, **kwargs)) is None:
                 return method(*args, **kwargs)
+
+            def body(op: Operation) -> Any:
+                with _noting_failure(call):
+                    return call.read(call.send(method))
+
             try:
-                return call.reply(call.op.call(lambda _: call.read(call.send(method))))
+                return call.reply(call.op.call(body))
             except Reject as rejection:
                 return call.refused(rejection)
 
@@ -60,7 +72,8 @@ def as_coroutine(translate: Translate) -> Callable[[Method], Method]:
                 return await method(*args, **kwargs)
 
             async def body(op: Operation) -> Any:
-                return call.read(await call.send(method))
+                with _noting_failure(call):
+                    return call.read(await call.send(method))
 
             try:
                 return call.reply(await call.op.acall(body))
@@ -76,6 +89,7 @@ def as_generator(translate: Translate) -> Callable[[Method], Method]:
     def wrap(method: Method) -> Method:
         def relay(call: Call) -> Any:
             yield from call.op.call(lambda _: call.send(method)) or ()
+            call.drained()
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             call = translate(*args, **kwargs)
@@ -92,7 +106,7 @@ def as_async_generator(translate: Translate) -> Callable[[Method], Method]:
             call.op._open()
             result = await lifecycle.perform(call.op, lambda _: call.send(method), True)
             is_open = isinstance(result, AsyncGeneratorType)
-            return streams.Stream(call.op, result) if is_open else streams.follow(call.op, result)
+            return _CallStream(call, result) if is_open else streams.follow(call.op, result)
 
         relay = streams.async_generator_function(open_stream)
 
@@ -103,3 +117,23 @@ def as_async_generator(translate: Translate) -> Callable[[Method], Method]:
         return wrapper
 
     return wrap
+
+
+@contextmanager
+def _noting_failure(call: Call) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        call.failed(error)
+        raise
+
+
+class _CallStream(streams.Stream):
+    def __init__(self, call: Call, source: Any) -> None:
+        super().__init__(call.op, source)
+        self._call = call
+
+    async def end(self, wait: bool, error: BaseException | None, returned: Any = None) -> None:
+        await super().end(wait, error, returned)
+        if error is None:
+            self._call.drained()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Final
 
 from langchain_core.runnables.config import merge_configs
+from langgraph.constants import END
 
 from ...core import outcomes
 from ...core.operation import Operation
@@ -34,6 +35,14 @@ class GraphCall(Call):
         config = {**self._config, "callbacks": callbacks}
         return method(run.instance, run.input, config, **self._options)
 
+    def read(self, result: Any) -> Any:
+        self.drained()
+        return result
+
+    def drained(self) -> None:
+        # Retry middleware turns any exception into an answer, a `Stop` too.
+        self.op._raise_if_stopped()
+
 
 def invoked(adapter: Adapter, /, *args: Any, **kwargs: Any) -> GraphCall | None:
     if (call := streamed(adapter, *args, **kwargs)) is not None:
@@ -59,6 +68,16 @@ def streamed(
     return GraphCall(_new_run(attachment, graph, input, config, nodes, parent), config, options)
 
 
+def _name_of(graph: Any) -> str:
+    """Not a call's own `run_name`, which may differ each time and so make a label of each."""
+    name: str = graph.name
+    if name != _UNNAMED:
+        return name
+    is_entrypoint = graph.output_channels == END and len(graph.nodes) == 1
+    configured: str | None = (graph.config or {}).get("run_name")
+    return configured or (next(iter(graph.nodes)) if is_entrypoint else name)
+
+
 def _has_ended(op: Operation) -> bool:
     return op.run is None or bool(op.run._end_ns)
 
@@ -71,7 +90,7 @@ def _new_run(
     nodes: dict[Any, str],
     parent: Operation | None,
 ) -> Run:
-    run = attachment.run(graph.name, input, instance=graph, parent=parent)
+    run = attachment.run(_name_of(graph), input, instance=graph, parent=parent)
     run._cannot = {"args": "a graph takes one input; rewrite `input`"}
     with contain:
         for source in (graph.config, config):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -15,7 +17,8 @@ from ...core.responses import ResponseReader
 from ...core.usage import Usage, add_known
 from ..providers import provider_name
 from .calls import Call, Method
-from .scope import contain, locate
+from .scope import Scope, contain, locate
+from .tools import report_unparsed
 
 
 class Generation(Call):
@@ -38,7 +41,16 @@ class Generation(Call):
         _read_message(self.op, result.generations[0].message)
         return result.generations[0].message
 
+    @contain
+    def failed(self, error: Exception) -> None:
+        # An answer that does not fit its schema has been paid for. `ChatOpenAI` attaches it.
+        response = getattr(error, "response", None)
+        if response is not None and getattr(response, "status_code", None) == HTTPStatus.OK:
+            with suppress(ValueError, RuntimeError):  # Not JSON, or a stream that was not kept.
+                self.op.record(response.json())
+
     def reply(self, output: Any) -> ChatResult:
+        _count_unparsed(self.op)
         result = self._result
         if result and (not result.generations or output is result.generations[0].message):
             return result
@@ -54,6 +66,9 @@ class Stream(Call):
     def send(self, method: Method) -> Any:
         config = merge_configs(self._config, {"callbacks": [_ChunkHandler(self.op)]})
         return method(self._model, self.op.messages, config, **self._options)
+
+    def drained(self) -> None:
+        _count_unparsed(self.op)
 
 
 class _ChunkHandler(BaseCallbackHandler):
@@ -113,6 +128,14 @@ def _new_call(callbacks: Any, messages: Any) -> ModelCall | None:
     if isinstance(here, ModelCall) and not here._end_ns:
         return None  # A model delegating to another, or `stream` falling back on `invoke`.
     return scope.attachment.prepare(ModelCall(messages=messages, parent=scope.parent(here)))
+
+
+@contain
+def _count_unparsed(op: ModelCall) -> None:
+    """In `create_agent` the step does this, once middleware has had its chance to mend them."""
+    scope = op.run and op.run.state.get(Scope)
+    if scope and not scope.agent_nodes:
+        report_unparsed(scope.attachment, op.output, op.parent)
 
 
 def _name(op: ModelCall, described: Mapping[str, Any]) -> None:

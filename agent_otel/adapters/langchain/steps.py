@@ -9,14 +9,12 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 
-from ...core import lifecycle
 from ...core.errors import Reject
 from ...core.operation import Operation
-from ...core.operations import Step, ToolCall
-from ..base import InvalidArguments
+from ...core.operations import Step
 from .models import as_ai_message
 from .scope import Scope, contain
-from .tools import messages_in
+from .tools import messages_in, report_unparsed
 
 _ALREADY_ACTED_ON: Final = {"output": "its tool calls have already run"}
 
@@ -86,7 +84,5 @@ def _read_turn(scope: Scope, step: Step, update: Any) -> list[BaseMessage]:
     step.final = not scope.unanswered and (is_structured or not reply.tool_calls)
     if scope.unanswered:
         step._cannot = _ALREADY_ACTED_ON
-    for call in reply.invalid_tool_calls:
-        op = ToolCall(call["name"] or "", call["args"], call["id"], parent=step)
-        lifecycle.report(scope.attachment.prepare(op), InvalidArguments(call["error"]))
+    report_unparsed(scope.attachment, reply, step)
     return said

@@ -16,8 +16,10 @@ from langchain_core.tools.base import (
 from langgraph.types import Command
 
 from ...core.errors import Reject
+from ...core.lifecycle import report
+from ...core.operation import Operation
 from ...core.operations import ToolCall
-from ..base import refusal
+from ..base import Attachment, InvalidArguments, refusal
 from .calls import Call, Method
 from .scope import Scope, contain, hand_over, locate, was_handed_over
 
@@ -43,7 +45,7 @@ class ToolUse(Call):
         with contain:
             for message in messages_in(result):
                 if is_error(message) and message.tool_call_id == self.op.call_id:  # type: ignore[attr-defined]
-                    self.op.fail(message.text)
+                    self.op.fail(self.op.error or message.text)
         return result
 
     def reply(self, output: Any, status: str = "success") -> Any:
@@ -80,6 +82,24 @@ def invoked(tool: Any, /, input: Any, config: Any = None, **options: Any) -> Too
         return method(tool, {**input, "args": args} if is_call else args, config, **options)
 
     return ToolUse(op, given, send)
+
+
+def noting_error(handle: Method) -> Method:
+    """A tool with `handle_tool_error` or `handle_validation_error` returns its error as text."""
+
+    def wrapper(e: Exception, *args: Any, **kwargs: Any) -> Any:
+        if (found := locate()) is not None and isinstance(found[1], ToolCall):
+            found[1].fail(e)
+        return handle(e, *args, **kwargs)
+
+    return wrapper
+
+
+def report_unparsed(attachment: Attachment, reply: Any, parent: Operation | None) -> None:
+    """Calls whose arguments are not JSON never reach a tool."""
+    for call in getattr(reply, "invalid_tool_calls", ()):
+        op = ToolCall(call["name"] or "", call["args"], call["id"], parent=parent)
+        report(attachment.prepare(op), InvalidArguments(call["error"]))
 
 
 def _new_call(tool: Any, given: Any, call_id: str | None, config: Any) -> ToolCall | None:

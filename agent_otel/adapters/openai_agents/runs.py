@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from agents.run_internal.run_steps import (
     QueueCompleteSentinel,
 )
 
-from ...core import outcomes
+from ...core import lifecycle, outcomes
 from ...core.errors import HookError, Reject
 from ...core.operations import Run, Step, ToolCall
 from ...core.responses import field
@@ -135,7 +136,10 @@ class _Invocation:
                 journey.runs[-1]._raise_if_stopped()
         except BaseException as error:
             stop = stop_behind(error, journey.runs[-1]) if journey.runs else None
-            await journey.unwind(keep, None, stop or error)
+            crash = self._contain(self._guardrail_crash)(error)
+            await journey.unwind(keep, None, stop or crash or error)
+            if run is not None and crash is not None:
+                await lifecycle.close(run, False, crash)
             if stop is None or stop is error:
                 raise
             raise stop from None
@@ -148,6 +152,13 @@ class _Invocation:
             if outcome == outcomes.PAUSED:
                 self._pause(run)
         return await journey.unwind(keep, result.final_output, None, outcome)
+
+    def _guardrail_crash(self, error: BaseException) -> BaseException | None:
+        """A stream's input guardrail that raises cancels the loop, and tells only the reader."""
+        if self._stream is None or not isinstance(error, asyncio.CancelledError):
+            return None
+        checks: asyncio.Task[None] | None = self._stream._input_guardrails_task
+        return checks.exception() if checks and checks.done() and not checks.cancelled() else None
 
     def _outcome(self, result: Any) -> str | None:
         """A pause returns normally, and so does a stream's loop, whose reader does the raising."""

@@ -1,12 +1,14 @@
 """What is particular to `create_agent`: its middleware, its loop and its models."""
 
 import asyncio
+import copy
 from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     ModelCallLimitMiddleware,
+    ModelRetryMiddleware,
     ToolCallLimitMiddleware,
     before_model,
     wrap_tool_call,
@@ -18,10 +20,11 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
-from langchain_core.tools import BaseTool, tool
+from langchain_core.tools import BaseTool, StructuredTool, ToolException, tool
+from langgraph.func import entrypoint
 from langgraph.pregel import Pregel
 from langgraph.types import Command
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 import agent_otel as ao
 from agent_otel.adapters.base import Adapter
@@ -371,3 +374,99 @@ def test_the_last_uninstrument_restores_langchains_classes(driver, monkeypatch):
 def test_a_model_is_not_an_agent(driver):
     with pytest.raises(TypeError, match=r"ChatOpenAI.*an agent or a compiled graph"):
         ao.instrument(driver.chat_model())
+
+
+def test_a_copy_keeps_its_guards_and_its_own_stay_off_the_original(driver, model, tools, hooks):
+    hooks.before(ao.ToolCall, "lookup")(lambda call: False)
+    stricter = ao.Hooks()
+    stricter.before(ao.ToolCall, "add")(lambda call: False)
+    agent = ao.instrument(driver.build(tools.all), hooks=hooks)
+
+    def ran(agent):
+        tools.ran.clear()
+        driver.run_sync(agent, workload(model).prompt)
+        return {name for name, *_ in tools.ran}
+
+    assert ran(copy.copy(agent)) == {"add", "explode"}
+    assert ran(ao.instrument(copy.copy(agent), hooks=stricter)) == {"explode"}
+    assert ran(ao.uninstrument(copy.copy(agent))) == {"add", "lookup", "explode"}
+    assert ran(agent) == {"add", "explode"}
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream", "astream"])
+async def test_a_stop_that_middleware_swallows_still_reaches_the_caller(
+    driver, exported, hooks, way
+):
+    @hooks.before(ao.ModelCall)
+    def enough(call):
+        raise ao.Stop("enough")
+
+    agent = driver.build(middleware=[ModelRetryMiddleware(max_retries=0)])
+    start = getattr(ao.instrument(agent, hooks=hooks), way)
+    with pytest.raises(ao.Stop, match="enough"):
+        result = start(question("hello"))
+        if way == "ainvoke":
+            await result
+        elif way == "astream":
+            [part async for part in result]
+        else:
+            list(result)
+    assert outcome(exported().run()) == "stopped"
+
+
+@pytest.mark.parametrize(("order", "kind"), [(1, "ToolException"), ("one", "ValidationError")])
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+async def test_an_error_that_a_tool_handles_itself_is_a_failure(driver, exported, order, kind, way):
+    def refund(order: int):
+        """Refund an order."""
+        raise ToolException("no such order")
+
+    forgiving = StructuredTool.from_function(
+        refund, handle_tool_error="sorry", handle_validation_error="sorry"
+    )
+
+    @entrypoint()
+    async def clerk(args):
+        return forgiving.invoke(args) if way == "invoke" else await forgiving.ainvoke(args)
+
+    assert await ao.instrument(clerk).ainvoke({"order": order}) == "sorry"
+    assert exported().count("agent_otel.tool.failures", error_type=kind) == 1
+
+
+def test_arguments_that_are_not_json_count_in_any_graph(driver, exported):
+    broken = {"name": "add", "args": "{", "id": "1", "error": "not JSON"}
+    canned = CannedModel(messages=iter([AIMessage("", invalid_tool_calls=[broken])]))
+
+    @entrypoint()
+    def ask(prompt):
+        return canned.invoke(prompt)
+
+    ao.instrument(ask).invoke("hello")
+    assert exported().count("agent_otel.tool.failures", error_type="InvalidArguments") == 1
+
+
+def test_an_answer_that_breaks_its_schema_is_still_paid_for(driver, model, exported):
+    class Total(BaseModel):
+        total: int
+
+    @entrypoint()
+    def extract(prompt):
+        return driver.chat_model().with_structured_output(Total).invoke(prompt)
+
+    script = model.script(Say('{"total": "many"}'))
+    with pytest.raises(ValidationError):
+        ao.instrument(extract).invoke(script.prompt)
+
+    seen = exported()
+    assert [outcome(call) for call in seen.model_calls] == ["error"]
+    assert seen.span_tokens() == seen.metric_tokens() == script.total
+
+
+def test_an_unnamed_graph_takes_its_functions_name_or_its_configured_one(driver, exported):
+    @entrypoint()
+    def triage(ticket):
+        return ticket
+
+    ao.instrument(triage).invoke(1)
+    ao.instrument(triage.with_config(run_name="billing")).invoke(1)
+    assert [run.name for run in exported().runs] == ["invoke_agent triage", "invoke_agent billing"]

@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 from unittest.mock import Mock
 
 import agents
@@ -321,3 +322,26 @@ async def test_a_run_that_paused_after_a_hand_off_resumes_there(driver, model, t
     seen = exported()
     assert [outcome(span) for span in seen.runs] == ["paused", "paused", "ok", "ok"]
     assert seen.run_of(seen.tool("add")).name == "invoke_agent helper"
+
+
+def test_a_guardrail_that_crashes_fails_the_run(driver, model, exported, run_agent):
+    @input_guardrail
+    def broken(context, agent, input):
+        raise ConnectionError("the moderation service is down")
+
+    agent = ao.instrument(driver.build(input_guardrails=[broken]))
+    with pytest.raises(ConnectionError):
+        run_agent(agent, model.script(Hang()).prompt)
+
+    run = exported().run()
+    assert (outcome(run), run.attributes.get("error.type")) == ("error", "ConnectionError")
+
+
+def test_pickling_says_that_guards_are_left_behind(driver, hooks, caplog):
+    pickle.dumps(ao.instrument(Agent("unguarded")))
+    assert "pickled" not in caplog.text
+
+    hooks.before(ao.ToolCall)(lambda call: False)
+    agent = ao.instrument(Agent("guarded"), hooks=hooks)
+    assert pickle.loads(pickle.dumps(agent)) == agent
+    assert "a pickled agent leaves its hooks behind" in caplog.text

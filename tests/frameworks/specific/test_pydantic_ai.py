@@ -1,9 +1,12 @@
+from contextlib import nullcontext
+
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, ModelRetry, RunContext
 from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation
-from pydantic_ai.exceptions import ModelAPIError
+from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
@@ -136,9 +139,26 @@ async def test_a_fallback_is_named_after_the_model_that_answered(driver, model, 
     agent = Agent(FallbackModel(FunctionModel(down), driver.chat_model()), name="worker")
     await driver.run(ao.instrument(agent), model.script(Say(ANSWER)).prompt)
 
-    [call] = exported().model_calls
+    failed, call = sorted(exported().model_calls, key=outcome)
+    assert (failed.name, outcome(failed)) == ("chat function:down:", "error")
+    assert failed.attributes["error.type"] == "ModelAPIError"
     assert call.name == f"chat {RESPONSE_MODEL}"
     assert call.attributes["gen_ai.provider.name"] == "openai"
+
+
+@pytest.mark.parametrize("second", [ANSWER, "a guess"])
+async def test_answers_that_a_fallback_discards_are_still_paid_for(driver, model, exported, second):
+    def is_a_guess(response: ModelResponse) -> bool:
+        return response.text == "a guess"
+
+    chain = FallbackModel(driver.chat_model(), driver.chat_model(), fallback_on=is_a_guess)
+    script = model.script(Say("a guess"), Say(second))
+    with nullcontext() if second == ANSWER else pytest.raises(FallbackExceptionGroup):
+        await driver.run(ao.instrument(Agent(chain, name="worker")), script.prompt)
+
+    seen = exported()
+    assert len(seen.model_calls) == 2
+    assert seen.span_tokens() == seen.metric_tokens() == script.total
 
 
 async def test_an_around_hook_can_ask_the_model_again(driver, model, exported, hooks):
