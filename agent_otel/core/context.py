@@ -66,7 +66,9 @@ def leave(frame: Frame) -> None:
     while inner is not None:
         outside = outside if inner[2] is None else inner[2]
         if inner is frame:
-            swap_in((frame[1], outside))
+            _frame.set(frame[1])
+            if outside is not None and ambient is not None:
+                ambient.set(outside)
             return
         inner = inner[1]
 

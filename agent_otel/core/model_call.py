@@ -81,8 +81,8 @@ class ModelCall(Operation):
     @property
     def cost(self) -> float | None:
         """Dollars: what was assigned, else the listed price. None if unknown."""
-        total: float | None = add_known(self._earlier_cost, self._attempt_cost())
-        return total
+        earlier, latest = self._earlier_cost, self._attempt_cost()
+        return latest if earlier is None else earlier + (latest or 0)
 
     @cost.setter
     def cost(self, dollars: Any) -> None:

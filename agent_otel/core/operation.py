@@ -163,14 +163,16 @@ class Operation(Subject):
     def __enter__(self) -> Self:
         self._open()
         if self._chain is NO_HOOKS and self._stop_in_force() is None:
-            self._begin_attempt()  # Nobody to tell or ask.
+            self._executed = True  # Nobody to tell or ask.
+            self._count()
         else:
             drive(lifecycle.begin(self, False))
         self._frame = context.enter(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._leave()
+        context.leave(self._frame)
+        del self._frame
         if self._chain is NO_HOOKS and error is None and not self._children:
             lifecycle.succeed_unheard(self)
         else:
@@ -183,7 +185,8 @@ class Operation(Subject):
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._leave()
+        context.leave(self._frame)
+        del self._frame
         await lifecycle.finish(self, True, error)
 
     def start(self, at: Moment = None) -> Self:
@@ -227,10 +230,6 @@ class Operation(Subject):
             self._ending = True
             await lifecycle.finish(self, wait, error, outcome, at_ns)
 
-    def _leave(self) -> None:
-        context.leave(self._frame)
-        del self._frame
-
     def _open(self, at_ns: int = 0) -> None:
         if self._start_ns:
             raise RuntimeError(f"this {type(self).__name__} has already run; make a new one")
@@ -255,11 +254,12 @@ class Operation(Subject):
             error = Reject("rejected" if error is None else str(error))
         if error is not None:
             self.fail(error)
-        self.outcome = outcome or self.outcome or outcomes.OK
-        if self.outcome == outcomes.OK:
+        self.outcome = outcome = outcome or self.outcome or outcomes.OK
+        if outcome == outcomes.OK:
             self.error = None
         tick = perf_counter_ns()
-        self._end_ns = max(at_ns or tick + self._epoch, self._start_ns)
+        end_ns = at_ns or tick + self._epoch
+        self._end_ns = end_ns if end_ns > self._start_ns else self._start_ns
         self._touch(tick)
         self._settle()
         if self._unattended:
@@ -281,7 +281,7 @@ class Operation(Subject):
         return perf_counter_ns() + self._epoch
 
     def _touch(self, tick: int) -> None:
-        run = self.run
+        run = self._run
         while run is not None:
             run._active_at = tick
             run = run._run
@@ -303,7 +303,7 @@ class Operation(Subject):
         return any(op is other for op in self._lineage())
 
     def _stop_in_force(self) -> Stop | None:
-        run = self.run
+        run = self._run
         while run is not None and run._stop is None:
             run = run._run
         return None if run is None else run._stop

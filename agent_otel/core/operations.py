@@ -117,6 +117,13 @@ class Run(Operation):
         """For how long nothing has happened here. Waiting for a person does not count."""
         return 0.0 if self._waiters else max(0, perf_counter_ns() - self._active_at) / 1e9
 
+    def _touch(self, tick: int) -> None:
+        self._active_at = tick
+        super()._touch(tick)
+
+    def _stop_in_force(self) -> Stop | None:
+        return self._stop or super()._stop_in_force()
+
     def _and_outer_runs(self) -> tuple[Run, ...]:
         return (self,) if self._run is None else (self, *self._run._and_outer_runs())
 
@@ -286,6 +293,8 @@ class Action(_Invocation):
 
 
 def as_arguments(value: Any) -> dict[str, Any]:
+    if type(value) is dict:
+        return value.copy()
     try:
         if isinstance(value, (dict, Mapping)):
             return dict(value)
