@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, ModelRetry, RunContext
 from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation
-from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError
+from pydantic_ai.exceptions import CallDeferred, FallbackExceptionGroup, ModelAPIError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -117,6 +117,18 @@ async def test_a_tool_that_asks_for_approval_is_paused(driver, model, exported):
     await driver.resume(agent, paused, approve=True)
 
     assert [outcome(span) for span in exported().tool_calls] == ["paused", "ok"]
+
+
+async def test_a_deferred_call_is_paused_and_no_failure(driver, model, exported):
+    def order() -> str:
+        raise CallDeferred
+
+    agent = ao.instrument(driver.build([order], output_type=[str, DeferredToolRequests]))
+    await agent.run(one_call(model, "order").prompt)
+
+    seen = exported()
+    assert (outcome(seen.tool("order")), outcome(seen.run())) == ("paused", "paused")
+    assert seen.count("agent_otel.tool.failures") == 0
 
 
 async def test_structured_output_is_not_a_tool_call(driver, model, exported, hooks):
