@@ -40,6 +40,7 @@ Messages = list[dict[str, str]]
 class _Session(Session):
     feedback: Messages | None = None  # The reasons for vetoes; None outside the react loop.
     plan_rejection: Reject | None = None
+    step_rejection: Reject | None = None  # Of the latest step of the plan.
 
 
 class SumoSpaceAdapter(SessionAdapter):
@@ -128,7 +129,8 @@ def _describe(session: _Session, task: str, session_id: str | None) -> None:
 
 def _judge(session: _Session, trace: Any) -> None:
     run = session.run
-    if (rejection := session.plan_rejection) is not None:
+    halted_by = None if trace.success or session.model_error else session.step_rejection
+    if (rejection := session.plan_rejection or halted_by) is not None:
         run.reject(rejection.reason, rejection.by)
     elif run.outcome is None and (session.model_error or not trace.success):
         # With no model to ask, SumoSpace makes up an answer and reports success.
@@ -295,6 +297,7 @@ async def _tool_call(
     )
     session.raise_deferred()
     if is_plan_step:
+        session.step_rejection = call.error if isinstance(call.error, Reject) else None
         await session.end_turn()
     return result
 

@@ -52,6 +52,7 @@ class SumoSpaceDriver(Driver):
     def __init__(self, *args):
         super().__init__(*args)
         self.planned = []
+        self.steps_are_critical = False
         self.critique = {"verdict": "approve", "reason": "fine"}
         self.resolution = {"approved": True}
         self._used = collections.defaultdict(list)
@@ -136,6 +137,7 @@ class SumoSpaceDriver(Driver):
         system = request["messages"][0]["content"]
         steps = [
             {"step_number": number, "tool": call.name, "description": "", "parameters": call.args}
+            | {"critical": self.steps_are_critical}
             for number, call in enumerate(self.planned, 1)
         ]
         for role, said in (

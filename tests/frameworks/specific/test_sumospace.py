@@ -153,3 +153,12 @@ async def test_leaving_at_the_last_item_is_not_a_cancellation(kernel, model, exp
 
     assert "".join(pieces) == ANSWER
     assert outcome(exported().run()) == "ok"
+
+
+async def test_refusing_a_critical_step_rejects_the_run(run_task, driver, model, exported, hooks):
+    driver.steps_are_critical = True
+    hooks.before(ao.ToolCall, "add")(lambda call: False)
+    trace = await run_task(model.script(Say(ANSWER)).prompt)
+
+    assert not trace.success
+    assert outcome(exported().run()) == "rejected"
