@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Final
 
 from crewai.llms.base_llm import BaseLLM
 from crewai.types.usage_metrics import UsageMetrics
@@ -21,6 +21,8 @@ from ..providers import gateway_model, provider_name
 from .loop import CrewLoop, call_here, contain, halt
 
 Send = Callable[[Any], Any]
+
+_ASKED: Final = "crewai.llm"  # In a call's state.
 
 
 def seams() -> list[Seam]:
@@ -39,8 +41,10 @@ def _wrap_call(method: Callable[..., Any]) -> Any:
     is_async = asyncio.iscoroutinefunction(method)
 
     async def call(llm: Any, *args: Any, **options: Any) -> Any:
-        loop = CrewLoop.here()
-        if loop is None or call_here(ModelCall):  # A subclass is calling its parent.
+        loop, outer = CrewLoop.here(), call_here(ModelCall)
+        if outer and outer.state[_ASKED] is not llm:
+            _delegate(outer, llm)
+        if loop is None or outer:  # A subclass may be calling its parent.
             result = method(llm, *args, **options)
             return await result if is_async else result
         messages, *rest = args or (options.pop("messages", None),)
@@ -77,10 +81,22 @@ async def _take_turn(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: 
 
 
 async def _ask(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
-    call = loop.adopt(ModelCall(llm.model, provider_name(llm.provider), messages))
-    if llm.is_litellm and "/" in llm.model:
-        call.name, call.provider = gateway_model(llm.model)
+    call = loop.adopt(ModelCall(*_identify(llm), messages))
+    call.state[_ASKED] = llm
     return await loop.perform(call, lambda: send(call.messages), wait)
+
+
+@contain
+def _delegate(call: ModelCall, llm: Any) -> None:
+    """An LLM that routes or falls back: each request adds up, at its own model's price."""
+    call._set_attempt_aside()
+    call.response_model, call.provider = _identify(llm)
+
+
+def _identify(llm: Any) -> tuple[str, str | None]:
+    if llm.is_litellm and "/" in llm.model:
+        return gateway_model(llm.model)
+    return llm.model, provider_name(llm.provider)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Final
 
@@ -29,6 +30,7 @@ _ENTRIES: Final = {
     "Agent.execute_task": "task",
     "Agent.aexecute_task": "task",
 }
+_PERSON: Final = "crewai.core.providers.human_input:SyncHumanInputProvider"
 _BUILT_FROM_TASK: Final = dict.fromkeys(
     ("input", "args"), "CrewAI builds the prompt from the task; rewrite the crew's inputs"
 )
@@ -41,6 +43,8 @@ def seams(adapter: LoopAdapter) -> list[Seam]:
             for method, parameter in _ENTRIES.items()
         ),
         Seam("crewai.agents.agent_executor:handle_max_iterations_exceeded", _noting_limit),
+        Seam(f"{_PERSON}._prompt_input", _noting_wait),
+        Seam(f"{_PERSON}._prompt_input_async", _noting_wait),
     ]
 
 
@@ -117,6 +121,19 @@ def _as_output(output: Any, run: Run) -> Any:
     if isinstance(run.instance, Crew):
         return CrewOutput(raw=output)
     return LiteAgentOutput(raw=output, agent_role=run.instance.role)
+
+
+def _noting_wait(ask: Callable[..., Any]) -> Callable[..., Any]:
+    """A task with `human_input` waits for a person's feedback on its answer."""
+    is_async = asyncio.iscoroutinefunction(ask)
+
+    async def watched(*args: Any, **kwargs: Any) -> Any:
+        loop = CrewLoop.here()
+        with loop.run.waiting() if loop else nullcontext():
+            feedback = ask(*args, **kwargs)
+            return await feedback if is_async else feedback
+
+    return watched if is_async else lambda *args, **kwargs: drive(watched(*args, **kwargs))
 
 
 def _noting_limit(force_answer: Callable[..., Any]) -> Callable[..., Any]:

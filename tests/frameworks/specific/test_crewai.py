@@ -2,7 +2,7 @@ import asyncio
 import json
 
 import pytest
-from crewai import Crew, PlanningConfig, Task
+from crewai import BaseLLM, Crew, PlanningConfig, Task
 from crewai.hooks import before_tool_call, clear_before_tool_call_hooks
 from crewai.tools import tool
 
@@ -203,3 +203,33 @@ def test_an_instrumented_crew_is_saved_as_before(driver):
     ao.instrument(crew.agents[0])
 
     assert ao.instrument(crew).model_dump_json() == before
+
+
+def test_a_model_that_asks_others_counts_all_their_tokens(driver, model, exported):
+    class Reviewing(BaseLLM):
+        def call(self, messages, **options):
+            driver.llm.call(messages)
+            return driver.llm.call(messages)
+
+    script = model.script(Say("a draft"), Say(ANSWER))
+    agent = ao.instrument(driver.build(llm=Reviewing(model="reviewing")))
+    assert driver.run_sync(agent, script.prompt) == ANSWER
+
+    seen = exported()
+    assert seen.span_tokens() == seen.metric_tokens() == script.total
+    assert seen.model_calls[0].attributes["gen_ai.response.model"] == driver.llm.model
+
+
+def test_waiting_for_a_persons_feedback_is_no_stall(driver, model, monkeypatch):
+    waiting = []
+
+    def accept():
+        waiting.append(bool(ao.current().run._waiters))
+        return ""
+
+    monkeypatch.setattr("builtins.input", accept)
+    crew = crew_of(driver.build())
+    crew.tasks[0].human_input = True
+    result = ao.instrument(crew).kickoff({"prompt": model.script(Say(ANSWER)).prompt})
+
+    assert (result.raw, waiting) == (ANSWER, [True])
