@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from google.adk.tools.set_model_response_tool import SetModelResponseTool
+
 from ...core import outcomes
 from ...core.errors import Reject, Signal
 from ...core.lifecycle import report
@@ -21,7 +23,8 @@ def seams() -> list[Seam]:
 
 def _wrap_call(execute: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
     async def watched(ctx: Any, prepared: Any, *args: Any, tool_runner: Any, **options: Any) -> Any:
-        if (loop := AdkLoop.here()) is None:
+        is_structured_answer = isinstance(prepared.tool, SetModelResponseTool)
+        if is_structured_answer or (loop := AdkLoop.here()) is None:
             return await execute(ctx, prepared, *args, tool_runner=tool_runner, **options)
         was_reached = False
 

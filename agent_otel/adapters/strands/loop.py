@@ -15,6 +15,7 @@ class StrandsLoop(Loop):
     adapter: LoopAdapter
     answered_interrupts: tuple[str, ...] = ()
     veto: str | None = None
+    limit: str | None = None  # The one that a graph or a swarm has reached.
 
     @classmethod
     def of(cls, agent: Any) -> StrandsLoop | None:

@@ -17,6 +17,7 @@ from ...core import outcomes
 from ...core.errors import Stop
 from ...core.operations import Run
 from ...core.responses import field
+from ..base import Attachment
 from ..loops import LoopAdapter
 from ..relay import Events, relay
 from . import models, tools
@@ -36,24 +37,62 @@ def wrap_stream(adapter: LoopAdapter, parameter: str, stream: Callable[..., Even
         if (attachment := adapter.attachment_for(agent)) is None:
             return stream(agent, *args, **options)
         given, *rest = args or (options.pop(parameter, None),)
-        is_agent = isinstance(agent, Agent)
-        if is_agent:
-            _equip(agent)
-        run = attachment.run(
-            agent.name if is_agent else agent.id,
-            given,
-            instance=agent,
-            session_id=agent.session_id if is_agent else None,
-            attributes=agent.trace_attributes,
-        )
-        if (outer := StrandsLoop.here()) is not None:
-            outer.tie(run)
-        loop = StrandsLoop(attachment, run)
-        loop.adapter = adapter
+        loop = _new_loop(adapter, attachment, agent, given)
         _note_resumption(loop)
-        return _watch(loop, lambda: stream(agent, run.input, *rest, **options))
+        return _watch(loop, lambda: stream(agent, loop.run.input, *rest, **options))
 
     return stream_async
+
+
+def wrap_direct(adapter: LoopAdapter, find: Callable[..., Any]) -> Any:
+    """Outside a run, `agent.tool.name()` is a run of its own, so that the agent's guards hold."""
+
+    def find_watched(tools: Any, name: str) -> Any:
+        use = find(tools, name)
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            agent = tools._agent
+            is_alone = isinstance(agent, Agent) and StrandsLoop.of(agent) is None
+            if not is_alone or (attachment := adapter.attachment_for(agent)) is None:
+                return use(*args, **kwargs)
+            run = _new_loop(adapter, attachment, agent, None).run
+            run._cannot = dict.fromkeys(("input", "args"), "rewrite the tool call's arguments")
+            return run.call(lambda run: use(*args, **kwargs))
+
+        return watched
+
+    return find_watched
+
+
+def _new_loop(adapter: LoopAdapter, attachment: Attachment, agent: Any, given: Any) -> StrandsLoop:
+    is_agent = isinstance(agent, Agent)
+    if is_agent:
+        _equip(agent)
+    run = attachment.run(
+        agent.name if is_agent else agent.id,
+        given,
+        instance=agent,
+        session_id=agent.session_id if is_agent else None,
+        attributes=agent.trace_attributes,
+    )
+    if (outer := StrandsLoop.here()) is not None:
+        outer.tie(run)
+    loop = StrandsLoop(attachment, run)
+    loop.adapter = adapter
+    return loop
+
+
+def noting_limit(should_continue: Callable[..., Any]) -> Callable[..., Any]:
+    """A graph or a swarm reports its limit as a failure, and keeps the reason to itself."""
+
+    def watched(state: Any, *args: Any, **kwargs: Any) -> Any:
+        goes_on, reason = should_continue(state, *args, **kwargs)
+        loop = StrandsLoop.here()
+        if not goes_on and loop is not None and field(loop.run.instance, "state") is state:
+            loop.limit = reason
+        return goes_on, reason
+
+    return watched
 
 
 def _equip(agent: Any) -> None:
@@ -82,7 +121,7 @@ async def _watch(loop: StrandsLoop, start: Callable[[], Events]) -> Events:
             except Exception as error:
                 await loop.end_step(error=error)
                 raise
-        _read_result(run)
+        _read_result(run, loop.limit)
         if run.outcome not in (outcomes.PAUSED, outcomes.CANCELLED):
             await loop.end_step()
 
@@ -101,10 +140,12 @@ def _note_resumption(loop: StrandsLoop) -> None:
 
 
 @contain
-def _read_result(run: Run) -> None:
+def _read_result(run: Run, limit: str | None) -> None:
     result = run.output
     ending = field(result, "stop_reason", "status")
-    if ending is Status.FAILED:
+    if ending is Status.FAILED and limit is not None:
+        run.outcome, run.error = outcomes.STOPPED, Stop(limit, by="step_limit")
+    elif ending is Status.FAILED:
         errors = (node.result for node in result.results.values())
         run.fail(next((error for error in errors if isinstance(error, Exception)), "failed"))
     elif str(ending).startswith("limit_"):

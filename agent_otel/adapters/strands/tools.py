@@ -25,7 +25,8 @@ def seams() -> list[Seam]:
 
 
 async def execute(request: Any, proceed: Callable[[Any], Events]) -> Events:
-    if (loop := StrandsLoop.of(request.agent)) is None:
+    is_structured_answer = getattr(request.tool, "tool_type", None) == "structured_output"
+    if is_structured_answer or (loop := StrandsLoop.of(request.agent)) is None:
         async for event in proceed(request):
             yield event
         return

@@ -14,6 +14,7 @@ from google.genai import types
 from opentelemetry import metrics
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from pydantic import BaseModel
 
 import agent_otel as ao
 from tests.frameworks.drivers.google_adk import STREAMED, said, text
@@ -245,3 +246,48 @@ async def test_a_live_run_says_that_it_is_not_watched(driver, caplog):
     await runner.run_live(live_request_queue=None, **await driver.session(runner)).aclose()
 
     assert "run_live is not recorded" in caplog.text
+
+
+def test_leaving_at_the_final_response_is_ok_as_the_loop_ends(driver, model, exported):
+    runner = ao.instrument(driver.build())
+
+    async def main():
+        message = said(model.script(Say(ANSWER)).prompt)
+        async for event in runner.run_async(new_message=message, **await driver.session(runner)):
+            if event.is_final_response():
+                break
+        return text(event)
+
+    assert asyncio.run(main()) == ANSWER
+    assert outcome(exported().run()) == "ok"
+
+
+@pytest.mark.parametrize("copy_of", [LlmAgent.clone, copy.copy])
+async def test_a_copy_has_the_originals_hooks_and_its_own(driver, model, tools, hooks, copy_of):
+    async def allowed(agent):
+        tools.ran.clear()
+        script = model.script(Use(Call("add", a=1, b=2), Call("lookup", key="k")), Say(ANSWER))
+        await driver.run(InMemoryRunner(agent), script.prompt)
+        return [name for name, *_ in tools.ran]
+
+    stricter = ao.Hooks()
+    hooks.before(ao.ToolCall, "add")(lambda call: False)
+    stricter.before(ao.ToolCall, "lookup")(lambda call: False)
+    original = ao.instrument(driver.agent(tools.all), hooks=hooks)
+
+    assert await allowed(ao.instrument(copy_of(original), hooks=stricter)) == []
+    assert await allowed(original) == ["lookup"]
+    assert sorted(await allowed(ao.uninstrument(copy_of(original)))) == ["add", "lookup"]
+    assert await allowed(original) == ["lookup"]
+
+
+async def test_structured_output_is_no_tool_call(driver, model, tools, exported, hooks):
+    class Total(BaseModel):
+        value: int
+
+    hooks.before(ao.ToolCall)(lambda call: call.name == "add")
+    agent = ao.instrument(driver.agent(tools.all, output_schema=Total), hooks=hooks)
+    script = model.script(Use(Call("set_model_response", value=3)), Say("refused"))
+
+    assert await driver.run(InMemoryRunner(agent), script.prompt) == '{"value": 3}'
+    assert exported().tool_calls == []

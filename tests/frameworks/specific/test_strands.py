@@ -5,10 +5,11 @@ from types import AsyncGeneratorType
 
 import pytest
 from opentelemetry import trace
+from pydantic import BaseModel
 from strands import tool
 from strands.agent.conversation_manager import SummarizingConversationManager
 from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
-from strands.multiagent import GraphBuilder
+from strands.multiagent import GraphBuilder, Swarm
 
 import agent_otel as ao
 from tests.frameworks.exported import outcome
@@ -184,3 +185,44 @@ async def test_a_graph_is_a_run_around_its_agents(driver, model, exported, last_
     seen = exported()
     assert seen.run_of(seen.run("worker")) is seen.run_of(seen.run("helper")) is seen.run("team")
     assert [outcome(span) for span in seen.runs] == [expected, "ok", expected]
+
+
+async def test_structured_output_is_no_tool_call(driver, model, tools, exported, hooks):
+    class Total(BaseModel):
+        value: int
+
+    hooks.before(ao.ToolCall)(lambda call: call.name == "add")
+    agent = ao.instrument(driver.build(tools.all), hooks=hooks)
+    script = model.script(Use(Call("Total", value=3)), Fail())
+    result = await agent.invoke_async(script.prompt, structured_output_model=Total)
+
+    assert result.structured_output == Total(value=3)
+    assert exported().tool_calls == []
+
+
+def test_a_tool_called_directly_is_guarded(driver, tools, exported, hooks):
+    hooks.before(ao.ToolCall, "add")(lambda call: call.args["a"] > 0)
+    agent = ao.instrument(driver.build(tools.all), hooks=hooks)
+
+    assert agent.tool.add(a=-1, b=2)["status"] == "error"
+    assert agent.tool.add(a=1, b=2)["content"] == [{"text": "the sum is 3"}]
+    assert tools.ran == [("add", 1, 2)]
+    seen = exported()
+    assert [outcome(span) for span in seen.tool_calls] == ["rejected", "ok"]
+    assert [outcome(span) for span in seen.runs] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("kind", ["graph", "swarm"])
+async def test_a_teams_limit_stops_its_run(driver, model, exported, kind):
+    first, second = driver.build(), driver.build(name="helper")
+    if kind == "swarm":
+        team = Swarm([first, second], id="team", max_handoffs=1)
+        handoff = Call("handoff_to_agent", agent_name="helper", message="Go on.")
+        script = model.script(Use(handoff), Say(ANSWER))
+    else:
+        builder = GraphBuilder().set_graph_id("team").set_max_node_executions(1)
+        builder.add_edge(builder.add_node(first, "first"), builder.add_node(second, "second"))
+        team, script = builder.build(), model.script(Say(ANSWER))
+    await ao.instrument(team).invoke_async(script.prompt)
+
+    assert outcome(exported().run("team")) == "stopped"
