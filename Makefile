@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 UV := $(VENV)/bin/uv
+# Compiled once, because the tests start hundreds of processes.
+INSTALL := $(UV) pip install --quiet --compile-bytecode
 
 .PHONY: demo test lint venv
 
@@ -23,11 +25,11 @@ $(UV):
 	$(VENV)/bin/pip install --quiet uv
 
 $(VENV)/.product: pyproject.toml | $(UV)
-	$(UV) pip install --quiet --python $(VENV) --editable .
+	$(INSTALL) --python $(VENV) --editable .
 	touch $@
 
 $(VENV)/.development: pyproject.toml | $(UV)
-	$(UV) pip install --quiet --python $(VENV) --editable '.[openai,langchain]' --group dev
+	$(INSTALL) --python $(VENV) --editable '.[openai,langchain]' --group dev
 	touch $@
 
 include make/*.mk

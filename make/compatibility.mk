@@ -18,13 +18,13 @@ test-lowest: venv
 	$(UV) venv --quiet --clear --python $(VENV)/bin/python $(VENV)-lowest
 	$(UV) pip compile --quiet --no-deps --resolution lowest-direct --python $(VENV)-lowest \
 		pyproject.toml > $(VENV)-lowest/floors.txt
-	$(UV) pip install --quiet --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
+	$(INSTALL) --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
 		--editable '.[openai]' --group test --group workers
 	$(VENV)-lowest/bin/pytest -q -p no:cacheprovider $(VERSION_TESTS)
 
 test-newest: venv
 	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(VENV)-newest
-	$(UV) pip install --quiet --upgrade --python $(VENV)-newest \
+	$(INSTALL) --upgrade --python $(VENV)-newest \
 		--editable '.[openai]' --group test --group workers
 	$(VENV)-newest/bin/python --version
 	$(VENV)-newest/bin/pytest -q -p no:cacheprovider $(VERSION_TESTS)
