@@ -9,10 +9,11 @@ A driver uses its framework as a user would and knows nothing of the adapter. On
 `stream`, so leave a method out only when the framework has no such thing. What the framework has
 but the adapter cannot see or steer belongs in the adapter's declaration, which the suite asserts.
 
-The model is `self.model`, a `ModelServer`. Point the framework at `self.model.url` and ask for
-`REQUEST_MODEL`. Where the model is not reached over HTTP, call `await self.next_turn(request)` from
-the framework's fake provider or transport, and translate the `Reply`. Switch off a framework's
-own reporting to its makers in `OPT_OUTS`, in `conftest.py`.
+The model is `self.model`, a `ModelServer`. Point the framework at `self.model.url`, with
+`client_options()` if it takes them, and ask for `REQUEST_MODEL`. Where the model is not reached
+over HTTP, call `await self.next_turn(request)` from the framework's fake provider or transport, and
+translate the `Reply`. Switch off a framework's own reporting to its makers in `OPT_OUTS`, in
+`conftest.py`.
 """
 
 import asyncio
@@ -130,6 +131,18 @@ class Driver:
     #     An agent named "worker", and the tool call with which it hands over to `child`, "helper".
 
     # Provided
+
+    def client_options(self):
+        """What every OpenAI client here is built with."""
+        return {
+            "base_url": self.model.url,
+            "api_key": "unused",
+            "max_retries": 0,
+            # By default a client has 5 s to connect, and 200 runs can hold the loop for longer.
+            "timeout": 600,
+            # A client pools connections across event loops, and each test has its own.
+            "default_headers": {"Connection": "close"},
+        }
 
     def can(self, capability):
         return capability not in self.framework.impossible

@@ -27,8 +27,7 @@ class CrewAIDriver(Driver):
         crewai_event_bus._ensure_executor_initialized()
 
     def new_llm(self, **options):
-        address = {"base_url": self.model.url, "api_key": "unused", "max_retries": 0}
-        return LLM(model=REQUEST_MODEL, provider="openai", **address, **options)
+        return LLM(model=REQUEST_MODEL, provider="openai", **self.client_options(), **options)
 
     def build(self, tools=(), *, name="worker", **options):
         tools = [each if isinstance(each, BaseTool) else tool(each) for each in tools]

@@ -38,9 +38,7 @@ class ExoDriver(Driver):
     def __init__(self, *args):
         super().__init__(*args)
         self.person = Person()
-        self.provider = models.get_provider(
-            f"openai:{REQUEST_MODEL}", api_key="unused", base_url=self.model.url, max_retries=0
-        )
+        self.provider = models.get_provider(f"openai:{REQUEST_MODEL}", **self.client_options())
 
     def build(self, tools=(), *, name="worker", max_steps=20, **options):
         return exo.Agent(

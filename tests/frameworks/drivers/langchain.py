@@ -64,16 +64,8 @@ class LangChainDriver(Driver):
     uses_openai_client = True
 
     def chat_model(self, **options):
-        return ChatOpenAI(
-            model=REQUEST_MODEL,
-            base_url=self.model.url,
-            api_key="unused",
-            max_retries=0,
-            stream_usage=True,
-            # The default client pools connections across event loops, and each test has its own.
-            default_headers={"Connection": "close"},
-            **options,
-        )
+        options = self.client_options() | options
+        return ChatOpenAI(model=REQUEST_MODEL, stream_usage=True, **options)
 
     def build(self, tools=(), *, name="worker", middleware=(), **options):
         middleware = [TellModelOfToolErrors(), *middleware]

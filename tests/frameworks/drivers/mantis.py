@@ -3,8 +3,9 @@ import functools
 import inspect
 from contextlib import aclosing
 
+import httpx
 import msgspec
-from mantis_agent import Agent, tool
+from mantis_agent import Agent, http, tool
 from mantis_agent.events import ContentBlockDelta
 from mantis_agent.permissions import Ask, PermissionContext
 from mantis_agent.tools import Tool
@@ -13,6 +14,9 @@ from mantis_agent.types import AssistantMessage, TextBlock, UserMessage
 from tests.frameworks.drivers.base import Driver
 from tests.frameworks.waiting import until
 from tests.support.model_script import REQUEST_MODEL
+
+# Mantis has no setting for its 10 s to connect, and 200 runs can hold the loop for longer.
+http.default_timeout = lambda: httpx.Timeout(600)
 
 
 def as_tool(fn):

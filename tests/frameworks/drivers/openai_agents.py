@@ -40,14 +40,7 @@ class OpenAIAgentsDriver(Driver):
     max_turns = 20
 
     def client(self):
-        return AsyncOpenAI(
-            base_url=self.model.url,
-            api_key="unused",
-            max_retries=0,
-            timeout=600,  # The default 5 s to connect is too little for 200 runs on a busy machine.
-            # The client pools connections across event loops, and each test has its own.
-            default_headers={"Connection": "close"},
-        )
+        return AsyncOpenAI(**self.client_options())
 
     def build(self, tools=(), *, name="worker", **options):
         return Agent(

@@ -22,14 +22,7 @@ class PydanticAIDriver(Driver):
     limits = None
 
     def chat_model(self, name=REQUEST_MODEL):
-        client = AsyncOpenAI(
-            base_url=self.model.url,
-            api_key="unused",
-            max_retries=0,
-            timeout=600,  # The default 5 s to connect is too little for 200 runs on a busy machine.
-            # The client pools connections across event loops, and each test has its own.
-            default_headers={"Connection": "close"},
-        )
+        client = AsyncOpenAI(**self.client_options())
         return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=client))
 
     def build(self, tools=(), *, name="worker", capabilities=(), **options):

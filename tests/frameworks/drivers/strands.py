@@ -1,3 +1,4 @@
+from openai import AsyncOpenAI
 from opentelemetry.trace import NoOpTracer
 from strands import Agent, tool
 from strands.hooks import AfterToolsEvent
@@ -21,19 +22,20 @@ class StrandsDriver(Driver):
     runs_concurrently = False
     uses_openai_client = True
 
+    def __init__(self, *args):
+        super().__init__(*args)
+        self._own_tracer = get_tracer().tracer
+        # Otherwise Strands makes one for each request, which blocks the loop.
+        self._client = AsyncOpenAI(**self.client_options())
+
     def build(self, tools=(), *, name="worker", **options):
-        client = {"base_url": self.model.url, "api_key": "unused", "max_retries": 0}
         return Agent(
-            OpenAIModel(client_args=client, model_id=REQUEST_MODEL),
+            OpenAIModel(client=self._client, model_id=REQUEST_MODEL),
             name=name,
             tools=[each if isinstance(each, AgentTool) else tool(each) for each in tools],
             callback_handler=None,
             **options,
         )
-
-    def __init__(self, *args):
-        super().__init__(*args)
-        self._own_tracer = get_tracer().tracer
 
     def instrument(self, agent, **options):
         if options.get("spans") is False:

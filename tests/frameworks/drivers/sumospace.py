@@ -60,9 +60,7 @@ class SumoSpaceDriver(Driver):
 
     def build(self, tools=(), *, name="worker", **settings):
         http = httpx.AsyncClient(transport=httpx.MockTransport(self._respond))
-        client = AsyncOpenAI(
-            api_key="unused", base_url=self.model.url, max_retries=0, http_client=http
-        )
+        client = AsyncOpenAI(**self.client_options(), http_client=http)
 
         class Provider(OpenAIProvider):
             async def initialize(self):
