@@ -22,7 +22,7 @@ from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.telemetry import catalog, sanitise
-from agent_otel.telemetry.content import Content
+from agent_otel.telemetry.content import KEYS, Content
 from agent_otel.telemetry.record import Record, decided_by, time_to_first_chunk
 
 MAX_PAUSED_RUNS = 10_000
@@ -129,6 +129,10 @@ class Spans:
 
     def _add_content(self, op: Any, record: Record, attributes: Attributes) -> None:
         content, kind, on_limit = self._content, record.kind, record.on_limit
+        # Other code may have written content on this span while it was current.
+        written = getattr(record.span, "attributes", None) or {}
+        for key in KEYS.intersection(written).difference(attributes):
+            attributes[key] = content.value(written[key], on_limit)
         # A result that a guard refused is not exported either.
         output = op.output if op.outcome != outcomes.REJECTED else None
         if kind is Run or kind is ModelCall:

@@ -82,6 +82,7 @@ def test_what_others_write_on_our_spans_obeys_the_same_rules(programs, receiver,
         ao.setup({options})
         for write in (
             lambda span: span.set_attribute("gen_ai.input.messages", "CANARY"),
+            lambda span: span.set_attribute("gen_ai.system_instructions", ["CANARY"]),
             lambda span: span.set_attribute("input.value", "CANARY"),
             lambda span: span.set_attribute("traceloop.entity.input", "CANARY"),
             lambda span: span.add_event("gen_ai.user.message", {{"text": "CANARY"}}),
@@ -98,7 +99,7 @@ def test_what_others_write_on_our_spans_obeys_the_same_rules(programs, receiver,
 
     assert b"CANARY" not in receiver.raw
     written_on = receiver.spans_named("invoke_agent support")
-    assert [span.attributes["gen_ai.conversation.id"] for span in written_on] == ["s-1"] * 8
+    assert [span.attributes["gen_ai.conversation.id"] for span in written_on] == ["s-1"] * 9
     assert receiver.span("invoke_agent untouched").attributes["message"] == "mine"
     assert result.stderr == ""
 
