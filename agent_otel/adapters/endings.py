@@ -11,6 +11,11 @@ from ..core.operation import Operation
 from ..core.streams import Stream
 
 
+def step_limit() -> Stop:
+    """The error to record where a framework returns, rather than raises, at its limit on turns."""
+    return Stop("the framework's step limit was reached", by=outcomes.STEP_LIMIT)
+
+
 def stop_behind(error: BaseException, op: Operation) -> Stop | None:
     """The `Stop` to raise to the run's caller, where the framework raised `error` in its place."""
     if isinstance(error, Exception):

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from typing import Any, Final, NamedTuple
 
 from ..core import context, lifecycle, outcomes, streams
-from ..core.errors import Reject, Stop
+from ..core.errors import Reject
 from ..core.model_call import ModelCall
 from ..core.operations import Run, ToolCall
 from .base import Attachment, Containment, Op, refusal
-from .endings import acall_seeing_failures, ending_of
+from .endings import acall_seeing_failures, ending_of, step_limit
 from .loops import Loop
 
 Failure = BaseException | str | None
@@ -140,7 +140,7 @@ class Session(Loop):
         if self._veto is not None:
             raise Reject(self._veto.reason, self._veto.by)
         if is_at_limit and self.run.outcome is None:
-            self.run.fail(Stop("the framework's step limit was reached", by="step_limit"))
+            self.run.fail(step_limit())
 
     async def break_off(self, error: BaseException) -> BaseException:
         error, self._deferred = carried(error), None

@@ -20,7 +20,11 @@ ABANDONED: Final = "abandoned"
 OUTCOMES: Final = (OK, ERROR, REJECTED, STOPPED, CANCELLED, PAUSED, ABANDONED)
 FAILED: Final = frozenset(OUTCOMES) - {OK, PAUSED}
 
+# Who stopped a run that reached its framework's own limit on turns, whatever that is called.
+STEP_LIMIT: Final = "step_limit"
+
 _control_flow: dict[type[BaseException], str] = {}
+_deciders: dict[type[BaseException], str] = {}
 
 
 def checked(outcome: str) -> str:
@@ -30,9 +34,17 @@ def checked(outcome: str) -> str:
     return name
 
 
-def register_control_flow(kind: type[BaseException], outcome: str) -> None:
-    """Declare that a framework raises `kind` to steer, and what it means for an operation."""
+def register_control_flow(kind: type[BaseException], outcome: str, by: str | None = None) -> None:
+    """Declare that a framework raises `kind` to steer, what that means, and who has decided."""
     _control_flow[kind] = checked(outcome)
+    _deciders[kind] = by or kind.__name__
+
+
+def decider(error: object) -> str | None:
+    """Who rejected or stopped the operation that ended with `error`."""
+    if isinstance(error, Signal):
+        return error.by
+    return next((_deciders[kind] for kind in type(error).__mro__ if kind in _deciders), None)
 
 
 def control_flow(error: BaseException) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, INVALID_SPAN_CONTEXT, Span
 
-from agent_otel.core.errors import Signal
+from agent_otel.core import outcomes
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Plan, Run, ToolCall
@@ -126,7 +126,7 @@ def error_type(op: Operation) -> str:
 
 def decided_by(op: Operation) -> str:
     """Who rejected or stopped an operation."""
-    return (sanitise.name(op.error.by) if isinstance(op.error, Signal) else "") or "unknown"
+    return sanitise.name(outcomes.decider(op.error)) or "unknown"
 
 
 def time_to_first_chunk(call: ModelCall) -> float:

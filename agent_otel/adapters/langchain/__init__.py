@@ -21,7 +21,7 @@ from .calls import as_async_generator, as_coroutine, as_function, as_generator
 
 outcomes.register_control_flow(GraphInterrupt, outcomes.PAUSED)
 outcomes.register_control_flow(GraphDrained, outcomes.CANCELLED)
-outcomes.register_control_flow(GraphRecursionError, outcomes.STOPPED)
+outcomes.register_control_flow(GraphRecursionError, outcomes.STOPPED, outcomes.STEP_LIMIT)
 outcomes.register_control_flow(ParentCommand, outcomes.OK)
 
 _GRAPH: Final = "langgraph.pregel:Pregel"

@@ -14,14 +14,14 @@ from ..frameworks import OPENAI_AGENTS
 from ..patching import PatchingAdapter, Seam
 from . import models, runs, tools
 
-outcomes.register_control_flow(agents.MaxTurnsExceeded, outcomes.STOPPED)
+outcomes.register_control_flow(agents.MaxTurnsExceeded, outcomes.STOPPED, outcomes.STEP_LIMIT)
 for _tripwire in (
     agents.InputGuardrailTripwireTriggered,
     agents.OutputGuardrailTripwireTriggered,
     agents.ToolInputGuardrailTripwireTriggered,
     agents.ToolOutputGuardrailTripwireTriggered,
 ):
-    outcomes.register_control_flow(_tripwire, outcomes.REJECTED)
+    outcomes.register_control_flow(_tripwire, outcomes.REJECTED, "guardrail")
 
 
 class OpenAIAgentsAdapter(PatchingAdapter):

@@ -82,9 +82,8 @@ def _wrap_whole(adapter: PatchingAdapter, original: Any) -> Any:
         request = _Request(args, kwargs)
 
         async def body(call: ModelCall) -> Any:
-            call.usage = (
-                Usage()
-            )  # The SDK's zeros stand for "unknown": the core must not read them.
+            # The SDK's zeros stand for "unknown": the core must not read them.
+            call.usage = Usage()
             try:
                 response = await request.send(original, model, call.messages)
             except BaseException as error:

@@ -21,7 +21,7 @@ from ...core.errors import HookError, Reject
 from ...core.operations import Run, Step, ToolCall
 from ...core.responses import field
 from ..base import Adapter
-from ..endings import stop_behind
+from ..endings import step_limit, stop_behind
 from ..patching import Seam
 from .journey import Journey, Turn, current_journey, current_turn
 
@@ -151,6 +151,10 @@ class _Invocation:
             run.outcome = outcome
             if outcome == outcomes.PAUSED:
                 self._pause(run)
+            elif outcome == outcomes.STOPPED:
+                run.error = step_limit()
+            elif outcome == outcomes.REJECTED:
+                run.error = Reject("an input guardrail tripped", by="guardrail")
         return await journey.unwind(keep, result.final_output, None, outcome)
 
     def _guardrail_crash(self, error: BaseException) -> BaseException | None:

@@ -191,14 +191,14 @@ def test_a_tripwire_rejects_the_run(driver, model, exported, run_agent):
         run_agent(
             ao.instrument(driver.build(input_guardrails=[never])), model.script(Say("no")).prompt
         )
-    assert outcome(exported().run()) == "rejected"
+    assert exported().run().attributes["agent_otel.rejected_by"] == "guardrail"
 
 
 async def test_a_streamed_run_is_stopped_by_the_turn_limit(driver, model, tools, exported):
     agent = ao.instrument(driver.build_limited(tools.all, steps=2))
     with pytest.raises(agents.MaxTurnsExceeded):
         await driver.stream(agent, endless(model).prompt)
-    assert outcome(exported().run()) == "stopped"
+    assert exported().count("agent_otel.run.stops", stopped_by="step_limit") == 1
 
 
 async def test_a_rejected_streamed_run_does_not_leave_its_reader_waiting(driver, model, hooks):
