@@ -58,6 +58,17 @@ def refuse_wrappers(op: Operation) -> None:
             _handle(hook, op, error)
 
 
+def warn_of_missed(op: Operation, reason: str) -> None:
+    """It is too late to fail closed: the body has run."""
+    for hook in (*op._chain.before, *op._chain.around, *op._chain.after):
+        try:
+            if hook.test is None or hook.test(op):
+                missed = f"the {hook.rule.phase} hook {hook.name!r} did not judge {op.name!r}"
+                diagnostics.warn_once((hook.name, reason), f"agent-otel: {missed}: {reason}")
+        except Exception as error:
+            diagnostics.report_crash(hook.name, error, op)
+
+
 async def run_body(op: Operation, body: Body, wait: bool, depth: int = 0) -> Any:
     """Run the body inside the `around` hooks from `depth` on. Its result becomes the output."""
     if depth < len(op._chain.around):

@@ -134,6 +134,16 @@ def report(
     bridge.drive(close(op, False, error, outcome))
 
 
+def report_unguarded(op: Operation, reason: str, began_ns: int) -> None:
+    """Tell watchers of a call that has run out of guards' reach, and name those that missed it."""
+    op._open(began_ns)
+    op._executed = True
+    op._count()
+    bridge.drive(notify(op._chain.on_start, op, False))
+    interceptors.warn_of_missed(op, reason)
+    bridge.drive(close(op, False))
+
+
 def leave_unattended(op: Operation) -> None:
     """Note that only a callback will end `op`, and bound how many wait for one."""
     op._unattended = registry.unattended[op] = True

@@ -34,6 +34,9 @@ class Call:
     def failed(self, error: Exception) -> None:
         """The method has raised, and the operation is still open."""
 
+    def ended_with(self, error: Exception) -> None:
+        """The operation has ended, and the caller is about to get `error`."""
+
     def drained(self) -> None:
         """The method's stream, and so the operation, has ended without an error."""
 
@@ -59,6 +62,9 @@ def as_function(translate: Translate) -> Callable[[Method], Method]:
                 return call.reply(call.op.call(body))
             except Reject as rejection:
                 return call.refused(rejection)
+            except Exception as error:
+                call.ended_with(error)
+                raise
 
         return wrapper
 
@@ -79,6 +85,9 @@ def as_coroutine(translate: Translate) -> Callable[[Method], Method]:
                 return call.reply(await call.op.acall(body))
             except Reject as rejection:
                 return call.refused(rejection)
+            except Exception as error:
+                call.ended_with(error)
+                raise
 
         return wrapper
 

@@ -75,14 +75,17 @@ async def _visit(
     name = scope.agent_nodes.get(id(node), "")
     if name == _MODEL_NODE:
         return await steps.take_turn(scope, here, state, config, run, wait)
+    began_ns = here._now()
     try:
         update = await run(state)
     except Exception as error:
         if name.startswith(_LIMITERS) and type(error).__name__.endswith("LimitExceededError"):
             outcomes.register_control_flow(type(error), outcomes.STOPPED)
         raise
+    if scope.crash is not None:
+        raise scope.crash
     with contain:
-        _read_answers(scope, here, node, name, state, update)
+        _read_answers(scope, here, node, name, state, update, began_ns)
         if name.startswith(_LIMITERS) and update and update.get("jump_to") == "end":
             here.outcome, here.error = outcomes.STOPPED, Stop(by=_middleware(name))
     if not scope.unanswered:
@@ -91,7 +94,7 @@ async def _visit(
 
 
 def _read_answers(
-    scope: Scope, here: Operation, node: Any, name: str, state: Any, update: Any
+    scope: Scope, here: Operation, node: Any, name: str, state: Any, update: Any, began_ns: int
 ) -> None:
     for answer in messages_in(update):
         if not isinstance(answer, ToolMessage):
@@ -100,12 +103,19 @@ def _read_answers(
         scope.unanswered.discard(call_id)
         if call_id in scope.reached_a_tool:
             scope.reached_a_tool.discard(call_id)
-        elif answer.status == "error":
-            for call in _open_calls(node, state):
-                if call["id"] == call_id:
-                    op = ToolCall(call["name"], call["args"], call_id, parent=scope.parent(here))
-                    cause = _why_not_run(node, name, call["name"], answer)
-                    lifecycle.report(scope.attachment.prepare(op), cause)
+            continue
+        for call in _open_calls(node, state):
+            if call["id"] != call_id:
+                continue
+            op = ToolCall(call["name"], call["args"], call_id, parent=scope.parent(here))
+            scope.attachment.prepare(op)
+            if scope.invoked_by_hand[op.name]:
+                scope.invoked_by_hand[op.name] -= 1
+            elif answer.status == "error":
+                lifecycle.report(op, _why_not_run(node, name, op.name, answer))
+            elif isinstance(node, ToolNode) and not _is_from_a_person(name, answer):
+                op.instance, op.output = node.tools_by_name.get(op.name), answer
+                lifecycle.report_unguarded(op, "middleware answered in the tool's place", began_ns)
 
 
 def _open_calls(node: Any, state: Any) -> list[Any]:
@@ -120,11 +130,16 @@ def _open_calls(node: Any, state: Any) -> list[Any]:
     return []
 
 
-def _why_not_run(node: Any, node_name: str, tool: str, answer: ToolMessage) -> Exception | str:
-    said, source = str(answer.text), answer.additional_kwargs.get("lc_source")
+def _is_from_a_person(node_name: str, answer: ToolMessage) -> bool:
+    if answer.additional_kwargs.get("lc_source") == "hitl_interrupt_decision":
+        return True
     # Older releases do not mark the message's source.
-    looks_human = node_name.startswith("HumanInTheLoop") or said.startswith("User rejected")
-    if source == "hitl_interrupt_decision" or looks_human:
+    return node_name.startswith("HumanInTheLoop") or answer.text.startswith("User rejected")
+
+
+def _why_not_run(node: Any, node_name: str, tool: str, answer: ToolMessage) -> Exception | str:
+    said = str(answer.text)
+    if _is_from_a_person(node_name, answer):
         return Reject(said, by="human")
     if not isinstance(node, ToolNode):
         return Reject(said, by=_middleware(node_name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any, Final
 from uuid import UUID
 
@@ -28,6 +29,10 @@ class Scope:
         # Ids of tool calls: those that the open step waits for, and those that reached a tool.
         self.unanswered: set[str | None] = set()
         self.reached_a_tool: set[str | None] = set()
+        # Names of tools that middleware has invoked with no id, and has yet to answer for.
+        self.invoked_by_hand: Counter[str] = Counter()
+        # Of a tool's guard. Error handling meant for tools would only tell the model of it.
+        self.crash: Exception | None = None
 
     def parent(self, here: Operation) -> Operation:
         step = self.step

@@ -71,6 +71,7 @@ async def end_turn(scope: Scope, wait: bool, error: BaseException | None = None)
 def _read_turn(scope: Scope, step: Step, update: Any) -> list[BaseMessage]:
     """Note what the model asked for, and return the messages that this turn added."""
     scope.unanswered = set()
+    scope.invoked_by_hand.clear()
     messages = list(messages_in(update))
     replies = [at for at, message in enumerate(messages) if isinstance(message, AIMessage)]
     if not replies:

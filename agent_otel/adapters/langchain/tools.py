@@ -15,10 +15,12 @@ from langchain_core.tools.base import (
 )
 from langgraph.types import Command
 
-from ...core.errors import Reject
+from ...core.errors import Reject, Signal
+from ...core.interceptors import is_from_hook
 from ...core.lifecycle import report
 from ...core.operation import Operation
-from ...core.operations import ToolCall
+from ...core.operations import Run, ToolCall
+from ...core.outcomes import control_flow
 from ..base import Attachment, InvalidArguments, refusal
 from .calls import Call, Method
 from .scope import Scope, contain, hand_over, locate, was_handed_over
@@ -56,6 +58,11 @@ class ToolUse(Call):
             # A hook's cache holds the answer to some earlier call.
             return output.model_copy(update={"tool_call_id": call_id, "id": None})
         return _format_output(output, None, call_id, self.op.name, status)
+
+    def ended_with(self, error: Exception) -> None:
+        is_crash = not isinstance(error, Signal) and control_flow(error) is None
+        if is_crash and is_from_hook(error) and (found := locate()) is not None:
+            found[0].crash = error
 
     def refused(self, rejection: Reject) -> Any:
         if rejection._owner is not self.op:
@@ -111,7 +118,10 @@ def _new_call(tool: Any, given: Any, call_id: str | None, config: Any) -> ToolCa
     args = _models_own(tool, given) if isinstance(given, dict) else {"input": given}
     op = scope.attachment.prepare(ToolCall(tool.name, args, call_id, parent=scope.parent(here)))
     op.instance, op.function = tool, getattr(tool, "func", None) or getattr(tool, "coroutine", None)
-    scope.reached_a_tool.add(call_id)
+    if call_id is not None:
+        scope.reached_a_tool.add(call_id)
+    elif scope.unanswered and isinstance(here, Run):
+        scope.invoked_by_hand[op.name] += 1
     return op
 
 

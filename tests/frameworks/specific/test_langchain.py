@@ -250,6 +250,41 @@ def test_a_middlewares_refusal_is_a_rejection(driver, model, tools, exported):
     assert seen.count("agent_otel.tool.failures") == 0
 
 
+def test_a_call_that_middleware_answers_is_seen_and_names_the_guards_it_missed(
+    driver, model, tools, exported, hooks, caplog
+):
+    @wrap_tool_call
+    def from_memory(request, handler):
+        return ToolMessage("remembered", tool_call_id=request.tool_call["id"])
+
+    hooks.before(ao.ToolCall, "add", name="on_add")(lambda call: False)
+    hooks.before(ao.ToolCall, "lookup", name="on_lookup")(lambda call: False)
+    agent = ao.instrument(driver.build(tools.all, middleware=[from_memory]), hooks=hooks)
+    driver.run_sync(agent, one_call(model, "add", a=1, b=2).prompt)
+
+    assert outcome(exported().tool("add")) == "ok"
+    [warning] = caplog.messages
+    assert "'on_add'" in warning
+    assert "middleware" in warning
+
+
+def test_a_tool_that_middleware_invokes_by_hand_counts_once(
+    driver, model, tools, exported, hooks, caplog
+):
+    @wrap_tool_call
+    def by_hand(request, handler):
+        result = request.tool.invoke(request.tool_call["args"])
+        return ToolMessage(str(result), tool_call_id=request.tool_call["id"])
+
+    hooks.before(ao.ToolCall)(lambda call: None)
+    script = model.script(Use(Call("add", a=1, b=1), Call("add", a=2, b=2)), Say(ANSWER))
+    agent = ao.instrument(driver.build(tools.all, middleware=[by_hand]), hooks=hooks)
+    driver.run_sync(agent, script.prompt)
+
+    assert [outcome(span) for span in exported().tool_calls] == ["ok", "ok"]
+    assert caplog.messages == []
+
+
 def test_old_answers_that_middleware_returns_do_not_count_again(driver, model, tools, exported):
     @before_model
     def rewrite_history(state, runtime):
