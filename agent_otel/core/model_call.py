@@ -52,7 +52,7 @@ class ModelCall(Operation):
         parent: Operation | None = None,
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(name or "", parent, attributes)
+        super().__init__("" if name is None else name, parent, attributes)
         self.provider = provider
         self.messages = messages
         self.response_model: str | None = None

@@ -146,6 +146,12 @@ def test_any_value_survives_the_real_otlp_encoder(value):
     assert_all_arrives(seen)
 
 
+def test_a_models_name_is_not_asked_for_its_truth(seen):
+    with ao.ModelCall(Untouchable()):
+        pass
+    assert len(seen.spans) == 1
+
+
 def test_a_missing_name_is_left_out(seen):
     with ao.Run(None, attributes={"unset": None}), ao.ModelCall(None):
         pass
