@@ -22,10 +22,10 @@ exporters:
       sizer: bytes
       queue_size: 1073741824 # 1 GiB
       batch:
-        sizer: items
+        sizer: bytes
         flush_timeout: 200ms
-        min_size: 512
-        max_size: 1024
+        min_size: 524288
+        max_size: 4194304 # 4 MiB. Jaeger refuses a request of over 20 MiB for good.
     retry_on_failure:
       initial_interval: 1s
       max_interval: 10s

@@ -66,11 +66,14 @@ groups:
           )
 
       # 2. The same with the start time as a label, so that a restart begins new series.
+      # A scrape can catch the Collector halfway through an export, so the start time may be missing.
       - record: agent_otel:total:by_start
         expr: |
           agent_otel:total
           * on (job, instance, gen_ai_agent_name) group_left (started)
-            count_values by (job, instance, gen_ai_agent_name) ("started", agent_otel:total{of="start"})
+            count_values by (job, instance, gen_ai_agent_name) (
+              "started", last_over_time(agent_otel:total{of="start"}[1h])
+            )
           or ignoring (started) agent_otel:total
 
       # 3. What each total gained since the previous evaluation.
@@ -81,6 +84,9 @@ groups:
             agent_otel:total:by_start{of!="start"} - last_over_time(agent_otel:total:by_start[5m] offset 1ms) >= 0
             # Lower than it was: reset by a process that reports no start time, so all of it is new.
             or agent_otel:total:by_start < last_over_time(agent_otel:total:by_start[5m] offset 1ms)
+            # Seen lately, but before its start time was: the difference again.
+            or agent_otel:total:by_start{started!=""} - ignoring (started) group_left ()
+              last_over_time(agent_otel:total:by_start{started=""}[5m] offset 1ms) >= 0
             # Just born: all of it is new, unless it is an old process that has only now come into view.
             or (
               agent_otel:total:by_start{of!="start"}

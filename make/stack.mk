@@ -7,7 +7,7 @@ test-stack: venv ## Test the shipped configs on the real servers (the first run 
 	for name in prometheus collector alertmanager jaeger prometheus-2.42 docker-compose-5.5.1; do \
 		stack/install.sh $$name || exit; \
 	done
-	$(VENV)/bin/python -m pytest tests/stack
+	$(VENV)/bin/python -m pytest --timeout=900 tests/stack
 
 dashboards: venv ## Write dashboards/*.json from their generator
 	$(VENV)/bin/python -m dashboards.generate

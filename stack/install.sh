@@ -11,7 +11,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/agent-otel
 go_build() {
     # No inlining, debug data or cloud service discovery: each costs minutes of compiling.
     CGO_ENABLED=0 go build -tags remove_all_sd -gcflags='all=-l -dwarf=false' -ldflags='-s -w' \
-        -o "$work/bin/" "$1"
+        -buildvcs=false -o "$work/bin/" "$1"
 }
 
 install() {

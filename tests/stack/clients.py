@@ -1,7 +1,6 @@
 """The ways in which the tests talk to the servers, and start agents."""
 
 import json
-import os
 import random
 import socket
 import subprocess
@@ -13,8 +12,10 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 
 from stack.native import HOST, PORTS, ROOT, loopback
+from tests.support.otlp_receiver import clean_env
 
 PATIENCE = 240
+CAPTURING = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT": "SPAN_ONLY"}
 # Below the range from which the system picks ports, so none is taken while its server restarts.
 _candidates = iter(random.sample(range(20000, 32000), 2000))
 
@@ -47,7 +48,7 @@ def eventually(check):
 
 def get(url, **query):
     try:
-        with loopback.open(f"{url}?{urlencode(query)}", timeout=60) as response:
+        with loopback.open(f"{url}?{urlencode(query)}", timeout=PATIENCE) as response:
             return json.load(response)
     except HTTPError as error:
         with error:
@@ -65,6 +66,11 @@ def value(prometheus, expr):
     return float(result["value"][1])
 
 
+def counted(service, of):
+    """A query for all that the rules have counted so far."""
+    return f'sum(sum_over_time(agent_otel:new{{job="{service}", of="{of}"}}[1h]))'
+
+
 def spans_in(answer):
     resources = answer["result"]["resourceSpans"]
     return [span for r in resources for scope in r["scopeSpans"] for span in scope["spans"]]
@@ -76,8 +82,7 @@ def trace(jaeger, trace_id):
 
 def agent_environment(layout, service, **variables):
     """Every agent sends only to the test's own Collector, whatever the developer's shell says."""
-    inherited = {name: text for name, text in os.environ.items() if "OTEL_" not in name}
-    return inherited | {
+    return clean_env() | {
         "OTEL_SERVICE_NAME": service,
         "OTEL_EXPORTER_OTLP_ENDPOINT": layout.url("OTLP_HTTP_PORT"),
         "OTEL_EXPORTER_OTLP_TIMEOUT": "60",
@@ -85,7 +90,6 @@ def agent_environment(layout, service, **variables):
         "OTEL_BSP_SCHEDULE_DELAY": "5000",
         "OTEL_BLRP_SCHEDULE_DELAY": "5000",
         "AGENT_OTEL_EXIT_TIMEOUT": "60",
-        "no_proxy": HOST,
         **variables,
     }
 
@@ -102,8 +106,8 @@ def finish(command, env):
 
 
 @contextmanager
-def running(command, env):
-    with subprocess.Popen(command, env=env, cwd=ROOT, stdin=subprocess.PIPE) as process:
+def running(command, env, **options):
+    with subprocess.Popen(command, env=env, cwd=ROOT, stdin=subprocess.PIPE, **options) as process:
         try:
             yield process
         finally:

@@ -22,6 +22,8 @@ class Process:
     successes: list[int] = field(default_factory=list)
     failures: list[int] = field(default_factory=list)
     reports_start: bool = True
+    # Scrapes that catch the Collector halfway through an export, before it has the start time.
+    torn: range = range(0)
 
     def totals(self, now):
         good = sum(time <= now for time in self.successes)
@@ -59,6 +61,8 @@ def input_series(processes, path, until, gap=range(0), marks_stale=True):
     for process in processes:
         for now in (now for now in times if now not in gap):
             for (name, labels), value in process.seen(now, path).items():
+                if now in process.torn and name == "agent_otel_start_time_seconds":
+                    continue
                 samples[f'{name}{{{AGENT}, instance="{process.instance}", {labels}}}'][now] = value
 
     def token(values, now):

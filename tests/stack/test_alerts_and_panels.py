@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import ExitStack
+from subprocess import PIPE
 
 import pytest
 
@@ -11,6 +12,7 @@ from stack.native import Layout
 from tests.alerting.grafana import STEP_SECONDS, fill_in, targets
 from tests.stack.clients import (
     agent_environment,
+    counted,
     eventually,
     free_port,
     get,
@@ -20,7 +22,7 @@ from tests.stack.clients import (
     value,
     workload,
 )
-from tests.stack.conftest import STALLED_SECONDS
+from tests.stack.watching import STALLED_SECONDS
 
 ALERT_OF = {
     "tool-failures": "AgentToolFailureRateHigh",
@@ -35,7 +37,7 @@ ALERT_OF = {
     "hook-errors": "AgentHookErrors",
     "dropped-telemetry": "AgentTelemetryDropped",
 }
-DEMO = [sys.executable, "-m", "agent_otel", "demo", "--seconds", "1200"]
+DEMO = [sys.executable, "-m", "agent_otel", "demo", "--seconds", "3000"]
 PATHS = ["otlp", "scrape"]
 
 
@@ -43,22 +45,31 @@ PATHS = ["otlp", "scrape"]
 def agents(layout, watchers, scraped):
     with ExitStack() as processes:
 
-        def start(service, command, **variables):
+        def start(service, command, stdout=None, **variables):
             env = agent_environment(layout, service, **variables)
-            return processes.enter_context(running(command, env))
+            return processes.enter_context(running(command, env, stdout=stdout))
 
         scripts = [start("scripts", workload("one_failure")) for _ in range(10)]
         for script in scripts:
             script.stdin.close()
         assert [script.wait() for script in scripts] == [0] * 10
 
+        # Nothing looks at a burst until it is over, or the notification might tell of a part of it.
+        port = free_port()
+        for path, variables in {
+            "otlp": {"OTEL_METRIC_EXPORT_INTERVAL": "120000"},
+            "scrape": {"OTEL_EXPORTER_PROMETHEUS_PORT": str(port)},
+        }.items():
+            burst = start(f"first_burst-{path}", workload("first_burst"), PIPE, **variables)
+            assert burst.stdout.readline() == b"over\n"
+        scraped("first_burst-scrape", port)
+
         start("healthy", [*DEMO, "--traffic"])
         start("waiting", workload("waits_for_a_person"))
         for incident in INCIDENTS:
             start(incident, [*DEMO, "--incident", incident])
-        for name in ("first_burst", "one_in_400"):
-            start(f"{name}-otlp", workload(name))
-            start(f"{name}-scrape", workload(name), **scraped(f"{name}-scrape"))
+        start("one_in_400-otlp", workload("one_in_400"))
+        start("one_in_400-scrape", workload("one_in_400"), **scraped("one_in_400-scrape"))
         yield
 
 
@@ -73,11 +84,6 @@ def notification(watcher, service):
     return alerts[0]
 
 
-def assert_never_alerted(watcher, service):
-    assert query(watcher.url, f'last_over_time(ALERTS{{job="{service}"}}[1h])') == []  # or pending
-    assert watcher.alerts_for(service) == []
-
-
 def reached(watcher, expr, least):
     """Waits until `expr` was at `least` long enough ago for the alerts to have seen it."""
 
@@ -85,10 +91,6 @@ def reached(watcher, expr, least):
         assert value(watcher.url, f"max_over_time(({expr})[1m:5s] offset 10s)") >= least
 
     eventually(check)
-
-
-def counted(service, of):
-    return f'sum(sum_over_time(agent_otel:new{{job="{service}", of="{of}"}}[1h]))'
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -113,7 +115,7 @@ def test_one_failure_in_400_calls_is_quiet(watcher, path):
     service = f"one_in_400-{path}"
     reached(watcher, counted(service, "tool_calls"), 400)
     assert value(watcher.url, counted(service, "tool_failures")) == 1
-    assert_never_alerted(watcher, service)
+    watcher.assert_never_alerted(service)
 
 
 @pytest.mark.parametrize("incident", INCIDENTS)
@@ -129,13 +131,13 @@ def test_waiting_for_a_person_is_no_stall(watcher):
     age = 'time() - agent_otel_start_time_seconds{job="waiting", gen_ai_agent_name="support"}'
     reached(watcher, age, STALLED_SECONDS + 20)
     assert value(watcher.url, 'last_over_time(agent_otel_runs_active{job="waiting"}[5m])') == 1
-    assert_never_alerted(watcher, "waiting")
+    watcher.assert_never_alerted("waiting")
 
 
 def test_healthy_traffic_is_quiet_although_it_has_some_of_every_failure(watcher):
     for kind in ("run_failures", "tool_failures", "model_errors", "plan_rejections"):
         reached(watcher, counted("healthy", kind), 1)
-    assert_never_alerted(watcher, "healthy")
+    watcher.assert_never_alerted("healthy")
 
 
 def test_the_collector_s_own_metrics_are_scraped(watcher):

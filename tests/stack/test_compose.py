@@ -56,6 +56,14 @@ def test_every_host_that_a_config_names_is_a_service(services):
     assert hosts == {"alertmanager", "collector", "jaeger", "prometheus"} <= set(services)
 
 
+@pytest.mark.parametrize(
+    ("server", "config"), [("collector", "collector-config.yaml"), ("jaeger", "stack/jaeger.yaml")]
+)
+def test_the_defaults_that_the_containers_use_are_valid(server, config):
+    command = [program(server, server), "validate", f"--config={config}"]
+    subprocess.run(command, cwd=ROOT, env={}, check=True)
+
+
 def test_each_example_receiver_is_valid_once_uncommented_and_filled_in(tmp_path):
     text = (ROOT / "alerts/alertmanager.yml").read_text().replace("    # ", "    ")
     config = tmp_path / "alertmanager.yml"

@@ -152,6 +152,16 @@ def test_a_gap_over_old_failures_is_quiet(expect, gap, marks_stale):
     expect(by_paths([old_failures()], gap=gap, marks_stale=marks_stale), quiet())
 
 
+def test_a_first_scrape_that_lacks_the_start_time_is_not_counted_twice(expect):
+    process = Process("1", 100, failures=[101] * 4, torn=range(121))
+    expect(by_paths([process], ["collector"]), quiet(4))
+
+
+def test_a_restarted_collector_that_lacks_an_old_process_s_start_time_is_quiet(expect):
+    process = old_failures(torn=range(345, 346))
+    expect(by_paths([process], ["collector"], gap=range(300, 345)), quiet())
+
+
 def test_a_restart_after_old_failures_is_quiet(expect):
     after = Process("1", 610, successes=steady(610), failures=[900])
     expect(by_paths([old_failures(end=600), after], ["scrape"]), quiet(1))

@@ -92,10 +92,10 @@ def test_panels_show_the_true_figures(watcher, path):
 
     def check():
         assert {name: panel(watcher, name, service) for name in TRUE_FIGURES} == TRUE_FIGURES
+        assert 0.32 < panel(watcher, "models-and-cost/Model call duration/A", service) < 0.64
+        assert 409.6 < panel(watcher, "overview/Run duration/B", service) < 900
 
     eventually(check)
-    assert 0.32 < panel(watcher, "models-and-cost/Model call duration/A", service) < 0.64
-    assert 409.6 < panel(watcher, "overview/Run duration/B", service) < 900
 
 
 def test_every_path_gives_the_same_series(watcher):
@@ -115,11 +115,15 @@ def test_every_path_gives_the_same_series(watcher):
 
 
 def test_eight_forked_workers_and_their_parent_add_up_exactly(watcher):
+    # They have exited, perhaps minutes ago.
     def check():
-        runs = query(watcher.url, 'agent_otel_runs_total{job="workers", outcome="ok"}')
+        runs = query(
+            watcher.url, 'last_over_time(agent_otel_runs_total{job="workers", outcome="ok"}[1h])'
+        )
         assert sorted(float(result["value"][1]) for result in runs) == sorted([4, *range(1, 9)])
-        assert value(watcher.url, 'agent_otel:recent{job="workers", of="runs"}') == 40
+        recent = 'max_over_time(agent_otel:recent{job="workers", of="runs"}[1h])'
+        assert value(watcher.url, recent) == 40
+        assert panel(watcher, "overview/Runs/A", "workers") == 40
+        assert panel(watcher, "models-and-cost/Input tokens/A", "workers") == 4000
 
     eventually(check)
-    assert panel(watcher, "overview/Runs/A", "workers") == 40
-    assert panel(watcher, "models-and-cost/Input tokens/A", "workers") == 4000

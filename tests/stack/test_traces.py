@@ -6,7 +6,16 @@ import sys
 
 import pytest
 
-from tests.stack.clients import agent_environment, eventually, finish, get, spans_in, trace
+from tests.stack.clients import (
+    CAPTURING,
+    agent_environment,
+    eventually,
+    finish,
+    get,
+    spans_in,
+    trace,
+    workload,
+)
 
 TREE = """\
 invoke_agent reference
@@ -91,3 +100,25 @@ def test_the_runbooks_tag_searches_find_it(jaeger, trace_id, operation, tags, ma
     # The route behind the search page: in Jaeger 2.12, /api/v3 takes no tags over HTTP.
     found = get(f"{jaeger}/api/traces", service=SERVICE, operation=operation, tags=json.dumps(tags))
     assert [result["traceID"].zfill(32) for result in found["data"]] == [trace_id] * matches
+
+
+def test_a_span_too_large_for_jaeger_is_kept_with_less_content(layout, jaeger):
+    env = agent_environment(layout, "large", **CAPTURING)
+    trace_id = finish(workload("ever_larger_calls"), env).strip()
+
+    def content(span):
+        found = {item["key"]: item["value"] for item in span["attributes"]}
+        cut = found.get("agent_otel.cut", {}).get("stringValue", "").partition(":")[0]
+        return cut, sorted(key for key in found if key.endswith((".messages", ".result")))
+
+    def check():
+        calls = [span for span in trace(jaeger, trace_id) if span.get("parentSpanId")]
+        calls.sort(key=lambda span: int(span["startTimeUnixNano"]))
+        assert [content(span) for span in calls] == [
+            ("", ["gen_ai.input.messages", "gen_ai.output.messages"]),
+            ("the prompt", ["gen_ai.output.messages"]),
+            ("all content", []),
+            ("all content", []),
+        ]
+
+    eventually(check)

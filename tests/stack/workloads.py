@@ -19,6 +19,19 @@ def tool_calls(good, bad):
 
 def first_burst():
     tool_calls(good=0, bad=12)
+    assert telemetry.flush(120)
+    print("over", flush=True)
+
+
+def four_failures():
+    """One short of an alert, and then a success for each line of input."""
+    tool_calls(good=0, bad=4)
+    for _ in sys.stdin:
+        one_success()
+
+
+def one_success():
+    tool_calls(good=1, bad=0)
 
 
 def one_failure():
@@ -79,6 +92,33 @@ def traces_of_50_spans():
     for _ in range(20):
         print(tool_calls(good=49, bad=0).trace_id)
     assert telemetry.flush(120), "the Collector did not accept everything"
+
+
+def _chat(prompt_kb, answer_kb=1):
+    def message(role, kb):
+        return [{"role": role, "content": "word " * 200}] * kb
+
+    with ao.ModelCall("m", "openai", messages=message("user", prompt_kb)) as call:
+        call.output = message("assistant", answer_kb)
+
+
+def long_conversations():
+    """27 MB of spans, which is more than Jaeger takes in one request."""
+    with ao.Run("support") as run:
+        for _ in range(500):
+            _chat(50)
+    print(run.trace_id)
+    assert telemetry.flush(120), "the Collector did not accept everything"
+
+
+def ever_larger_calls():
+    with ao.Run("support") as run:
+        _chat(55)
+        _chat(80)
+        _chat(80, 80)
+        with ao.ToolCall("read_file") as call:
+            call.output = "é" * 40_000
+    print(run.trace_id)
 
 
 if __name__ == "__main__":
