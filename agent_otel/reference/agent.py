@@ -123,7 +123,7 @@ class ReferenceAgent:
                 if rejection.final:
                     raise ao.Reject(rejection.reason, by=rejection.by, final=True) from None
                 objection = [{"role": "user", "content": rejection.reason}]
-            if said:
+            if said and (step.text or not step.final):  # Servers refuse an empty message.
                 history += [{**said[0], "content": step.text}, *said[1:]]
             history += objection
         raise ao.Stop(f"no answer after {self._max_steps} steps", by="max_steps")

@@ -1,4 +1,4 @@
-"""Reads a plan out of a model's text, and judges it."""
+"""Reads a plan out of a model's text, and judges plans and answers."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ def read_plan(text: str) -> tuple[str | None, list[str]]:
 
 
 class Critic:
-    """A plug-in with one hook. It runs after the user's, so that it judges what they leave."""
+    """A plug-in. Its hooks run after the user's, so that they judge what those leave."""
 
     def __init__(self, tools: Toolbox) -> None:
         self._tools = tools
 
     @ao.hook_method("after", ao.Plan, name="critic", priority=-100)
-    def review(self, plan: ao.Plan) -> None:
+    def review_plan(self, plan: ao.Plan) -> None:
         steps = [str(step).lower() for step in plan.steps]
         if not steps:
             raise ao.Reject("it has no numbered steps")
@@ -47,3 +47,8 @@ class Critic:
                 raise ao.Reject(f"step {number} repeats an earlier step")
             if tool == "write_file" and number == 1:
                 raise ao.Reject("it writes before it has looked at anything")
+
+    @ao.hook_method("after", ao.Step, name="critic", priority=-100)
+    def review_answer(self, step: ao.Step) -> None:
+        if step.final and not step.text.strip():
+            raise ao.Reject("That was empty. Use a tool, or give your answer.")

@@ -93,5 +93,7 @@ def join_chunks(chunks: Iterable[Message]) -> Message:
                 )
                 for key in ("name", "arguments"):
                     request["function"][key] += (part.get("function") or {}).get(key) or ""
+    # Some servers split a character between chunks, and half of one cannot be sent back.
+    content = content.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     message: Message = {"role": "assistant", "content": content}
     return {**message, "tool_calls": list(requests.values())} if requests else message

@@ -9,6 +9,10 @@ from typing import Any
 _JSON_TYPES = {str: "string", bool: "boolean"}
 
 
+class UnknownTool(LookupError):
+    """An exception's class is the `error.type` that metrics and alerts show."""
+
+
 class Toolbox:
     """A function's name, docstring and signature are all that the model is told about it."""
 
@@ -23,7 +27,7 @@ class Toolbox:
 
     def use(self, name: str, args: dict[str, Any]) -> str:
         if name not in self._functions:
-            raise LookupError(f"there is no such tool; use {', '.join(self.names)}")
+            raise UnknownTool(f"there is no such tool; use {', '.join(self.names)}")
         parameters = self._signatures[name].parameters
         for key, value in args.items():
             if key not in parameters:

@@ -48,7 +48,7 @@ class Workspace:
             return f"[a binary file of {size} bytes, not shown]"
         if size > MAX_READ_BYTES:
             return f"{text}\n[cut: only the first {MAX_READ_BYTES} of {size} bytes are shown]"
-        return text
+        return text or "[an empty file]"
 
     def search(self, text: str, path: str = ".") -> str:
         """Find the lines that hold some text, in any letter case, as file:number: line."""
@@ -83,7 +83,7 @@ class Workspace:
             raise FileExistsError("that exists; only a file is replaced, and only with overwrite")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
-        return f"Wrote {len(data)} bytes to {path}."
+        return f"Wrote {len(data)} bytes to {self._name(file)}."
 
     def _inside(self, path: str | Path) -> Path:
         real = os.path.realpath(self._root / path)
@@ -97,7 +97,7 @@ class Workspace:
         top = self._inside(path)
         top.stat()  # A missing folder is an error, not an empty one.
         if top.is_file():
-            yield top.relative_to(self._root).as_posix(), top
+            yield self._name(top), top
         for folder, subfolders, names in os.walk(top):
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
             for name in sorted(name for name in names if not name.startswith(".")):
@@ -107,9 +107,11 @@ class Workspace:
                 except PermissionError:
                     continue
                 if os.path.isfile(file):
-                    # A name on disk need not be valid text, but a message must be.
-                    shown = os.fsencode(listed.relative_to(self._root).as_posix())
-                    yield shown.decode(errors="replace"), file
+                    yield self._name(listed), file
+
+    def _name(self, file: Path) -> str:
+        """A name on disk need not be valid text, but a message must be."""
+        return os.fsencode(file.relative_to(self._root).as_posix()).decode(errors="replace")
 
 
 def _text(file: Path, limit: int) -> str | None:
@@ -118,7 +120,7 @@ def _text(file: Path, limit: int) -> str | None:
         data = stream.read(limit)
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    return None if "\0" in text else text.replace("\r\n", "\n")
+    return None if "\0" in text else text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _matches(name: str, content: str, wanted: str) -> Iterator[str]:

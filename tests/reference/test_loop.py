@@ -57,6 +57,14 @@ def test_a_rejected_model_call_is_not_taken_for_a_rejected_plan_or_step(inside, 
     assert seen.metric("agent_otel_plan_rejections_total") == 0
 
 
+def test_an_empty_answer_is_rejected_and_asked_for_again(scripted, seen):
+    agent = scripted(PLAN, "", " \n", "done")
+    assert agent.run("task") == "done"
+    assert [step.outcome for step in seen.find(ao.Step)] == ["rejected", "rejected", "ok"]
+    assert agent.model.last_heard.startswith("That was empty.")
+    assert all(message["content"] for message in agent.model.requests[-1])
+
+
 def test_a_model_that_never_answers_is_stopped(scripted, seen):
     with pytest.raises(ao.Stop):
         scripted(PLAN, READ, READ, READ, max_steps=2).run("task")
@@ -126,7 +134,7 @@ def test_a_failed_tool_is_explained_without_the_folders_location(scripted):
 @pytest.mark.parametrize(
     ("name", "args", "told"),
     [
-        ("run_shell", {}, "no such tool; use list_files"),
+        ("run_shell", {}, "UnknownTool: there is no such tool; use list_files"),
         ("read_file", '{"path": "notes', "takes a JSON object with path"),
         ("read_file", "[1]", "takes a JSON object with path"),
         ("read_file", {"path": 7}, "path must be a string"),

@@ -26,6 +26,11 @@ def test_tool_calls_are_joined_from_interleaved_pieces():
     ]
 
 
+def test_a_split_character_is_joined_and_half_of_one_is_replaced():
+    chunks = [chunk(content=piece) for piece in ("\ud83d", "\ude00 and ", "\ud83d")]
+    assert join_chunks(chunks)["content"] == "\U0001f600 and \ufffd"
+
+
 @pytest.mark.parametrize("url", ["localhost:8000/v1", "ftp://localhost", "http://localhost:x", ""])
 def test_a_malformed_url_is_refused(url):
     with pytest.raises(ao.ConfigError, match="URL must look like"):

@@ -67,9 +67,10 @@ def test_links_and_absolute_paths_that_stay_inside_work(folder):
     assert tools.read_file("link") == tools.read_file(str(folder / "notes.txt")) == "alpha\nbeta\n"
 
 
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_files_with_a_bom_and_crlf_read_like_clean_ones(encoding, tools, folder):
-    (folder / "saved.txt").write_bytes("café\r\ncrème\r\n".encode(encoding))
+def test_files_with_a_bom_and_crlf_read_like_clean_ones(encoding, newline, tools, folder):
+    (folder / "saved.txt").write_text("café\ncrème\n", encoding, newline=newline)
     assert tools.read_file("saved.txt") == "café\ncrème\n"
     assert tools.search("CAFÉ") == "saved.txt:1: café"
 
@@ -78,6 +79,16 @@ def test_a_binary_file_is_named_and_not_shown(tools, folder):
     (folder / "image.png").write_bytes(b"\x89PNG\0alpha")
     assert tools.read_file("image.png") == "[a binary file of 10 bytes, not shown]"
     assert tools.search("alpha") == "notes.txt:1: alpha"
+
+
+def test_an_empty_file_is_said_to_be_empty(tools, folder):
+    (folder / "empty.txt").touch()
+    assert tools.read_file("empty.txt") == "[an empty file]"
+
+
+def test_a_name_that_is_not_valid_text_is_shown_as_valid_text(tools):
+    assert tools.write_file("\udc80.txt", "hit") == "Wrote 3 bytes to \ufffd.txt."
+    assert tools.search("hit") == tools.search("hit", "\udc80.txt") == "\ufffd.txt:1: hit"
 
 
 def test_a_huge_file_is_cut_visibly(tools, folder):
