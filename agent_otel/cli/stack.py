@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -30,18 +31,28 @@ def stack(directory: Path) -> None:
     """
     directory = directory.expanduser()
     try:
-        for name, text in _shipped().items():
-            path = directory / name
-            if path.exists():
-                if path.read_text("utf-8-sig", errors="replace") == text:
-                    continue
-                click.echo(f"Kept your {name}, which differs. Ours is {name}.new.", err=True)
-                path = directory / f"{name}.new"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, "utf-8")
+        directory.mkdir(parents=True, exist_ok=True)
+        # The containers run as other users. DIR itself is not mounted, so it may stay private.
+        umask = os.umask(0o022)
+        try:
+            for name, text in _shipped().items():
+                _write(directory, name, text)
+        finally:
+            os.umask(umask)
     except OSError as error:
         raise click.ClickException(f"cannot write {error.filename}: {error.strerror}") from None
     click.echo(f"The stack is in {directory}. There, run: docker compose up -d")
+
+
+def _write(directory: Path, name: str, text: str) -> None:
+    path = directory / name
+    if path.exists():
+        if path.read_text("utf-8-sig", errors="replace") == text:
+            return
+        click.echo(f"Kept your {name}, which differs. Ours is {name}.new.", err=True)
+        path = directory / f"{name}.new"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
 
 
 def _shipped() -> dict[str, str]:

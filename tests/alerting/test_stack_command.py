@@ -29,6 +29,13 @@ def test_everything_that_compose_mounts_is_written_and_nothing_needs_the_source(
         assert (tmp_path / "new dir" / source).exists()
 
 
+def test_the_containers_can_read_what_a_user_with_a_private_umask_writes(tmp_path):
+    command = [sys.executable, "-m", "agent_otel", "stack", tmp_path / "out"]
+    subprocess.run(command, check=True, umask=0o077)
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "out").rglob("*")} == {0o644, 0o755}
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o700
+
+
 def test_an_edited_file_is_kept_and_named_while_missing_ones_are_restored(tmp_path):
     write_stack(tmp_path)
     fresh = contents(tmp_path)
