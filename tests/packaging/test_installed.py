@@ -1,5 +1,6 @@
 """Installs the project as users do, and runs every command far from the checkout."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from tests.support.otlp_receiver import OtlpReceiver, clean_env
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
 
+pytestmark = pytest.mark.timeout(1200)  # The first test may have to download every dependency.
+
 
 def run(*command, cwd=ROOT, env=None):
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
@@ -18,12 +21,24 @@ def run(*command, cwd=ROOT, env=None):
     return done.stdout
 
 
+def repository(folder):
+    """What a commit of everything would hold. The checkout may be edited, shallow, or no clone."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    git = ["git", "-c", "user.name=test", "-c", "user.email=", f"--git-dir={folder}"]
+    run(*git, "init", "--bare", env=env)
+    run(*git, f"--work-tree={ROOT}", "add", "--all", env=env)
+    run(*git, f"--work-tree={ROOT}", "commit", "--message=Everything", env=env)
+    return folder
+
+
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, tmp_path_factory):
-    """The `bin` folder of a new environment. From git, that is what has been committed."""
+    """The `bin` folder of a new environment."""
     folder = tmp_path_factory.mktemp(request.param)
-    requirement = f"git+{ROOT.as_uri()}"
-    if request.param == "wheel":
+    if request.param == "git":
+        requirement = f"git+{repository(folder / 'repository').as_uri()}"
+    else:
         run(UV, "build", "--out-dir", folder)  # By way of the sdist, so that is checked too.
         [requirement] = folder.glob("*.whl")
     run(UV, "venv", "--python", sys.executable, folder / "env")
@@ -70,7 +85,8 @@ def test_doctor(agent_otel):
 
 def test_stack(agent_otel, tmp_path):
     agent_otel("stack", "out")
-    shipped = ["collector-config.yaml", "alerts/rules.yml", "dashboards/overview.json"]
-    for name in shipped:
+    patterns = ["alerts/*.yml", "dashboards/**/*.yml", "dashboards/*.json", "stack/*.yaml"]
+    shipped = [path.relative_to(ROOT) for pattern in patterns for path in ROOT.glob(pattern)]
+    for name in ["collector-config.yaml", "docs/runbooks.md", *shipped]:
         assert (tmp_path / "out" / name).read_text() == (ROOT / name).read_text()
     assert "jaeger" in (tmp_path / "out" / "docker-compose.yml").read_text()
