@@ -4,6 +4,8 @@ import contextlib
 
 import pytest
 
+import agent_otel as ao
+from agent_otel.adapters.capabilities import Capability
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
 from tests.support.model_script import Call, Fail, Use
@@ -68,3 +70,31 @@ def test_a_failing_model_fails_the_run(driver, model, tools, exported, run_agent
     assert seen.count("agent_otel.runs", outcome="error") == 1
     assert seen.model_calls[-1].status == "ERROR"
     assert seen.span_tokens() == driver.visible_tokens(script)
+
+
+@pytest.mark.can(Capability.WRAP_TOOL)
+@pytest.mark.needs("reveals_tool_exceptions")
+async def test_a_tool_that_around_retries_has_not_failed(driver, model, exported):
+    hooks, attempts = ao.Hooks(), []
+
+    def flaky() -> str:
+        """Fail once."""
+        attempts.append(1)
+        if len(attempts) == 1:
+            raise ConnectionError
+        return "second time lucky"
+
+    @hooks.around(ao.ToolCall)
+    async def retry(call, proceed):
+        try:
+            await proceed()
+        except ConnectionError:
+            await proceed()
+
+    script = one_call(model, "flaky")
+    await driver.run(driver.instrument(driver.build([flaky]), hooks=hooks), script.prompt)
+
+    seen = exported()
+    assert script.told("second time lucky")
+    assert outcome(seen.tool("flaky")) == "ok"
+    assert seen.count("agent_otel.tool.failures") == 0

@@ -84,27 +84,6 @@ async def test_a_tool_timeout_is_a_failure(driver, model, exported, explain):
     assert exported().tool("wait").attributes["error.type"].endswith("ToolTimeoutError")
 
 
-async def test_an_around_hook_can_retry_a_tool_whose_error_the_sdk_hides(driver, model, hooks):
-    attempts = []
-
-    def flaky() -> str:
-        attempts.append(1)
-        if len(attempts) == 1:
-            raise ConnectionError
-        return "second time lucky"
-
-    @hooks.around(ao.ToolCall)
-    async def retry(call, proceed):
-        try:
-            await proceed()
-        except ConnectionError:
-            await proceed()
-
-    script = one_call(model, "flaky")
-    await driver.run(ao.instrument(driver.build([flaky]), hooks=hooks), script.prompt)
-    assert script.told("second time lucky")
-
-
 async def test_a_rewrite_reaches_a_tool_whose_approval_depends_on_its_arguments(
     driver, model, tools, hooks
 ):
