@@ -2,100 +2,41 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Hashable
-from typing import TypeVar
+from collections.abc import Hashable, Iterator
+from typing import Generic, TypeVar
 
 from . import outcomes
-from .operation import Moment, Operation
+from .operation import Operation
 
 Op = TypeVar("Op", bound=Operation)
 
 
-class Tracker:
-    """Finds open operations by key. A key goes when its operation ends, however it ends.
+class Tracker(Generic[Op]):
+    """Finds open operations by key.
 
-    Ends for unknown keys are ignored, so stray and repeated ends count nothing.
+    A key goes when its operation ends, however it ends. So a stray or repeated end finds nothing,
+    and the limit on operations that wait for a callback bounds this too.
     """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._by_key: dict[Hashable, Operation] = {}
-        self._keys: dict[Operation, set[Hashable]] = {}
-        self._aliases: set[Hashable] = set()
+        self._open: dict[Hashable, Op] = {}
 
-    def __len__(self) -> int:
-        return len(self._by_key)
+    def __iter__(self) -> Iterator[Op]:
+        """Newest first, so that children come before their parents."""
+        return reversed(list(self._open.values()))
 
-    def get(self, key: Hashable) -> Operation | None:
-        return self._by_key.get(key)
-
-    def start(self, key: Hashable, op: Op, at: Moment = None) -> Op:
-        return self.track(key, op).start(at)
-
-    async def astart(self, key: Hashable, op: Op, at: Moment = None) -> Op:
-        return await self.track(key, op).astart(at)
+    def get(self, key: Hashable) -> Op | None:
+        return self._open.get(key)
 
     def track(self, key: Hashable, op: Op) -> Op:
-        """Give `op` a key without starting it. An open holder of that key is abandoned."""
-        if (previous := self._take(key)) is not None and previous is not op:
+        """Give a key to an operation that is about to start. Its last holder is abandoned."""
+
+        def release(ended: Operation) -> None:
+            if self._open.get(key) is ended:
+                self._open.pop(key, None)
+
+        if (previous := self._open.pop(key, None)) is not None:
             previous.end(outcome=outcomes.ABANDONED)
-        self._file(key, op)
+        self._open[key] = op
+        op._at_end(release)
         return op
-
-    def alias(self, key: Hashable, op: Operation) -> None:
-        """Let the id of some plumbing stand for the operation around it. Its end ends nothing."""
-        with self._lock:
-            if self._file(key, op):
-                self._aliases.add(key)
-
-    def end(
-        self,
-        key: Hashable,
-        error: BaseException | str | None = None,
-        outcome: str | None = None,
-        at: Moment = None,
-    ) -> Operation | None:
-        if (op := self._take(key)) is not None:
-            op.end(error, outcome, at)
-        return op
-
-    async def aend(
-        self,
-        key: Hashable,
-        error: BaseException | str | None = None,
-        outcome: str | None = None,
-        at: Moment = None,
-    ) -> Operation | None:
-        if (op := self._take(key)) is not None:
-            await op.aend(error, outcome, at)
-        return op
-
-    def _file(self, key: Hashable, op: Operation) -> bool:
-        with self._lock:
-            if op._end_ns:
-                return False
-            if op not in self._keys:
-                self._keys[op] = set()
-                op._at_end(self._release)
-            self._keys[op].add(key)
-            self._by_key[key] = op
-            return True
-
-    def _take(self, key: Hashable) -> Operation | None:
-        """Forget `key`, and return the operation if the key was its own."""
-        with self._lock:
-            op = self._by_key.pop(key, None)
-            if op is not None and op in self._keys:
-                self._keys[op].discard(key)
-            if key in self._aliases:
-                self._aliases.discard(key)
-                return None
-            return op
-
-    def _release(self, op: Operation) -> None:
-        with self._lock:
-            for key in self._keys.pop(op, ()):
-                if self._by_key.get(key) is op:
-                    del self._by_key[key]
-                    self._aliases.discard(key)

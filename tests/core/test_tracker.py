@@ -7,17 +7,17 @@ from agent_otel.core import lifecycle, registry
 from agent_otel.core.tracker import Tracker
 
 
-def test_ends_pair_by_key_and_stray_or_repeated_ends_count_nothing(ended):
+def test_a_key_finds_its_operation_until_that_ends(ended):
     tracker = Tracker()
-    a, b = (tracker.start(key, ao.ToolCall("search")) for key in "ab")
-    tracker.end("b", error="timeout")
-    tracker.end("b")
-    tracker.end("never started")
-    tracker.end("a")
+    a, b = (tracker.track(key, ao.ToolCall("search")).start() for key in "ab")
+    assert list(tracker) == [b, a]
+    tracker.get("b").end(error="timeout")
+    assert tracker.get("b") is tracker.get("never started") is None
+    tracker.get("a").end()
     a.end(error="late")
     ao.ToolCall("never started").end()
     assert [(op, op.outcome) for op in ended] == [(b, "error"), (a, "ok")]
-    assert len(tracker) == 0
+    assert list(tracker) == []
 
 
 @pytest.mark.parametrize(
@@ -26,14 +26,13 @@ def test_ends_pair_by_key_and_stray_or_repeated_ends_count_nothing(ended):
 )
 def test_a_parent_closes_what_callbacks_left_open(outcome, inherited, ended):
     tracker = Tracker()
-    run = tracker.start("run", ao.Run("agent"))
-    step = tracker.start("step", ao.Step(parent=run))
-    call = tracker.start("call", ao.ToolCall("t", parent=step))
-    tracker.alias("plumbing", step)
-    tracker.end("run", outcome=outcome)
+    run = tracker.track("run", ao.Run("agent")).start()
+    step = tracker.track("step", ao.Step(parent=run)).start()
+    call = tracker.track("call", ao.ToolCall("t", parent=step)).start()
+    run.end(outcome=outcome)
     assert ended == [call, step, run]
     assert [op.outcome for op in ended] == [inherited, inherited, outcome]
-    assert len(tracker) == 0
+    assert list(tracker) == []
 
 
 def test_a_with_block_ends_itself_even_after_its_parent(ended):
@@ -43,32 +42,23 @@ def test_a_with_block_ends_itself_even_after_its_parent(ended):
     assert (ended, call.outcome) == ([run, call], "ok")
 
 
-def test_an_alias_finds_its_operation_and_ends_nothing():
-    tracker = Tracker()
-    with tracker.track("run", ao.Run("agent")) as run:
-        tracker.alias("node", run)
-        assert tracker.get("node") is run
-        tracker.end("node")
-        assert (run.outcome, tracker.get("node")) == (None, None)
-
-
 def test_a_reused_key_abandons_its_first_holder_and_a_rejected_start_leaves_no_key():
     tracker = Tracker()
-    first = tracker.start("id", ao.ToolCall("t"))
+    first = tracker.track("id", ao.ToolCall("t")).start()
     ao.hooks.before()(lambda op: False)
     with pytest.raises(ao.Reject):
-        tracker.start("id", ao.ToolCall("t"))
-    assert (first.outcome, len(tracker)) == ("abandoned", 0)
+        tracker.track("id", ao.ToolCall("t")).start()
+    assert (first.outcome, list(tracker)) == ("abandoned", [])
 
 
 def test_runs_that_never_end_stay_under_the_cap(ended):
     tracker = Tracker()
     for key in range(registry.MAX_UNATTENDED + 5):
-        tracker.start(key, ao.Run(str(key)))
-    assert len(tracker) == registry.MAX_UNATTENDED
+        tracker.track(key, ao.Run(str(key))).start()
+    assert len(list(tracker)) == registry.MAX_UNATTENDED
     assert [(op.name, op.outcome) for op in ended] == [(str(n), "abandoned") for n in range(5)]
     lifecycle.close_all("cancelled")
-    assert len(tracker) == len(registry.unattended) == 0
+    assert list(tracker) == list(registry.unattended) == []
 
 
 def test_ends_racing_on_threads_count_once(ended):

@@ -22,8 +22,10 @@ from ..base import Attachment
 from ..frameworks import CLAUDE_AGENT_SDK
 from ..loops import LoopAdapter
 from ..patching import Seam
-from .connection import Connection, mcp_is_muted
+from .connection import Connection
+from .options import carried, carry, drop
 from .thread import Thread
+from .tools import mcp_is_muted
 
 _connecting: Final[ContextVar[Connection | None]] = ContextVar("connecting", default=None)
 
@@ -38,9 +40,28 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
                 "this ClaudeSDKClient is already connected, and Claude Code takes hooks only when "
                 "it starts: instrument the client or its options first"
             )
-        if isinstance(target, ClaudeSDKClient) and (given := self.own_attachment(target.options)):
+        if given := carried(target.options if isinstance(target, ClaudeSDKClient) else target):
             attachment.configure(given.hooks, given.spans if attachment.spans is None else None)
         return super().attach(target, attachment)
+
+    def remember(self, target: Any, attachment: Attachment) -> None:
+        if isinstance(target, ClaudeSDKClient):
+            return super().remember(target, attachment)
+        attachment.target = target
+        return carry(target, attachment)
+
+    def own_attachment(self, target: Any) -> Attachment | None:
+        if (attachment := carried(target)) is not None and attachment.target is target:
+            return attachment
+        return super().own_attachment(target)
+
+    def attachment_for(self, target: Any) -> Attachment | None:
+        return carried(target) or super().attachment_for(target)
+
+    def uninstrument(self, target: Any) -> Any:
+        super().uninstrument(target)
+        drop(target)
+        return target
 
     def seams(self) -> list[Seam]:
         spans = Seam("mcp.server._otel:OpenTelemetryMiddleware.__call__", _wrap_mcp_spans)
@@ -85,7 +106,7 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
             yield
         except Exception as error:
             if connection is not None:
-                connection.never_started(error)
+                connection.runs.never_started(error)
             raise
         finally:
             _connecting.reset(token)

@@ -7,28 +7,45 @@ from typing import Any, Final
 
 from ...core.lifecycle import report
 from ...core.model_call import ModelCall
+from ...core.operation import Operation
 from ...core.operations import Run, ToolCall
-from ...core.responses import field
+from ...core.responses import field, text_of
+from ...core.usage import Usage
 from ..base import Attachment
 from ..loops import Loop
+from .ledger import Ledger
 
 MCP_SERVER: Final = "agent_otel.mcp.server"
+_REMAINDER: Final = "agent_otel.remainder"
 
 
 class Thread(Loop):
     """Nothing announces a model call, so one is opened when its answer begins, and backdated."""
 
-    def __init__(self, attachment: Attachment, run: Run, model: str | None, provider: str) -> None:
+    def __init__(
+        self, attachment: Attachment, run: Run, model: str | None, provider: str, ledger: Ledger
+    ) -> None:
         super().__init__(attachment, run)
-        self._model, self._provider = model, provider
+        self._model, self._provider, self._ledger = model, provider, ledger
         self.messages: list[Any] = []
         # What the model has asked for and not yet had an answer to, by id.
         self.requested: dict[str, Any] = {}
+        self.judged: set[str] = set()  # The calls that guards have been asked about.
+        # Of a sub-agent.
+        self.agent_id: str | None = None
+        self.in_background = self.is_done = False
         self._call: ModelCall | None = None
         self._calls_id: str | None = None
+        self._last_call: ModelCall | None = None
         self._asked_at = self._heard_at = 0
         self._step_is_answered = True
         self._earlier_input = self._earlier_output = 0
+
+    @staticmethod
+    def of(op: Operation) -> Thread:
+        assert op.run is not None
+        thread: Thread = op.run.state[Thread]
+        return thread
 
     def name_session(self, session_id: str | None) -> None:
         """Claude Code picks it after the run has begun."""
@@ -57,12 +74,45 @@ class Thread(Loop):
             if self._step_is_answered:  # With no tool in between, as after a cut-off answer.
                 await self.next_turn()
             self._calls_id, self._step_is_answered = message["id"], True
-            call = self._call = self._new_call(message.get("model"))
+            call = self._new_call(message.get("model"))
             self._record(call, part, is_whole)
-            asked_at, self._asked_at = self._asked_at, 0
-            await call.astart(asked_at or None)
+            await self._start_call(call)
         elif self._call is not None:
             self._record(self._call, part, is_whole)
+
+    def hear_answer(self, text: str) -> None:
+        """A sub-agent's messages that ask for no tool are not sent, unless the user wants them."""
+        if not self._step_is_answered:
+            self._step_is_answered, self._heard_at = True, time_ns()
+            self.messages.append({"role": "assistant", "content": [{"type": "text", "text": text}]})
+            if self.step is not None:
+                self.step.output = self.messages[-1]
+
+    async def hear_last_request(self, usage: Any, first_model: str | None) -> None:
+        """A sub-agent's result has the exact usage of that one, which we may have heard of."""
+        last = self._last_call
+        model = (last and last.response_model) or first_model
+        if not (model and isinstance(usage, dict)):
+            return
+        if last is not None and last.usage.input_tokens == _input_tokens(usage):
+            if last is self._call:
+                last.record({"usage": usage})
+            return
+        await self._end_call()
+        call = self._new_call(model)
+        call.record({"model": model, "usage": usage})
+        is_answered = self._step_is_answered and self.messages
+        call.output = call.messages.pop() if is_answered else None
+        await self._start_call(call)
+
+    async def judge_answer(self) -> str | None:
+        """The agent means to finish. If a hook vetoes that, the reason is its next message."""
+        if (step := self.step) is None:
+            return None
+        if (veto := await self.answered(step, step.output, final=True)) is not None:
+            self.messages.append({"role": "user", "content": veto})
+            await self.next_turn()
+        return veto
 
     def _record(self, call: ModelCall, part: dict[str, Any], is_whole: bool) -> None:
         self._heard_at = time_ns()
@@ -101,14 +151,34 @@ class Thread(Loop):
     def reconcile(self, total: Any) -> None:
         """Messages may carry the output count of their first chunk. The run's total is final."""
         if (call := self._call) is not None and isinstance(field(total, "output_tokens"), int):
-            kinds = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-            covers_these_calls = sum(total.get(kind) or 0 for kind in kinds) == (
+            covers_these_calls = _input_tokens(total) == (
                 self._earlier_input + (call.usage.input_tokens or 0)
             )
             if covers_these_calls:
                 call.record(
                     {"usage": {"output_tokens": total["output_tokens"] - self._earlier_output}}
                 )
+
+    def add_remainder(self, model: str, usage: Usage) -> None:
+        """Tokens that no message told of. They are no one request's, so no duration counts."""
+        call = ModelCall(model, self._provider, parent=self.run, attributes={_REMAINDER: True})
+        call.usage = usage
+        report(self.attachment.prepare(call), None)
+
+    def move_to_background(self) -> None:
+        """It then outlives the tool call that started it, which would otherwise close it."""
+        self.in_background = True
+        if (call := self.run.parent) is not None and call._children:
+            call._children.pop(self.run, None)
+
+    def may_outlive_turn(self) -> bool:
+        threads = (run.state.get(Thread) for run in self.run._and_outer_runs())
+        return any(thread and thread.in_background for thread in threads)
+
+    async def hand_back(self, outcome: str | None = None) -> None:
+        """End a sub-agent."""
+        self.run.output = text_of(self.messages[-1]) if self.messages else None
+        await self.finish(None, outcome)
 
     async def finish(self, error: BaseException | str | None, outcome: str | None) -> None:
         """End the run. What its guards raise is raised, once it has ended."""
@@ -136,9 +206,19 @@ class Thread(Loop):
         call = ModelCall(self._model or model, self._provider, list(self.messages), parent=self.run)
         return self.attachment.prepare(call)
 
+    async def _start_call(self, call: ModelCall) -> None:
+        self._call = self._last_call = self._ledger.watch(call)
+        asked_at, self._asked_at = self._asked_at, 0
+        await call.astart(asked_at or None)
+
     async def _end_call(self, outcome: str | None = None) -> None:
         call, self._call = self._call, None
         if call is not None:
             self._earlier_input += call.usage.input_tokens or 0
             self._earlier_output += call.usage.output_tokens or 0
             await call.aend(outcome=outcome, at=None if outcome else self._heard_at)
+
+
+def _input_tokens(usage: dict[str, Any]) -> int:
+    kinds = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return sum(usage.get(kind) or 0 for kind in kinds)

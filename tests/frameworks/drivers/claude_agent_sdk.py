@@ -1,4 +1,6 @@
+import dataclasses
 import inspect
+import os
 from contextlib import aclosing
 
 from claude_agent_sdk import (
@@ -18,6 +20,9 @@ from tests.frameworks.drivers.base import Driver, ModelFailure
 from tests.frameworks.drivers.claude_code import ScriptedClaudeCode
 from tests.frameworks.waiting import until
 from tests.support.model_script import REQUEST_MODEL, Fail
+
+# The SDK allows a handshake one minute, and 200 runs at once share a loop on a busy machine.
+os.environ["CLAUDE_CODE_STREAM_CLOSE_TIMEOUT"] = "600000"
 
 
 def as_tool(function):
@@ -116,8 +121,8 @@ class ClaudeAgentSDKDriver(Driver):
         return result.session_id
 
     async def resume(self, agent, paused, *, approve):
-        self.approved, agent.resume = approve, paused
-        return await self.run(agent, "Go on.")
+        self.approved = approve
+        return await self.run(dataclasses.replace(agent, resume=paused), "Go on.")
 
     def delegate(self, child):
         async def delegate(input: str) -> str:

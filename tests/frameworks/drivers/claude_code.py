@@ -5,6 +5,7 @@ the adapter fits the SDK, not that Claude Code sends just these messages.
 """
 
 import asyncio
+import collections
 import itertools
 import json
 import uuid
@@ -14,6 +15,12 @@ from claude_agent_sdk import Transport
 
 from tests.frameworks.drivers.base import ModelFailure
 from tests.support.model_script import RESPONSE_MODEL
+
+_TOTALS = {
+    "input_tokens": "inputTokens",
+    "cache_read_input_tokens": "cacheReadInputTokens",
+    "output_tokens": "outputTokens",
+}
 
 
 class Ended(Exception):
@@ -27,6 +34,7 @@ class Session:
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     transcript: list = field(default_factory=list)
     deferred: dict | None = None
+    totals: dict = field(default_factory=dict)  # By model, of every request ever made.
 
 
 class ScriptedClaudeCode(Transport):
@@ -36,7 +44,8 @@ class ScriptedClaudeCode(Transport):
         sessions[self._session.id] = self._session
         self._out, self._replies, self._numbers = asyncio.Queue(), {}, itertools.count()
         self._turn = self._tools = None
-        self.hooks, self.prompts = {}, []
+        self._forwards_text, self._models, self._usages = False, {}, {}
+        self.hooks, self.prompts, self._background = {}, [], []
 
     async def connect(self):
         pass
@@ -48,8 +57,8 @@ class ScriptedClaudeCode(Transport):
         self._out.put_nowait(None)
 
     async def close(self):
-        if self._turn:
-            self._turn.cancel()
+        for task in filter(None, (self._turn, *self._background)):
+            task.cancel()
 
     async def read_messages(self):
         while (frame := await self._out.get()) is not None:
@@ -66,10 +75,15 @@ class ScriptedClaudeCode(Transport):
         elif frame["type"] == "control_request":
             if frame["request"]["subtype"] == "initialize":
                 self.hooks = frame["request"]["hooks"] or {}
+                self._forwards_text = frame["request"].get("forwardSubagentText", False)
             elif self._turn:
                 self._turn.cancel()
             response = {"subtype": "success", "request_id": frame["request_id"], "response": {}}
             self._send("control_response", response=response)
+        elif frame["message"]["content"] == "/clear":
+            self._session.transcript, self._session.totals = [], {}
+            self._send("conversation_reset", new_conversation_id="new", uuid="")
+            self._send_result(usage={}, result="")
         else:
             self.prompts.append(frame["message"]["content"])
             self._session.transcript.append(frame["message"]["content"])
@@ -113,9 +127,13 @@ class ScriptedClaudeCode(Transport):
             fields = {"subtype": "error_during_execution", "terminal_reason": "aborted_streaming"}
         except Exception as error:
             return self.crash(error)
-        fields = {"subtype": "success", "usage": self._usage, **fields}
+        return self._send_result(usage=self._usage, **fields)
+
+    def _send_result(self, **fields):
+        totals = {self.name_in_totals(model): sums for model, sums in self._session.totals.items()}
+        fields = {"subtype": "success", "modelUsage": totals, **fields}
         fields.setdefault("is_error", fields["subtype"] != "success")
-        return self._send("result", duration_ms=1, duration_api_ms=1, num_turns=1, **fields)
+        self._send("result", duration_ms=1, duration_api_ms=1, num_turns=1, **fields)
 
     async def _loop(self, transcript, parent):
         for _ in range(self._options.max_turns or 100):
@@ -123,7 +141,11 @@ class ScriptedClaudeCode(Transport):
             for use in uses:
                 await self._use(use, transcript, parent)
             if not uses:
-                verdict = await self._hook("SubagentStop" if parent else "Stop", **_agent(parent))
+                verdict = await self._hook(
+                    "SubagentStop" if parent else "Stop",
+                    last_assistant_message=reply.text,
+                    **_agent(parent),
+                )
                 if verdict.get("decision") != "block":
                     return reply.text
                 transcript.append(verdict["reason"])
@@ -149,7 +171,8 @@ class ScriptedClaudeCode(Transport):
             "cache_read_input_tokens": tokens.cached,
             "output_tokens": tokens.output,
         }
-        head = {"id": reply.id, "type": "message", "role": "assistant", "model": RESPONSE_MODEL}
+        model = self._models.get(parent) or RESPONSE_MODEL
+        head = {"id": reply.id, "type": "message", "role": "assistant", "model": model}
         stream("message_start", message={**head, "usage": {**usage, "output_tokens": 1}})
         stream("content_block_delta", delta={"type": "text_delta", "text": reply.text or ""})
         await hang()
@@ -159,12 +182,22 @@ class ScriptedClaudeCode(Transport):
         ]
         for block in uses or [{"type": "text", "text": reply.text}]:
             transcript.append(block)
-            say({**head, "content": [block], "usage": self.usage_in_messages(usage)})
+            if uses or not parent or self._forwards_text:
+                say({**head, "content": [block], "usage": self.usage_in_messages(usage)})
         ending = {"stop_reason": "tool_use" if uses else "end_turn"}
         stream("message_delta", delta=ending, usage={"output_tokens": tokens.output})
         if not parent:
             self._usage = {name: self._usage[name] + count for name, count in usage.items()}
+        self._usages[parent] = usage
+        self.spend(model, usage)
         return reply, uses
+
+    def spend(self, model, usage):
+        sums = self._session.totals.setdefault(model, collections.Counter())
+        sums.update({_TOTALS[name]: count for name, count in usage.items()})
+
+    def name_in_totals(self, model):
+        return model
 
     def usage_in_messages(self, usage):
         return usage
@@ -197,10 +230,7 @@ class ScriptedClaudeCode(Transport):
                 return answer["message"], True
 
         if name == "Agent":
-            self._send(
-                "system", subtype="task_started", description="", uuid="", **_task(use["id"])
-            )
-            output = {"content": await self._loop([args["prompt"]], use["id"])}
+            output = await self._start_sub_agent(use["id"], args)
         elif name == "Bash":
             output = {"stdout": f"ran {args['command']}", "stderr": ""}
         else:
@@ -213,6 +243,38 @@ class ScriptedClaudeCode(Transport):
                 return output, True
         verdict = await self._hook("PostToolUse", tool_response=output, **call)
         return json.dumps(verdict.get("updatedToolOutput", output)), False
+
+    async def _start_sub_agent(self, call_id, args):
+        task = {"task_id": _agent(call_id)["agent_id"], "tool_use_id": call_id, "uuid": ""}
+        model = self._models[call_id] = args.get("model", RESPONSE_MODEL)
+        about = {"agentId": task["task_id"], "resolvedModel": model}
+        self._send(
+            "system", subtype="task_started", description="", task_type="local_agent", **task
+        )
+        if args.get("run_in_background"):
+            self._background.append(asyncio.create_task(self._outlive_turn(task, args["prompt"])))
+            return {"status": "async_launched", **about}
+        content = [{"type": "text", "text": await self._run_sub_agent(task, args["prompt"])}]
+        # The usage is of its last request only.
+        return {"status": "completed", "content": content, "usage": self._usages[call_id], **about}
+
+    async def _run_sub_agent(self, task, prompt):
+        text = await self._loop([prompt], task["tool_use_id"])
+        self.end_task(task, "completed")
+        return text
+
+    async def _outlive_turn(self, task, prompt):
+        """Work once the turn has ended, and then start a turn about the result."""
+        await self._turn
+        try:
+            await self._run_sub_agent(task, prompt)
+        except Ended:
+            self.end_task(task, "stopped")
+        self._turn = asyncio.create_task(self._play())
+
+    def end_task(self, task, status):
+        ending = {"status": status, "output_file": "", "summary": ""}
+        self._send("system", subtype="task_notification", **ending, **task)
 
     async def _in_process_tools(self):
         if self._tools is None:
@@ -235,7 +297,3 @@ def _full_name(name):
 
 def _agent(parent):
     return {"agent_id": f"agent-{parent}"} if parent else {}
-
-
-def _task(call_id):
-    return {"task_id": _agent(call_id)["agent_id"], "tool_use_id": call_id}

@@ -206,3 +206,31 @@ async def test_a_message_that_we_misread_does_not_end_the_run(driver, model, cra
     assert outcome(exported().run()) == "ok"
     assert [name for name, _ in crashes] == ["claude_agent_sdk adapter"]
     crashes.clear()
+
+
+async def test_a_tool_call_that_is_announced_twice_is_not_left_open(driver, model, tools):
+    class Repeating(ScriptedClaudeCode):
+        async def _hook(self, event, **fields):
+            if event == "PreToolUse":
+                await super()._hook(event, **fields)
+            return await super()._hook(event, **fields)
+
+    hooks, heard = ao.Hooks(), []
+    hooks.on_end(ao.ToolCall)(lambda call: heard.append(call.outcome))
+    driver.transport_class = Repeating
+    options = ao.instrument(driver.build(tools.all), hooks=hooks)
+    await driver.run(options, one_call(model, "add", a=1, b=2).prompt)
+
+    assert heard == ["abandoned", "ok"]
+
+
+async def test_an_interrupted_tool_is_not_also_a_failure(driver, model, tools, exported):
+    class Interrupted(ScriptedClaudeCode):
+        async def _hook(self, event, **fields):
+            return await super()._hook(event, is_interrupt=True, **fields)
+
+    driver.transport_class = Interrupted
+    script = one_call(model, "explode", reason="interrupted")
+    await driver.run(ao.instrument(driver.build(tools.all)), script.prompt)
+
+    assert [outcome(span) for span in exported().tool_calls] == ["cancelled"]
