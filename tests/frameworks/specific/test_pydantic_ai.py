@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import nullcontext
 
 import pytest
@@ -10,10 +11,12 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.instrumented import InstrumentationSettings
+from pydantic_ai.models.wrapper import WrapperModel
 
 import agent_otel as ao
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call, workload
+from tests.frameworks.waiting import until
 from tests.support.model_script import RESPONSE_MODEL, Call, Hang, Say, Use
 
 
@@ -158,11 +161,12 @@ async def test_a_fallback_is_named_after_the_model_that_answered(driver, model, 
     assert call.attributes["gen_ai.provider.name"] == "openai"
 
 
+def is_a_guess(response: ModelResponse) -> bool:
+    return response.text == "a guess"
+
+
 @pytest.mark.parametrize("second", [ANSWER, "a guess"])
 async def test_answers_that_a_fallback_discards_are_still_paid_for(driver, model, exported, second):
-    def is_a_guess(response: ModelResponse) -> bool:
-        return response.text == "a guess"
-
     chain = FallbackModel(driver.chat_model(), driver.chat_model(), fallback_on=is_a_guess)
     script = model.script(Say("a guess"), Say(second))
     with nullcontext() if second == ANSWER else pytest.raises(FallbackExceptionGroup):
@@ -223,3 +227,49 @@ async def test_the_runs_timeout_is_a_stop(driver, model, exported):
     with pytest.raises(TimeoutError):
         await ao.instrument(driver.build()).run(model.script(Hang()).prompt, timeout=3)
     assert outcome(exported().run()) == "stopped"
+
+
+@pytest.mark.parametrize("wrap", [lambda chain: chain, WrapperModel], ids=["bare", "wrapped"])
+@pytest.mark.parametrize("ending", ["cancelled", "error"])
+async def test_a_fallback_that_is_cut_short_keeps_its_attempts(
+    driver, model, exported, wrap, ending
+):
+    asked = asyncio.Event()
+
+    async def second(messages, info):
+        asked.set()
+        if ending == "cancelled":
+            await asyncio.Event().wait()
+        raise ValueError("no reason to fall back")
+
+    chain = FallbackModel(driver.chat_model(), FunctionModel(second), fallback_on=is_a_guess)
+    script = model.script(Say("a guess"))
+    agent = ao.instrument(Agent(wrap(chain), name="worker"))
+    task = asyncio.create_task(driver.run(agent, script.prompt))
+    await until(lambda: asked.is_set() or task.done())
+    with pytest.raises(asyncio.CancelledError if ending == "cancelled" else ValueError):
+        if ending == "cancelled":
+            task.cancel()
+        await task
+
+    seen = exported()
+    assert seen.span_tokens() == seen.metric_tokens() == script.total
+    assert len(seen.model_calls) == 2
+    assert outcome(seen.named("chat function:second:")[0]) == ending
+
+
+async def test_a_wrapped_fallbacks_discarded_answers_count(driver, model, exported):
+    chain = FallbackModel(driver.chat_model(), driver.chat_model(), fallback_on=is_a_guess)
+    script = model.script(Say("a guess"), Say(ANSWER))
+    await driver.run(ao.instrument(Agent(WrapperModel(chain), name="worker")), script.prompt)
+
+    assert exported().span_tokens() == script.total
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+async def test_a_realtime_session_says_that_it_is_not_watched(driver, caplog, is_watched):
+    watched, other = ao.instrument(driver.build()), driver.build()
+    for _ in range(2):
+        WrapperAgent(watched if is_watched else other).realtime("openai:gpt-realtime")
+
+    assert caplog.text.count("realtime session is not recorded") == is_watched

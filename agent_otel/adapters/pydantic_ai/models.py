@@ -1,0 +1,168 @@
+# mypy: allow-subclassing-any
+"""Each request to a model is a `ModelCall`."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, Self
+
+from pydantic_ai import exceptions
+from pydantic_ai._model_request_attempts import carried_attempts
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+from ...core import context, lifecycle, outcomes
+from ...core.bridge import drive
+from ...core.errors import Reject
+from ...core.model_call import ModelCall
+from ...core.usage import Usage
+from ...core.watchers import notify
+from ..providers import provider_name
+from .loop import STREAMED, contain
+
+
+class WatchedModel(WrapperModel):
+    def __init__(self, wrapped: Any, adopt: Callable[[ModelCall], ModelCall]) -> None:
+        super().__init__(wrapped)
+        self._adopt, self._candidates = adopt, _candidates(wrapped)
+        self._is_chain = self._candidates[0] is not wrapped
+
+    async def __aenter__(self) -> Self:
+        return self  # The run has entered the model already.
+
+    async def __aexit__(self, *exception: object) -> None:
+        pass
+
+    async def request(self, messages: Any, *args: Any, **kwargs: Any) -> Any:
+        async def body(call: ModelCall) -> Any:
+            try:
+                response = await self.wrapped.request(call.messages, *args, **kwargs)
+            except BaseException as error:
+                self._read_failure(call, error)
+                raise
+            self._report_fallbacks(call, response)
+            self._read(call, response)
+            return response
+
+        return await self._new_call(messages).acall(body)
+
+    @asynccontextmanager
+    async def request_stream(self, messages: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        call = self._new_call(messages)
+        call._cannot = {"output": STREAMED, "around": STREAMED}
+        await call.astart()
+        stream = None
+        try:
+            async with AsyncExitStack() as stack:
+                frame = context.enter(call)
+                try:
+                    opening = self.wrapped.request_stream(call.messages, *args, **kwargs)
+                    stream = await stack.enter_async_context(opening)
+                except BaseException as error:
+                    self._read_failure(call, error)
+                    raise
+                finally:
+                    context.leave(frame)
+                self._report_fallbacks(call, stream)
+                stream._get_event_iterator = _noting_chunks(stream._get_event_iterator, call)
+                try:
+                    yield stream
+                finally:
+                    with contain:
+                        call.output = stream.get()
+                        self._read(call, call.output)
+        except BaseException as error:
+            await call.aend(error)
+            raise
+        is_whole = getattr(call.output, "state", None) not in ("incomplete", "interrupted")
+        await call.aend(outcome=None if is_whole else outcomes.CANCELLED)
+
+    def _new_call(self, messages: Any) -> ModelCall:
+        model = self._candidates[0]  # A FallbackModel writes on any span that bears its own name.
+        call = ModelCall(model.model_name, provider_name(model.system), messages)
+        return self._adopt(call)
+
+    def _read(self, call: ModelCall, response: Any) -> None:
+        call.usage = Usage()  # Its zeros stand for "unknown": the core must not read them.
+        with contain:
+            call.response_model = response.model_name
+            if self._is_chain:
+                call.name = response.model_name or call.name
+                call.provider = provider_name(response.provider_name)
+            if response.provider_response_id:
+                call.attributes["gen_ai.response.id"] = response.provider_response_id
+            if response.finish_reason:
+                call.attributes["gen_ai.response.finish_reasons"] = [response.finish_reason]
+            call.usage = _usage(response.usage)
+
+    def _report_fallbacks(self, call: ModelCall, response: Any) -> None:
+        with contain:
+            if self._is_chain:
+                self._report_attempts(call, response.failed_attempts or ())
+
+    def _read_failure(self, call: ModelCall, error: BaseException) -> None:
+        with contain:
+            if isinstance(error, exceptions.FallbackExceptionGroup) and error.attempts:
+                *earlier, last = error.attempts
+                self._report_attempts(call, earlier)
+                call.name, call.provider = last.model_name, provider_name(last.provider_name)
+                call.usage = _usage(last.usage)
+            elif self._is_chain and (attempts := carried_attempts(error)):
+                # A cancellation, or an error that is no reason to fall back, has cut it short.
+                self._report_attempts(call, attempts)
+                model = self._candidates[min(len(attempts), len(self._candidates) - 1)]
+                call.name, call.provider = model.model_name, provider_name(model.system)
+
+    def _report_attempts(self, call: ModelCall, attempts: Any) -> None:
+        """The models that a `FallbackModel` moved on from. A discarded answer was paid for."""
+        for attempt in attempts:
+            op = ModelCall(attempt.model_name, provider_name(attempt.provider_name))
+            self._adopt(op).parent = call.parent
+            op.usage, op._executed = _usage(attempt.usage), True
+            if attempt.error:
+                op.attributes["error.type"] = attempt.error.partition(":")[0]
+            began = int(attempt.timestamp.timestamp() * 1e9)
+            ended = began + int(attempt.duration.total_seconds() * 1e9)
+            op._open(began)
+            drive(notify(op._chain.on_start, op, False))
+            cause = attempt.error or Reject("the answer was discarded", by="fallback_on")
+            drive(lifecycle.close(op, False, cause, None, ended))
+
+
+def _candidates(model: Any) -> list[Any]:
+    """The models that a request to `model` may try, in order."""
+    inner = model
+    while isinstance(inner, WrapperModel):
+        inner = inner.wrapped
+    if isinstance(inner, FallbackModel):
+        return [candidate for each in inner.models for candidate in _candidates(each)]
+    return [model]
+
+
+def _usage(used: Any) -> Usage:
+    if used is None or not (used.input_tokens or used.output_tokens):
+        return Usage()
+    return Usage(
+        used.input_tokens,
+        used.output_tokens,
+        used.cache_read_tokens,
+        used.cache_write_tokens,
+        used.output_reasoning_tokens,
+    )
+
+
+def _noting_chunks(events: Callable[[], Any], call: ModelCall) -> Callable[[], Any]:
+    """A capability that listened for events would make every run stream."""
+
+    async def noted() -> AsyncIterator[Any]:
+        source = events()
+        try:
+            async for event in source:
+                call._note_chunk()
+                yield event
+        finally:
+            if hasattr(source, "aclose"):
+                await source.aclose()
+
+    return noted
