@@ -8,7 +8,10 @@ from types import SimpleNamespace
 import pytest
 from polymathera.colony import system
 from polymathera.colony.agents.base import Agent
-from polymathera.colony.agents.models import AgentMetadata, AgentState
+from polymathera.colony.agents.models import Action, AgentMetadata, AgentState
+from polymathera.colony.cluster.models import InferenceRequest
+from polymathera.colony.distributed.ray_utils.serving.handle import DeploymentHandle
+from polymathera.colony.distributed.ray_utils.serving.models import DeploymentResponse
 from ray import cloudpickle
 
 import agent_otel as ao
@@ -16,7 +19,7 @@ from agent_otel.adapters.colony import AgentOtelCapability
 from tests.frameworks.drivers.base import ModelFailure
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call
-from tests.support.model_script import RESPONSE_MODEL, Fail, Say, Tokens
+from tests.support.model_script import RESPONSE_MODEL, Call, Fail, Say, Tokens, Use
 
 
 def forbid_sums(agent):
@@ -157,3 +160,84 @@ async def test_an_instrumented_agent_serialises_as_before(driver):
     with warnings.catch_warnings(action="error"):
         assert ao.instrument(agent).model_dump() == before
     ao.uninstrument(agent)
+
+
+async def test_process_wide_hooks_hold_outside_the_loop(driver, model, tools, exported):
+    agent = driver.build(tools.all)
+    ao.instrument()
+    ao.hooks.before(ao.ToolCall)(lambda call: False)
+    script = model.script(Say(ANSWER), Use(Call("add", a=1, b=2)))
+    action = Action(action_id="1", agent_id="a", action_type="add", parameters={"a": 1, "b": 2})
+
+    assert (await agent.infer(script.prompt)).generated_text == ANSWER
+    assert not (await agent.action_policy.dispatch(action)).success
+    agent.metadata.goals = [script.prompt]
+    await agent.start()
+    await agent.run_step()
+
+    seen = exported()
+    assert tools.ran == []
+    assert [outcome(span) for span in seen.tool_calls] == ["rejected"] * 2
+    assert [outcome(span) for span in seen.runs] == ["ok"] * 3
+    assert seen.span_tokens() == seen.metric_tokens() == driver.visible_tokens(script)
+    assert agent.hooks.list_hooks() == []
+
+
+async def test_an_agent_called_from_a_watched_tool_is_followed(driver, model, exported):
+    async def consult(input: str) -> str:
+        """Ask the helper once."""
+        return (await driver.build(name="helper").infer(input)).generated_text
+
+    inner = model.script(Say("an opinion"))
+    outer = one_call(model, "consult", input=inner.prompt)
+    await driver.run(ao.instrument(driver.build([consult])), outer.prompt)
+
+    seen = exported()
+    assert seen.run("helper").parent_id == seen.tool("consult").span_id
+    assert seen.span_tokens() == driver.visible_tokens(inner, outer)
+
+
+@pytest.fixture
+def cluster(driver):
+    """Colony's real handle on the LLM cluster, which the manager uses too. Only Ray is missing."""
+    answer = driver.manager.agent_infer
+
+    async def remote(call):
+        request = call.args[0] if call.args else call.kwargs["request"]
+        result = await answer("", request.prompt)
+        return DeploymentResponse(request_id=call.request_id, status="success", result=result)
+
+    async def agent_infer(agent_id, prompt, **options):
+        return await handle.infer(InferenceRequest(request_id="1", prompt=prompt))
+
+    proxy = SimpleNamespace(handle_request=SimpleNamespace(remote=remote))
+    handle = DeploymentHandle("app", "llm_cluster", proxy)
+    driver.manager.agent_infer = agent_infer
+    return handle
+
+
+@pytest.mark.parametrize("by_keyword", [False, True])
+async def test_a_direct_call_of_the_cluster_is_a_guarded_model_call(
+    driver, model, exported, cluster, by_keyword
+):
+    async def consult(input: str) -> str:
+        """Ask the cluster, as Colony's attention components do."""
+        request = InferenceRequest(request_id="2", prompt=f"{input} A secret.")
+        asking = cluster.infer(request=request) if by_keyword else cluster.infer(request)
+        return (await asking).generated_text
+
+    hooks = ao.Hooks()
+
+    @hooks.before(ao.ModelCall)
+    def redact(call):
+        call.messages = call.messages.replace("A secret", "A riddle")
+
+    inner = model.script(Say("an opinion"))
+    outer = one_call(model, "consult", input=inner.prompt)
+    await driver.run(ao.instrument(driver.build([consult]), hooks=hooks), outer.prompt)
+
+    seen = exported()
+    assert inner.requests == [f"{inner.prompt} A riddle."]
+    assert outer.told("an opinion")
+    assert len(seen.model_calls) == 3
+    assert seen.span_tokens() == driver.visible_tokens(inner, outer)
