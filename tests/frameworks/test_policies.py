@@ -1,7 +1,6 @@
 """One policy, every framework: the same hooks steer each agent in the same way."""
 
 import asyncio
-import contextlib
 import threading
 
 import pytest
@@ -45,17 +44,25 @@ def test_a_guard_stops_the_tool_and_tells_the_model(
 
 
 @pytest.mark.can(Capability.REJECT_TOOL)
-async def test_a_guard_that_crashes_lets_nothing_through(
-    driver, model, tools, hooks, agent, crashes
+@pytest.mark.parametrize("phase", ["before", "after"])
+def test_a_guard_that_crashes_lets_nothing_through_and_ends_the_run(
+    model, tools, hooks, agent, crashes, exported, run_agent, phase
 ):
-    @hooks.before(ao.ToolCall)
+    @getattr(hooks, phase)(ao.ToolCall)
     def broken(call):
         raise KeyError("path")
 
-    with contextlib.suppress(Exception):
-        await driver.run(agent, one_call(model, "add", a=1, b=2).prompt)
+    script = one_call(model, "add", a=1, b=2)
+    with pytest.raises(Exception, match="path") as raised:
+        run_agent(agent, script.prompt)
 
-    assert tools.ran == []
+    seen = exported()
+    # The OpenAI Agents SDK wraps whatever comes out of a tool call in an error of its own.
+    assert isinstance(raised.value.__cause__ or raised.value, KeyError)
+    assert tools.ran == ([] if phase == "before" else [("add", 1, 2)])
+    assert len(script.requests) == 1
+    assert (outcome(seen.tool("add")), outcome(seen.run())) == ("error", "error")
+    assert seen.tool("add").attributes["error.type"] == "KeyError"
     assert {name for name, _ in crashes} == {"broken"}
     crashes.clear()
 

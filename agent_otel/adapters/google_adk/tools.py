@@ -9,6 +9,7 @@ from google.adk.tools.set_model_response_tool import SetModelResponseTool
 
 from ...core import outcomes
 from ...core.errors import Reject, Signal
+from ...core.interceptors import warn_of_missed
 from ...core.lifecycle import report
 from ...core.operations import ToolCall
 from ..base import UnknownTool, refusal
@@ -26,35 +27,49 @@ def _wrap_call(execute: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitabl
         is_structured_answer = isinstance(prepared.tool, SetModelResponseTool)
         if is_structured_answer or (loop := AdkLoop.here()) is None:
             return await execute(ctx, prepared, *args, tool_runner=tool_runner, **options)
-        was_reached = False
-
-        async def run_tool() -> Any:
-            nonlocal was_reached
-            was_reached = True
-            return await _run(loop, prepared, tool_runner)
-
-        event = await execute(ctx, prepared, *args, tool_runner=run_tool, **options)
-        if not was_reached:
+        use = _Use(loop, prepared, tool_runner)
+        event = await execute(ctx, prepared, *args, tool_runner=use.run, **options)
+        if use.crash is not None:
+            raise use.crash
+        if not use.was_reached:
             _report_unreached(loop, prepared, event)
         return event
 
     return watched
 
 
-async def _run(loop: AdkLoop, prepared: Any, run_tool: Callable[[], Awaitable[Any]]) -> Any:
-    async def body(call: ToolCall) -> Any:
-        prepared.function_args.clear()
-        prepared.function_args.update(call.args)
-        call.output = await run_tool()
-        _judge(call, prepared)
+class _Use:
+    def __init__(self, loop: AdkLoop, prepared: Any, run_tool: Callable[[], Any]) -> None:
+        self._loop, self._prepared, self._run_tool = loop, prepared, run_tool
+        self._own_errors: list[Exception] = []
+        self.was_reached = False
+        # A guard's. It is kept from `on_tool_error_callback`, which would let the run go on.
+        self.crash: Exception | None = None
 
-    call = _new_call(loop, prepared)
-    try:
-        return await call.acall(body)
-    except Signal as signal:
-        if call.outcome not in (outcomes.REJECTED, outcomes.STOPPED):
+    async def run(self) -> Any:
+        self.was_reached = True
+        call = _new_call(self._loop, self._prepared)
+        try:
+            return await call.acall(self._body)
+        except Signal as signal:
+            if call.outcome not in (outcomes.REJECTED, outcomes.STOPPED):
+                raise
+            return {"error": refusal(signal)}  # A Stop sticks, and ends the run at the next step.
+        except Exception as error:
+            if call.outcome != outcomes.ERROR or any(error is own for own in self._own_errors):
+                raise
+            self.crash = error
+            return {"error": "This tool call was interrupted."}
+
+    async def _body(self, call: ToolCall) -> None:
+        self._prepared.function_args.clear()
+        self._prepared.function_args.update(call.args)
+        try:
+            call.output = await self._run_tool()
+        except Exception as error:
+            self._own_errors.append(error)
             raise
-        return {"error": refusal(signal)}  # A Stop sticks, and ends the run at the next step.
+        _judge(call, self._prepared)
 
 
 def _new_call(loop: AdkLoop, prepared: Any) -> ToolCall:
@@ -84,6 +99,8 @@ def _report_unreached(loop: AdkLoop, prepared: Any, event: Any) -> None:
     _judge(call, prepared)
     if call.outcome != outcomes.ERROR:
         report(call, None)
+        if call.outcome == outcomes.OK:
+            warn_of_missed(call, "a callback answered in the tool's place")
     elif prepared.tool_lookup_error is not None:
         report(call, UnknownTool())
     else:

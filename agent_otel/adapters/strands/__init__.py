@@ -21,7 +21,7 @@ from ..frameworks import STRANDS
 from ..loops import LoopAdapter
 from ..muting import stand_in
 from ..patching import Seam
-from . import models, runs, tools
+from . import models, runs, tools, unseen
 from .loop import StrandsLoop
 
 outcomes.register_control_flow(InterruptException, outcomes.PAUSED)
@@ -52,6 +52,7 @@ class StrandsAdapter(LoopAdapter):
             Seam("strands.telemetry.tracer:Tracer._start_span", _muting, ("span_name",)),
             *models.seams(),
             *tools.seams(),
+            *unseen.seams(self),
         ]
 
 

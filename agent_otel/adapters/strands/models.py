@@ -41,6 +41,7 @@ async def take_turn(request: Any, proceed: Callable[[Any], Events]) -> Events:
     def send(messages: Any) -> Events:
         return proceed(request.replace(messages=messages))
 
+    loop.raise_if_crashed()
     step = await loop.begin_step(request.messages)
     try:
         async with aclosing(_ask(loop, request.model, step.messages, send)) as events:

@@ -20,7 +20,7 @@ from ...core.responses import field
 from ..base import Attachment
 from ..loops import LoopAdapter
 from ..relay import Events, relay
-from . import models, tools
+from . import models, tools, unseen
 from .loop import StrandsLoop, as_message, contain
 
 _EQUIPPED: Final = "_agent_otel_equipped"
@@ -51,13 +51,22 @@ def wrap_direct(adapter: LoopAdapter, find: Callable[..., Any]) -> Any:
         use = find(tools, name)
 
         def watched(*args: Any, **kwargs: Any) -> Any:
+            def use_in(loop: StrandsLoop) -> Any:
+                result = use(*args, **kwargs)
+                loop.raise_if_crashed()
+                return result
+
             agent = tools._agent
-            is_alone = isinstance(agent, Agent) and StrandsLoop.of(agent) is None
-            if not is_alone or (attachment := adapter.attachment_for(agent)) is None:
+            if (outer := StrandsLoop.of(agent)) is not None:
+                return use_in(outer)
+            if (attachment := adapter.attachment_for(agent)) is None:
                 return use(*args, **kwargs)
-            run = _new_loop(adapter, attachment, agent, None).run
-            run._cannot = dict.fromkeys(("input", "args"), "rewrite the tool call's arguments")
-            return run.call(lambda run: use(*args, **kwargs))
+            if not isinstance(agent, Agent):
+                unseen.warn("BidiAgent")
+                return use(*args, **kwargs)
+            loop = _new_loop(adapter, attachment, agent, None)
+            loop.run._cannot = dict.fromkeys(("input", "args"), "rewrite the tool call's arguments")
+            return loop.run.call(lambda run: use_in(loop))
 
         return watched
 
@@ -118,8 +127,10 @@ async def _watch(loop: StrandsLoop, start: Callable[[], Events]) -> Events:
                             last, run.output = event, event["result"]
                         else:
                             yield event
+                loop.raise_if_crashed()
             except Exception as error:
-                await loop.end_step(error=error)
+                await loop.end_step(error=loop.crash or error)
+                loop.raise_if_crashed()
                 raise
         _read_result(run, loop.limit)
         if run.outcome not in (outcomes.PAUSED, outcomes.CANCELLED):

@@ -12,6 +12,7 @@ from strands.middleware import ToolResultEvent
 
 from ...core import context, outcomes
 from ...core.errors import Reject, Signal
+from ...core.interceptors import is_from_hook
 from ...core.lifecycle import report
 from ...core.operations import ToolCall
 from ..base import UnknownTool, refusal
@@ -62,11 +63,16 @@ async def execute(request: Any, proceed: Callable[[Any], Events]) -> Events:
             async for event in events:
                 yield event
     except Exception as error:
-        if error is not own_error:
-            if not isinstance(error, Signal):
-                raise
-            # A Stop sticks, and ends the run at the next step, with the history still valid.
+        # A Stop or a crash sticks, and ends the run at the next step, with the history still valid.
+        if error is own_error:
+            pass
+        elif isinstance(error, Signal):
             last = _result(use, refusal(error), "error")
+        elif is_from_hook(error) and outcomes.control_flow(error) is None:
+            loop.crash = loop.crash or error
+            last = _result(use, "This tool call was interrupted.", "error")
+        else:
+            raise
     else:
         if call.outcome != outcomes.PAUSED and (last is None or call.output is not own_output):
             last = _result(use, call.output, "success")

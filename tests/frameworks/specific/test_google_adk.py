@@ -291,3 +291,16 @@ async def test_structured_output_is_no_tool_call(driver, model, tools, exported,
 
     assert await driver.run(InMemoryRunner(agent), script.prompt) == '{"value": 3}'
     assert exported().tool_calls == []
+
+
+async def test_a_guard_that_a_callbacks_answer_bypasses_is_named(
+    driver, model, tools, hooks, caplog
+):
+    @hooks.after(ao.ToolCall, "add")
+    def redact(call):
+        call.output = "withheld"
+
+    runner = driver.build(tools.all, before_tool_callback=lambda **_: {"result": "from a cache"})
+    await driver.run(ao.instrument(runner, hooks=hooks), one_call(model, "add", a=1, b=2).prompt)
+
+    assert caplog.text.count("'redact' did not judge 'add': a callback answered") == 1

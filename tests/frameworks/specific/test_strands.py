@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import gc
 import logging
@@ -8,6 +9,9 @@ from opentelemetry import trace
 from pydantic import BaseModel
 from strands import tool
 from strands.agent.conversation_manager import SummarizingConversationManager
+from strands.bidi import BidiAgent
+from strands.bidi.models.model import BidiModel
+from strands.decisions import LLMDecisionModel
 from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
 from strands.multiagent import GraphBuilder, Swarm
 
@@ -226,3 +230,96 @@ async def test_a_teams_limit_stops_its_run(driver, model, exported, kind):
     await ao.instrument(team).invoke_async(script.prompt)
 
     assert outcome(exported().run("team")) == "stopped"
+
+
+async def test_an_agent_can_be_used_again_after_a_guard_crashed(
+    driver, model, tools, hooks, crashes
+):
+    hooks.before(ao.ToolCall)(lambda call: call.args["path"])
+    agent = ao.instrument(driver.build(tools.all), hooks=hooks)
+    with pytest.raises(KeyError):
+        await driver.run(agent, model.script(Use(Call("add", a=1, b=2))).prompt)
+    assert "toolResult" in agent.messages[-1]["content"][0]
+    with pytest.raises(KeyError):
+        agent.tool.add(a=1, b=2)
+
+    assert await driver.run(agent, model.script(Say(ANSWER)).prompt) == ANSWER
+    assert tools.ran == []
+    crashes.clear()
+
+
+def test_a_guards_crash_in_a_nested_direct_call_is_raised_there(
+    driver, model, tools, hooks, crashes
+):
+    def outer() -> str:
+        """Use another tool."""
+        tools.ran.append(agent.tool.add(a=1, b=2, record_direct_tool_call=False))
+        return "done"
+
+    hooks.before(ao.ToolCall, "add")(lambda call: call.args["path"])
+    agent = ao.instrument(driver.build([outer, tools.add]), hooks=hooks)
+    with pytest.raises(KeyError):
+        agent(one_call(model, "outer").prompt)
+
+    assert tools.ran == []
+    crashes.clear()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_the_deprecated_structured_output_says_that_it_is_not_watched(
+    driver, model, caplog, is_watched
+):
+    class Total(BaseModel):
+        value: int
+
+    watched, other = ao.instrument(driver.build()), driver.build()
+    for _ in range(2):
+        prompt = model.script(Say('{"value": 3}')).prompt
+        assert (watched if is_watched else other).structured_output(Total, prompt).value == 3
+
+    assert caplog.text.count("structured_output() is not recorded") == is_watched
+
+
+class Silent(BidiModel):
+    async def start(self, *args, **options):
+        pass
+
+    stop = send = start
+
+    async def receive(self):
+        await asyncio.Event().wait()
+        yield
+
+    def get_config(self):
+        return {"model_id": "silent"}
+
+    def update_config(self, **config):
+        pass
+
+
+@pytest.mark.parametrize("use", ["session", "tool"])
+async def test_a_bidi_agent_says_that_it_is_not_watched(driver, tools, caplog, use):
+    ao.instrument()
+    agent = BidiAgent(Silent(), tools=[tool(tools.add)])
+    if use == "tool":
+        agent.tool.add(a=1, b=2)
+    else:
+        await agent.start()
+        await agent.stop()
+
+    assert caplog.text.count("BidiAgent is not recorded") == 1
+
+
+async def test_a_decision_model_says_that_it_is_not_watched(driver, model, caplog):
+    async def decide() -> str:
+        """Ask a closed question."""
+        question = {"question": "Is it late?", "choices": "boolean", "uncertainty": False}
+        return str(await LLMDecisionModel(agent.model).ask(inner.prompt, {"late": question}))
+
+    inner = model.script(Fail())
+    agent = ao.instrument(driver.build([decide]))
+    await driver.run(agent, one_call(model, "decide").prompt)
+
+    assert len(inner.requests) == 1
+    assert caplog.text.count("DecisionModel is not recorded") == 1
