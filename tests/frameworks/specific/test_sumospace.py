@@ -162,3 +162,15 @@ async def test_refusing_a_critical_step_rejects_the_run(run_task, driver, model,
 
     assert not trace.success
     assert outcome(exported().run()) == "rejected"
+
+
+async def test_a_streamed_call_without_usage_makes_a_budget_say_so(
+    model, kernel, hooks, exported, caplog
+):
+    hooks.add(ao.policies.budget(tokens=1_000_000))
+    script = model.script(Say(ANSWER))
+    await kernel.run(script.prompt)
+
+    assert not script.told("stream_options")
+    assert "gen_ai.usage.input_tokens" not in exported().model_calls[-1].attributes
+    assert caplog.text.count("which report no tokens") == 1
