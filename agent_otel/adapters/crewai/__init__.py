@@ -11,15 +11,17 @@ from typing import Final
 
 from crewai import Agent, Crew
 from crewai.hooks.dispatch import HookAborted
+from crewai.llms.base_llm import LLMCallBlockedError
 
 from ...core import outcomes
 from ..frameworks import CREWAI
 from ..loops import LoopAdapter
 from ..patching import Seam
-from . import events, models, runs, tools
+from . import delegation, events, models, people, runs, tools
 from .loop import CrewLoop
 
 outcomes.register_control_flow(HookAborted, outcomes.REJECTED)
+outcomes.register_control_flow(LLMCallBlockedError, outcomes.REJECTED, "before_llm_call")
 
 
 class CrewAIAdapter(LoopAdapter):
@@ -34,6 +36,8 @@ class CrewAIAdapter(LoopAdapter):
             *runs.seams(self),
             *models.seams(),
             *tools.seams(),
+            *delegation.seams(),
+            *people.seams(),
             *events.seams(),
         ]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Final
 
 from crewai.hooks.dispatch import HookAborted
@@ -29,6 +29,7 @@ class CrewLoop(Loop):
     def __init__(self, attachment: Attachment, run: Run) -> None:
         super().__init__(attachment, run)
         self.limit: Stop | None = None
+        self.wait: ExitStack | None = None  # While a task's answer is with a person.
         self.recorded_failure: object = None
 
     async def perform(self, call: Operation, body: Callable[[], Any], wait: bool) -> Any:

@@ -13,6 +13,7 @@ from crewai.types.usage_metrics import UsageMetrics
 from ...core import context
 from ...core.bridge import drive
 from ...core.errors import Reject
+from ...core.lifecycle import report
 from ...core.model_call import ModelCall
 from ...core.usage import Usage
 from ..loops import LoopAdapter
@@ -22,7 +23,10 @@ from .loop import CrewLoop, call_here, contain, halt
 
 Send = Callable[[Any], Any]
 
-_ASKED: Final = "crewai.llm"  # In a call's state.
+_REMAINDER: Final = "agent_otel.remainder"
+# In a call's state.
+_ASKED: Final = "crewai.llm"
+_LATE_USAGE: Final = "crewai.late_usage"
 
 
 def seams() -> list[Seam]:
@@ -83,7 +87,21 @@ async def _take_turn(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: 
 async def _ask(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
     call = loop.adopt(ModelCall(*_identify(llm), messages))
     call.state[_ASKED] = llm
-    return await loop.perform(call, lambda: send(call.messages), wait)
+    try:
+        return await loop.perform(call, lambda: send(call.messages), wait)
+    finally:
+        if (usage := call.state.get(_LATE_USAGE)) is not None:
+            _add_remainder(loop, call, usage)
+
+
+@contain
+def _add_remainder(loop: CrewLoop, cancelled: ModelCall, usage: Usage) -> None:
+    """A thread finishes its request even if the run is cancelled, and that is paid for."""
+    call = ModelCall(
+        cancelled.name, cancelled.provider, parent=cancelled.parent, attributes={_REMAINDER: True}
+    )
+    call.usage, call.response_model = usage, cancelled.response_model
+    report(loop.attachment.prepare(call), None)
 
 
 @contain
@@ -126,9 +144,11 @@ def _overhearing_usage(track: Callable[..., Any]) -> Callable[..., Any]:
 
 @contain
 def record_usage(reported: Any) -> None:
-    call = call_here(ModelCall)
-    if call and (counts := UsageMetrics.from_provider_dict(reported)) and counts.total_tokens:
-        call.usage = Usage(
+    call = context.entered()
+    if not (isinstance(call, ModelCall) and _ASKED in call.state):
+        return
+    if (counts := UsageMetrics.from_provider_dict(reported)) and counts.total_tokens:
+        usage = Usage(
             counts.prompt_tokens,
             counts.completion_tokens,
             # CrewAI fills in zeros where the provider said nothing.
@@ -136,3 +156,7 @@ def record_usage(reported: Any) -> None:
             counts.cache_creation_tokens or None,
             counts.reasoning_tokens or None,
         )
+        if not call._end_ns:
+            call.usage = usage
+        elif not call._usage:
+            call.state[_LATE_USAGE] = usage

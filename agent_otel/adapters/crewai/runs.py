@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, Final
 
@@ -14,11 +13,11 @@ from crewai.lite_agent_output import LiteAgentOutput
 
 from ...core import context, outcomes
 from ...core.bridge import drive
-from ...core.errors import Stop
 from ...core.operations import Run
+from ..endings import step_limit
 from ..loops import LoopAdapter
 from ..patching import Seam
-from . import models
+from . import delegation, models
 from .loop import CrewLoop, Halt
 
 # Each way in, and its first parameter. The others, such as `Crew.kickoff_async`, call these.
@@ -30,7 +29,6 @@ _ENTRIES: Final = {
     "Agent.execute_task": "task",
     "Agent.aexecute_task": "task",
 }
-_PERSON: Final = "crewai.core.providers.human_input:SyncHumanInputProvider"
 _BUILT_FROM_TASK: Final = dict.fromkeys(
     ("input", "args"), "CrewAI builds the prompt from the task; rewrite the crew's inputs"
 )
@@ -43,8 +41,6 @@ def seams(adapter: LoopAdapter) -> list[Seam]:
             for method, parameter in _ENTRIES.items()
         ),
         Seam("crewai.agents.agent_executor:handle_max_iterations_exceeded", _noting_limit),
-        Seam(f"{_PERSON}._prompt_input", _noting_wait),
-        Seam(f"{_PERSON}._prompt_input_async", _noting_wait),
     ]
 
 
@@ -68,7 +64,8 @@ def _wrap_entry(adapter: LoopAdapter, parameter: str, method: Callable[..., Any]
         def start() -> Any:
             return method(target, given if is_task else run.input, *rest, **options)
 
-        output = await _perform(CrewLoop(attachment, run), start, is_async)
+        with delegation.noting_failure():
+            output = await _perform(CrewLoop(attachment, run), start, is_async)
         return output if is_task else _as_output(output, run)
 
     return enter if is_async else lambda *args, **options: drive(enter(*args, **options))
@@ -123,25 +120,12 @@ def _as_output(output: Any, run: Run) -> Any:
     return LiteAgentOutput(raw=output, agent_role=run.instance.role)
 
 
-def _noting_wait(ask: Callable[..., Any]) -> Callable[..., Any]:
-    """A task with `human_input` waits for a person's feedback on its answer."""
-    is_async = asyncio.iscoroutinefunction(ask)
-
-    async def watched(*args: Any, **kwargs: Any) -> Any:
-        loop = CrewLoop.here()
-        with loop.run.waiting() if loop else nullcontext():
-            feedback = ask(*args, **kwargs)
-            return await feedback if is_async else feedback
-
-    return watched if is_async else lambda *args, **kwargs: drive(watched(*args, **kwargs))
-
-
 def _noting_limit(force_answer: Callable[..., Any]) -> Callable[..., Any]:
     """At its limit CrewAI demands an answer of the model, and reports success."""
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         if (loop := CrewLoop.here()) is not None:
-            loop.limit = Stop("the agent reached its limit", by="max_iter")
+            loop.limit = step_limit()
         return force_answer(*args, **kwargs)
 
     return watched

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 from crewai.hooks.dispatch import HookAborted, InterceptionPoint, source_name
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.agent_utils import NativeToolCallResult, extract_tool_call_info
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from ...core import context, outcomes
+from ...core import outcomes
 from ...core.bridge import drive
 from ...core.errors import Reject, Signal
 from ...core.lifecycle import report
@@ -19,9 +19,9 @@ from ...core.operations import ToolCall
 from ...core.responses import field
 from ..base import refusal
 from ..patching import Seam
+from .delegation import hidden_failure
 from .loop import CrewLoop, Halt, call_here, contain
-
-_ASKED_A_PERSON: Final = "_agent_otel_asked_a_person"
+from .people import asked_a_person
 
 
 class _Used(NamedTuple):
@@ -31,13 +31,11 @@ class _Used(NamedTuple):
 
 def seams() -> list[Seam]:
     executor = "crewai.agents.agent_executor:AgentExecutor"
-    hooks = "crewai.hooks.tool_hooks"
     return [
         Seam(f"{executor}._execute_single_native_tool_call", _wrap_in_loop, ("tool_call",)),
         Seam("crewai.agents.step_executor:execute_single_native_tool_call", _wrap_in_plan),
         Seam("crewai.tools.tool_usage:ToolUsage.use", _wrap_in_text, ("calling", "tool_string")),
-        Seam(f"{hooks}:dispatch", _noting_refusals, ("point", "ctx")),
-        Seam(f"{hooks}:ToolCallHookContext.request_human_input", _noting_waits),
+        Seam("crewai.hooks.tool_hooks:dispatch", _noting_refusals, ("point", "ctx")),
     ]
 
 
@@ -118,6 +116,8 @@ def _use(loop: CrewLoop, call: ToolCall, send: Callable[[], Any]) -> _Used:
         nonlocal result, own_output, swallowed
         result = send()
         own_output = call.output = result if isinstance(result, str) else field(result, "result")
+        if (failure := hidden_failure(call)) is not None:
+            call.fail(failure)
         # CrewAI has turned it into a result, but an `around` hook expects the exception.
         if call.outcome == outcomes.ERROR and isinstance(call.error, Exception):
             swallowed = call.error
@@ -152,20 +152,9 @@ def _noting_refusals(dispatch: Callable[..., Any]) -> Callable[..., Any]:
 
 @contain
 def _record_refusal(ctx: Any, aborted: Any) -> None:
-    by = "human" if vars(ctx).get(_ASKED_A_PERSON) else source_name(aborted.source)
+    by = "human" if asked_a_person(ctx) else source_name(aborted.source)
     if call := call_here(ToolCall):
         call._executed = False
         call.reject(aborted.reason, by)
     elif loop := CrewLoop.here():
         report(loop.adopt(ToolCall(ctx.tool_name, ctx.tool_input)), Reject(aborted.reason, by))
-
-
-def _noting_waits(ask: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(ctx: Any, *args: Any, **options: Any) -> Any:
-        if CrewLoop.here() is None or (op := context.current()) is None:
-            return ask(ctx, *args, **options)
-        vars(ctx)[_ASKED_A_PERSON] = True
-        with op.waiting():
-            return ask(ctx, *args, **options)
-
-    return watched

@@ -1,21 +1,36 @@
+import asyncio
 import contextvars
 import os
+import queue
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 # CrewAI keeps a database under the user's home, unless told otherwise before it is imported.
 _storage = tempfile.TemporaryDirectory()
 os.environ["CREWAI_STORAGE_DIR"] = _storage.name
 
-from crewai import LLM, Agent  # noqa: E402
+from crewai import LLM, Agent, Crew, Task  # noqa: E402
 from crewai.events import crewai_event_bus  # noqa: E402
+from crewai.hooks import before_tool_call, clear_before_tool_call_hooks  # noqa: E402
 from crewai.tools import BaseTool, tool  # noqa: E402
 from crewai.tools.tool_failure import ToolFailure  # noqa: E402
 
 from tests.frameworks.drivers.base import Driver  # noqa: E402
+from tests.frameworks.waiting import until  # noqa: E402
 from tests.support.model_script import REQUEST_MODEL  # noqa: E402
 
 
+def crew_of(*agents, colleagues=(), **options):
+    """Each agent gets a task; the input `prompt` is the text of all of them."""
+    tasks = [Task(description="{prompt}", expected_output="Text.", agent=each) for each in agents]
+    return Crew(name="team", agents=[*agents, *colleagues], tasks=tasks, **options)
+
+
 class CrewAIDriver(Driver):
+    """CrewAI has no hand-off. `specific/test_crewai_delegation.py` tests what it has instead."""
+
     runs_concurrently = False
     uses_openai_client = True
 
@@ -25,6 +40,8 @@ class CrewAIDriver(Driver):
         self.llm = self.new_llm()
         # The bus keeps the context that it starts in, which would be some test's run.
         crewai_event_bus._ensure_executor_initialized()
+        self._asked, self._answers = threading.Event(), queue.SimpleQueue()
+        self._terminal = mock.patch("builtins.input", self._person)
 
     def new_llm(self, **options):
         return LLM(model=REQUEST_MODEL, provider="openai", **self.client_options(), **options)
@@ -45,6 +62,11 @@ class CrewAIDriver(Driver):
         agent.llm.stream = True
         return await self.run(agent, prompt)
 
+    async def leave_stream(self, agent, prompt):
+        # Only a crew hands out a stream.
+        async with await crew_of(agent, stream=True).akickoff({"prompt": prompt}) as stream:
+            await anext(aiter(stream))
+
     def replace_text(self, value, old, new):
         if hasattr(value, "raw"):
             return value.model_copy(update={"raw": value.raw.replace(old, new)})
@@ -59,6 +81,38 @@ class CrewAIDriver(Driver):
 
     def build_limited(self, tools, *, steps):
         return self.build(tools, max_iter=steps)
+
+    def build_with_approval(self, tools):
+        before_tool_call(lambda context: context.request_human_input("May I?") == "yes")
+        self._terminal.start()
+        return self.build(tools)
+
+    def _person(self):
+        self._asked.set()
+        return self._answers.get()
+
+    async def pause(self, agent, prompt):
+        running = asyncio.create_task(self.run(agent, prompt))
+        await until(lambda: self._asked.is_set() or running.done())
+        return running
+
+    async def resume(self, agent, paused, *, approve):
+        self._answers.put("yes" if approve else "no")
+        return await paused
+
+    async def join_threads(self):
+        """A request goes on in its thread after its run is cancelled, and is counted at its end."""
+        loop = asyncio.get_running_loop()
+        threads = loop._default_executor
+        loop.set_default_executor(ThreadPoolExecutor())
+        if threads is not None:
+            await asyncio.to_thread(threads.shutdown)
+
+    async def close(self):
+        self._answers.put("no")
+        await self.join_threads()
+        self._terminal.stop()
+        clear_before_tool_call_hooks()
 
     def delegate(self, child):
         def delegate(input: str) -> str:

@@ -2,13 +2,13 @@ import asyncio
 import json
 
 import pytest
-from crewai import BaseLLM, Crew, PlanningConfig, Task
-from crewai.hooks import before_tool_call, clear_before_tool_call_hooks
+from crewai import BaseLLM, PlanningConfig
 from crewai.tools import tool
 
 import agent_otel as ao
+from tests.frameworks.drivers.crewai import crew_of
 from tests.frameworks.exported import outcome
-from tests.frameworks.tools import ANSWER, endless, one_call, workload
+from tests.frameworks.tools import ANSWER, endless, workload
 from tests.frameworks.waiting import until
 from tests.support.model_script import Call, Fail, Hang, Say, Use
 
@@ -16,12 +16,6 @@ from tests.support.model_script import Call, Fail, Hang, Say, Use
 @pytest.fixture
 def hooks():
     return ao.Hooks()
-
-
-def crew_of(*agents, colleagues=(), **options):
-    """Each agent gets a task; the input `prompt` is the text of all of them."""
-    tasks = [Task(description="{prompt}", expected_output="Text.", agent=each) for each in agents]
-    return Crew(name="team", agents=[*agents, *colleagues], tasks=tasks, **options)
 
 
 def acting(name, **args):
@@ -82,6 +76,51 @@ async def test_cancelling_a_crew_ends_everything(driver, model, exported):
     assert [outcome(span) for span in seen.runs + seen.model_calls] == ["cancelled"] * 3
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_request_that_outlives_its_cancelled_run_is_counted(
+    driver, model, exported, streamed
+):
+    agent = driver.build(llm=driver.new_llm(stream=streamed))
+    crew, script = ao.instrument(crew_of(agent)), model.script(Hang())
+    task = asyncio.create_task(crew.akickoff({"prompt": script.prompt}))
+    await until(script.hanging.is_set)
+    task.cancel()
+    await asyncio.wait([task])
+    script.release()
+    await driver.join_threads()
+
+    seen = exported()
+    assert seen.span_tokens() == seen.metric_tokens() == script.total
+    assert seen.count("agent_otel.cost.usd", gen_ai_agent_name="worker") > 0
+    assert seen.count("gen_ai.client.inference.duration") == len(seen.traces) == 1
+    assert [span.attributes.get("agent_otel.remainder") for span in seen.model_calls] == [
+        None,
+        True,
+    ]
+
+
+def test_a_crew_goes_on_after_its_blocking_stream_is_closed(driver, model, exported):
+    crew, script = ao.instrument(crew_of(driver.build(), stream=True)), model.script(Hang(ANSWER))
+    stream = crew.kickoff({"prompt": script.prompt})
+    chunks = iter(stream)
+    next(chunks)
+    script.release()
+    stream.close()
+
+    seen = exported()
+    assert [outcome(span) for span in seen.runs + seen.model_calls] == ["ok"] * 3
+    assert seen.span_tokens() == script.total
+
+
+async def test_leaving_a_crews_stream_cancels_it_and_its_agent(driver, model, exported):
+    crew, script = ao.instrument(crew_of(driver.build(), stream=True)), model.script(Hang(ANSWER))
+    async with await crew.akickoff({"prompt": script.prompt}) as stream:
+        await anext(aiter(stream))
+
+    seen = exported()
+    assert [outcome(span) for span in seen.runs + seen.model_calls] == ["cancelled"] * 3
+
+
 def test_retries_of_a_task_are_one_run(driver, model, exported):
     crew, script = ao.instrument(crew_of(driver.build(max_retry_limit=2))), model.script(Fail())
     with pytest.raises(Exception, match="scripted model failed"):
@@ -110,17 +149,6 @@ def test_a_guard_that_crashes_does_not_repeat_a_paid_call(driver, model, hooks, 
 
     assert len(script.requests) == 1
     crashes.clear()
-
-
-def test_delegation_nests_under_its_tool(driver, model, exported):
-    crew = crew_of(driver.build(allow_delegation=True), colleagues=[driver.build(name="helper")])
-    inner, name = model.script(Say("a draft")), "delegate_work_to_coworker"
-    outer = one_call(model, name, task=inner.prompt, context="none", coworker="helper")
-    ao.instrument(crew).kickoff({"prompt": outer.prompt})
-
-    seen = exported()
-    assert seen.tool(name) in seen.ancestors(seen.run("helper"))
-    assert seen.span_tokens() == outer.total + inner.total
 
 
 def test_inputs_filled_into_a_role_are_not_exported(driver, model, exported):
@@ -181,22 +209,6 @@ def test_a_guard_holds_for_the_steps_of_a_plan(driver, model, tools, hooks, expo
     assert seen.span_tokens() == script.total
 
 
-@pytest.mark.parametrize(("typed", "expected"), [("yes", "ok"), ("no", "rejected")])
-def test_a_persons_answer_in_its_own_hook(
-    driver, model, tools, exported, monkeypatch, request, typed, expected
-):
-    request.addfinalizer(clear_before_tool_call_hooks)
-    before_tool_call(lambda context: context.request_human_input("May I?") == "yes")
-    monkeypatch.setattr("builtins.input", lambda: typed)
-    driver.run_sync(ao.instrument(driver.build(tools.all)), one_call(model, "add", a=1, b=2).prompt)
-
-    seen = exported()
-    assert (outcome(seen.run()), outcome(seen.tool("add"))) == ("ok", expected)
-    assert seen.tool("add").attributes["agent_otel.waited_seconds"] > 0
-    assert seen.count("agent_otel.tool.rejections", rejected_by="human") == (typed == "no")
-    assert seen.count("gen_ai.execute_tool.duration") == len(tools.ran) == (typed == "yes")
-
-
 def test_an_instrumented_crew_is_saved_as_before(driver):
     crew = crew_of(driver.build())
     before = crew.model_dump_json()
@@ -218,18 +230,3 @@ def test_a_model_that_asks_others_counts_all_their_tokens(driver, model, exporte
     seen = exported()
     assert seen.span_tokens() == seen.metric_tokens() == script.total
     assert seen.model_calls[0].attributes["gen_ai.response.model"] == driver.llm.model
-
-
-def test_waiting_for_a_persons_feedback_is_no_stall(driver, model, monkeypatch):
-    waiting = []
-
-    def accept():
-        waiting.append(bool(ao.current().run._waiters))
-        return ""
-
-    monkeypatch.setattr("builtins.input", accept)
-    crew = crew_of(driver.build())
-    crew.tasks[0].human_input = True
-    result = ao.instrument(crew).kickoff({"prompt": model.script(Say(ANSWER)).prompt})
-
-    assert (result.raw, waiting) == (ANSWER, [True])
