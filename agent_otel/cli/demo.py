@@ -48,6 +48,7 @@ _COUNTERS = (
 _LABELS_SHOWN = (catalog.OUTCOME, catalog.TOOL, catalog.REJECTED_BY, catalog.STOPPED_BY)
 _MAX_CAUSE = 300
 _FLUSH_SECONDS = 10
+_UNDELIVERED = "not all of the telemetry was delivered"
 
 
 @click.command()
@@ -88,7 +89,8 @@ def _send_traffic(incident: str | None, seconds: float | None, others: dict[str,
     if incident is None or incident in INCIDENTS:
         until = "until Ctrl-C" if seconds is None else f"for {seconds:g} s"
         _say(f"Sending simulated traffic to {destination.find('traces') or 'nowhere'} {until}.")
-    run_traffic(incident, seconds)
+    if not run_traffic(incident, seconds):
+        raise click.ClickException(_UNDELIVERED)
 
 
 def _run_once(
@@ -133,7 +135,7 @@ def _run_once(
         if waterfalls[0].trace_id:
             _say("", f"Trace id: {waterfalls[0].trace_id}")
         if not telemetry.shutdown(_FLUSH_SECONDS):
-            failure = failure or click.ClickException("not all of the telemetry was delivered")
+            failure = failure or click.ClickException(_UNDELIVERED)
     if failure:
         raise failure
 

@@ -169,8 +169,8 @@ def _ask_reference_agent() -> None:
     reference.ReferenceAgent(folder, read_only=True).run("Where is the critic?")
 
 
-def run_traffic(incident: str | None, seconds: float | None) -> None:
-    """Start a run every second, for `seconds` or until interrupted."""
+def run_traffic(incident: str | None, seconds: float | None) -> bool:
+    """Start a run every second, for `seconds` or until interrupted. Says whether all was sent."""
     if incident is not None and incident not in INCIDENTS:
         raise ao.ConfigError(f"no incident is called {incident!r}: try {', '.join(INCIDENTS)}")
     mix = _Mix() if incident is None else INCIDENTS[incident]
@@ -196,4 +196,4 @@ def run_traffic(incident: str | None, seconds: float | None) -> None:
     over.set()
     for run in runs:
         run.join()
-    telemetry.flush()
+    return telemetry.flush()

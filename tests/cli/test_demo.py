@@ -82,12 +82,13 @@ def test_an_endpoint_for_one_signal_exports_that_signal_alone():
     assert {request.signal for request in receiver.requests} == {"traces"}
 
 
-def test_an_export_that_is_turned_down_fails_the_command():
+@pytest.mark.parametrize("args", [[], ["--traffic", "--seconds", 0.1]], ids=["once", "traffic"])
+def test_an_export_that_is_turned_down_fails_the_command(args):
     with OtlpReceiver() as receiver:
         receiver.status = 401
-        done = demo(**receiver.variables)
+        done = demo(*args, **receiver.variables)
     assert done.returncode == 1
-    assert done.stderr.endswith("Error: not all of the telemetry was delivered\n")
+    assert "Error: not all of the telemetry was delivered\n" in done.stderr
 
 
 def test_a_files_text_cannot_drive_the_terminal_or_break_an_ascii_one(tmp_path):
@@ -200,7 +201,7 @@ def test_a_missing_extra_is_named(in_process, monkeypatch):
 )
 def test_traffic_flags_are_passed_on(args, expected, in_process, monkeypatch):
     calls = []
-    monkeypatch.setattr(demo_module, "run_traffic", lambda *given: calls.append(given))
+    monkeypatch.setattr(demo_module, "run_traffic", lambda *given: calls.append(given) or True)
     assert (in_process("demo", *args).exit_code, calls) == (0, [expected])
 
 
