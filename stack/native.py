@@ -164,7 +164,9 @@ def main() -> None:
             socket.create_server((HOST, port)).close()
         except OSError as error:
             sys.exit(f"Cannot use port {port}: {error.strerror}. Set {name} to choose another.")
-    layout = Layout(ROOT / "stack/data", ports)
+    # Outside the checkout, so that no trace ends up in a commit or a source package.
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    layout = Layout(state / "agent-otel", ports)
     servers = [
         layout.jaeger(),
         layout.collector(),
