@@ -79,7 +79,9 @@ async def test_the_frameworks_step_limit_is_a_stop(driver, model, tools, exporte
 
     assert tools.ran
     assert not script.finished
-    assert_ended_as(exported(), "stopped")
+    seen = exported()
+    assert_ended_as(seen, "stopped")
+    assert seen.count("agent_otel.run.stops", stopped_by=driver.step_limit_name) == 1
 
 
 @pytest.mark.needs("leave_stream")

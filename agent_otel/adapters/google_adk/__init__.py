@@ -27,7 +27,7 @@ from ..patching import Seam
 from . import models, runs, tools
 from .loop import AdkLoop
 
-outcomes.register_control_flow(LlmCallsLimitExceededError, outcomes.STOPPED)
+outcomes.register_control_flow(LlmCallsLimitExceededError, outcomes.STOPPED, outcomes.STEP_LIMIT)
 outcomes.register_control_flow(NodeInterruptedError, outcomes.PAUSED)
 
 _DUPLICATE_SPANS: Final = (

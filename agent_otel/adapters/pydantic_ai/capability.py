@@ -1,4 +1,3 @@
-# mypy: allow-subclassing-any
 """The capability that is added to each run: it sees the run, its steps and its tools."""
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from pydantic_ai.messages import ModelRequest, ToolCallPart, UserPromptPart
 from pydantic_graph import End
 
 from ...core import context, lifecycle, outcomes
-from ...core.errors import HookError, Reject
+from ...core.errors import HookError, Reject, Stop
 from ...core.operations import Run, ToolCall
 from ...core.responses import field
 from ..base import Attachment, UnknownTool, refusal
@@ -62,7 +61,7 @@ class Translation(AbstractCapability):
                 await loop.end_step(error=error)
                 # The run's `timeout` arrives as a cancellation, and gets its name only later.
                 if field(field(ctx, "_cancellation"), "timed_out"):
-                    await lifecycle.close(run, False, None, outcomes.STOPPED)
+                    await lifecycle.close(run, False, Stop("timed out", by="RunTimedOut"))
                 raise
             run._raise_if_stopped()
             if loop.is_streamed:

@@ -1,4 +1,3 @@
-# mypy: allow-subclassing-any
 """Each request to a model is a `ModelCall`."""
 
 from __future__ import annotations

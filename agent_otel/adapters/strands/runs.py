@@ -155,12 +155,13 @@ def _read_result(run: Run, limit: str | None) -> None:
     result = run.output
     ending = field(result, "stop_reason", "status")
     if ending is Status.FAILED and limit is not None:
-        run.outcome, run.error = outcomes.STOPPED, Stop(limit, by="step_limit")
+        run.outcome, run.error = outcomes.STOPPED, Stop(limit, by=outcomes.STEP_LIMIT)
     elif ending is Status.FAILED:
         errors = (node.result for node in result.results.values())
         run.fail(next((error for error in errors if isinstance(error, Exception)), "failed"))
     elif str(ending).startswith("limit_"):
-        run.outcome, run.error = outcomes.STOPPED, Stop(ending, by=ending)
+        by = outcomes.STEP_LIMIT if ending == "limit_turns" else ending
+        run.outcome, run.error = outcomes.STOPPED, Stop(ending, by=by)
     else:
         run.outcome = _OUTCOMES.get(ending)
     if interrupts := field(result, "interrupts"):

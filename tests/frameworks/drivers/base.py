@@ -41,6 +41,9 @@ class Driver:
     calls_tools_together = True
     """False if a turn holds one tool call at most, so that two calls take two turns."""
 
+    step_limit_name = "step_limit"
+    """The `stopped_by` of a run that reached the framework's limit on turns."""
+
     is_published = True
     """Whether the framework is on PyPI, and so has a version floor."""
 

@@ -19,6 +19,7 @@ class TellModelOfToolErrors(AbstractCapability):
 
 class PydanticAIDriver(Driver):
     uses_openai_client = True
+    step_limit_name = "UsageLimitExceeded"  # The same exception is raised for tokens.
     limits = None
 
     def chat_model(self, name=REQUEST_MODEL):

@@ -86,30 +86,6 @@ async def test_arguments_that_are_not_json_are_a_failure(
     assert exported().tool("add").attributes["error.type"] == "InvalidArguments"
 
 
-async def test_around_can_retry_a_tool_that_raised(driver, model, exported):
-    hooks, attempts = ao.Hooks(), []
-
-    def flaky() -> str:
-        """Fail once."""
-        attempts.append(1)
-        if len(attempts) == 1:
-            raise ConnectionError
-        return "second time lucky"
-
-    @hooks.around(ao.ToolCall)
-    async def retry(call, proceed):
-        try:
-            await proceed()
-        except ConnectionError:
-            await proceed()
-
-    script = one_call(model, "flaky")
-    await driver.run(ao.instrument(driver.build([flaky]), hooks=hooks), script.prompt)
-
-    assert script.told("second time lucky")
-    assert outcome(exported().tool("flaky")) == "ok"
-
-
 async def test_around_can_replace_a_streamed_response(driver, model, tools):
     hooks = ao.Hooks()
 

@@ -226,7 +226,7 @@ async def test_a_prompt_that_another_capability_replaced_stays_replaced(driver, 
 async def test_the_runs_timeout_is_a_stop(driver, model, exported):
     with pytest.raises(TimeoutError):
         await ao.instrument(driver.build()).run(model.script(Hang()).prompt, timeout=3)
-    assert outcome(exported().run()) == "stopped"
+    assert exported().count("agent_otel.run.stops", stopped_by="RunTimedOut") == 1
 
 
 @pytest.mark.parametrize("wrap", [lambda chain: chain, WrapperModel], ids=["bare", "wrapped"])
