@@ -1,6 +1,7 @@
 """However CrewAI waits for a person, that is no stall. The work in between is watched as ever."""
 
 import asyncio
+import contextvars
 
 import pytest
 from crewai.core.providers.human_input import SyncHumanInputProvider, reset_provider, set_provider
@@ -132,9 +133,10 @@ def test_a_flow_pauses_between_runs(driver, model, exported):
             return crew_of(driver.build()).kickoff({"prompt": script.prompt}).raw
 
     ao.instrument()
-    pending = Review().kickoff()
+    apart = contextvars.copy_context()  # CrewAI keeps every later event of a flow's context.
+    pending = apart.run(lambda: Review().kickoff())
     assert exported().gauge("agent_otel.runs.active") == 0
-    assert Review.from_pending(pending.context.flow_id).resume("yes") == ANSWER
+    assert apart.run(lambda: Review.from_pending(pending.context.flow_id).resume("yes")) == ANSWER
 
     seen = exported()
     assert [outcome(span) for span in seen.runs] == ["ok"] * 4
