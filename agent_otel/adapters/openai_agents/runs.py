@@ -16,7 +16,7 @@ from agents.run_internal.run_steps import (
     QueueCompleteSentinel,
 )
 
-from ...core import lifecycle, outcomes
+from ...core import diagnostics, lifecycle, outcomes
 from ...core.errors import HookError, Reject
 from ...core.operations import Run, Step, ToolCall
 from ...core.responses import field
@@ -212,6 +212,8 @@ def _wrap_turn(original: Any) -> Any:
             result = await original(*args, **kwargs)
             if turn is not None and turn.step._start_ns:
                 await _end_step(turn.step, result, agent, is_streamed=bool(args))
+            elif turn is not None:
+                _warn_of_unseen(turn.model)
             return result
         except BaseException as error:
             if turn is not None:
@@ -223,6 +225,14 @@ def _wrap_turn(original: Any) -> Any:
                 journey.step = None
 
     return run_turn
+
+
+def _warn_of_unseen(model: Any) -> None:
+    diagnostics.warn_once(
+        type(model),
+        f"agent-otel: a call of {type(model).__name__} was not recorded, and no hook applied to "
+        "it; subclass the model instead of replacing a method on the object",
+    )
 
 
 async def _end_step(step: Step, result: Any, agent: Any, is_streamed: bool) -> None:

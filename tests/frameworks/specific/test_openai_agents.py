@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import pickle
 from unittest.mock import Mock
 
@@ -159,6 +160,17 @@ async def test_the_sdks_tool_guardrail_is_a_rejection(driver, model, tools, expo
     await driver.run(agent, one_call(model, "add", a=1, b=2).prompt)
 
     assert exported().count("agent_otel.tool.rejections", rejected_by="guardrail") == 1
+
+
+async def test_a_model_that_is_out_of_reach_is_named_in_a_warning(driver, model, caplog):
+    agent = driver.build()
+    # As a patch of this one object leaves it, if made before anything was instrumented.
+    agent.model.get_response = inspect.unwrap(type(agent.model).get_response).__get__(agent.model)
+    await driver.run(ao.instrument(agent), model.script(Say(ANSWER)).prompt)
+
+    [warning] = caplog.messages
+    assert "OpenAIResponsesModel" in warning
+    assert "no hook" in warning
 
 
 def test_a_tripwire_rejects_the_run(driver, model, exported, run_agent):
