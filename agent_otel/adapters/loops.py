@@ -9,8 +9,10 @@ from typing import Any, Final, Self
 from ..core import context, lifecycle, outcomes
 from ..core.bridge import drive
 from ..core.errors import Reject, Signal
+from ..core.model_call import ModelCall
 from ..core.operation import Operation
 from ..core.operations import Run, Step
+from ..core.usage import Usage
 from .base import Attachment, Op, _attaching
 from .endings import stop_behind
 from .frameworks import Framework
@@ -48,6 +50,11 @@ class Loop:
         if context.entered() is self.run:
             op.parent = self.step
         return self.attachment.prepare(op)
+
+    def report_remainder(self, call: ModelCall, usage: Usage) -> None:
+        """Tokens that were learned of late. They are no request of their own, so none is timed."""
+        call.usage, call.attributes["agent_otel.remainder"] = usage, True
+        lifecycle.report(self.attachment.prepare(call), None)
 
     def tie(self, op: Op) -> Op:
         """Cancel `op` with the run: a thread or a dropped generator would not hear of it."""

@@ -16,7 +16,6 @@ from ..loops import Loop
 from .ledger import Ledger
 
 MCP_SERVER: Final = "agent_otel.mcp.server"
-_REMAINDER: Final = "agent_otel.remainder"
 
 
 class Thread(Loop):
@@ -160,10 +159,8 @@ class Thread(Loop):
                 )
 
     def add_remainder(self, model: str, usage: Usage) -> None:
-        """Tokens that no message told of. They are no one request's, so no duration counts."""
-        call = ModelCall(model, self._provider, parent=self.run, attributes={_REMAINDER: True})
-        call.usage = usage
-        report(self.attachment.prepare(call), None)
+        """Tokens that no message told of."""
+        self.report_remainder(ModelCall(model, self._provider, parent=self.run), usage)
 
     def move_to_background(self) -> None:
         """It then outlives the tool call that started it, which would otherwise close it."""

@@ -13,7 +13,6 @@ from crewai.types.usage_metrics import UsageMetrics
 from ...core import context
 from ...core.bridge import drive
 from ...core.errors import Reject
-from ...core.lifecycle import report
 from ...core.model_call import ModelCall
 from ...core.usage import Usage
 from ..loops import LoopAdapter
@@ -23,7 +22,6 @@ from .loop import CrewLoop, call_here, contain, halt
 
 Send = Callable[[Any], Any]
 
-_REMAINDER: Final = "agent_otel.remainder"
 # In a call's state.
 _ASKED: Final = "crewai.llm"
 _LATE_USAGE: Final = "crewai.late_usage"
@@ -97,11 +95,9 @@ async def _ask(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) 
 @contain
 def _add_remainder(loop: CrewLoop, cancelled: ModelCall, usage: Usage) -> None:
     """A thread finishes its request even if the run is cancelled, and that is paid for."""
-    call = ModelCall(
-        cancelled.name, cancelled.provider, parent=cancelled.parent, attributes={_REMAINDER: True}
-    )
-    call.usage, call.response_model = usage, cancelled.response_model
-    report(loop.attachment.prepare(call), None)
+    call = ModelCall(cancelled.name, cancelled.provider, parent=cancelled.parent)
+    call.response_model = cancelled.response_model
+    loop.report_remainder(call, usage)
 
 
 @contain
