@@ -15,6 +15,13 @@ from tests.stack.clients import (
 )
 from tests.stack.watching import scrape, watching
 
+# A span that is lost while the Collector is away would raise an alert, and rightly.
+METRICS_ONLY = {
+    "OTEL_TRACES_EXPORTER": "none",
+    "OTEL_LOGS_EXPORTER": "none",
+    "OTEL_METRIC_EXPORT_INTERVAL": "2000",
+}
+
 
 def test_restarting_an_agent_the_collector_and_prometheus_counts_no_failure_again(tmp_path):
     layout = Layout(tmp_path, free_ports())
@@ -33,8 +40,9 @@ def test_restarting_an_agent_the_collector_and_prometheus_counts_no_failure_agai
             assert query(watcher.url, f'agent_otel:total{{job="{service}"}}') == []
 
     with layout.collector() as collector, watching(layout, scrape_seconds=2) as watchers:
-        by_otlp = agent_environment(layout, "by-otlp", OTEL_METRIC_EXPORT_INTERVAL="2000")
-        by_scrape = agent_environment(layout, "by-scrape", **scrape(layout, "by-scrape"))
+        by_otlp = agent_environment(layout, "by-otlp", **METRICS_ONLY)
+        by_scrape = agent_environment(layout, "by-scrape", **METRICS_ONLY)
+        by_scrape |= scrape(layout, "by-scrape")
         with running(workload("four_failures"), by_otlp) as survivor:
             with running(workload("four_failures"), by_scrape):
                 eventually(lambda: have_counted(4))
