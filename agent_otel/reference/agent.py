@@ -126,7 +126,7 @@ class ReferenceAgent:
             if said and (step.text or not step.final):  # Servers refuse an empty message.
                 history += [{**said[0], "content": step.text}, *said[1:]]
             history += objection
-        raise ao.Stop(f"no answer after {self._max_steps} steps", by="max_steps")
+        raise ao.Stop(f"no answer after {self._max_steps} steps", by="step_limit")
 
     def _ask(self, messages: list[Message], tools: Toolbox | None = None) -> Message:
         """One streamed model call."""

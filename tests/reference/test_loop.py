@@ -69,7 +69,7 @@ def test_a_model_that_never_answers_is_stopped(scripted, seen):
     with pytest.raises(ao.Stop):
         scripted(PLAN, READ, READ, READ, max_steps=2).run("task")
     assert seen.operation(ao.Run).step_count == 2
-    assert seen.metric("agent_otel_run_stops_total", stopped_by="max_steps") == 1
+    assert seen.metric("agent_otel_run_stops_total", stopped_by="step_limit") == 1
 
 
 def test_rewritten_input_steps_messages_and_args_are_used(scripted, folder):
