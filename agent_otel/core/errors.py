@@ -23,6 +23,8 @@ class HookError(RuntimeError):
 class Signal(Exception):
     """A decision rather than a fault: it applies to one operation, its owner."""
 
+    _is_owned_in_another_process = False
+
     def __init__(self, reason: str, by: str | None) -> None:
         super().__init__(reason)
         self.reason = reason
@@ -31,7 +33,10 @@ class Signal(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Live operations cannot follow the exception into another process.
-        return type(self), (self.reason,), {**vars(self), "_owner": None, "run": None}
+        state = {**vars(self), "_owner": None, "run": None}
+        if self._owner is not None:
+            state["_is_owned_in_another_process"] = True
+        return type(self), (self.reason,), state
 
 
 class Reject(Signal):

@@ -250,6 +250,6 @@ def is_from_hook(error: BaseException) -> bool:
 
 def _decided(signal: Signal, hook: Hook, op: Operation) -> Signal:
     signal.by = signal.by or hook.name
-    signal._owner = None
+    signal._owner, signal._is_owned_in_another_process = None, False
     outcomes.claim(signal, op)
     return signal

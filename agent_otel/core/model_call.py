@@ -10,7 +10,7 @@ from typing import Any, Final
 from . import diagnostics
 from .lifecycle import LAZY_RESULTS
 from .operation import Operation
-from .operations import totals_lock
+from .operations import totals_lock, warn_of_unbound_work
 from .responses import ResponseReader, is_whole_response
 from .usage import NO_USAGE, Usage, add_known
 
@@ -24,7 +24,8 @@ pricer: Callable[[ModelCall, Usage], float | None] | None = None
 class ModelCall(Operation):
     """One request to a model. `name` is the model asked for.
 
-    `usage` and `cost` add up over the attempts that an `around` hook makes.
+    `usage` and `cost` add up over the attempts that an `around` hook makes, and over whole
+    responses with different ids.
     """
 
     __slots__ = (
@@ -107,8 +108,11 @@ class ModelCall(Operation):
 
     def record(self, response: Any) -> None:
         """Read an OpenAI, Anthropic or Gemini response, or the next chunk of a stream."""
-        reader = self._reader = self._reader or ResponseReader()
         try:
+            if self._reader is not None and self._reader.is_followed_by(response):
+                self._set_attempt_aside()  # The body has asked again.
+                self.output = None
+            reader = self._reader = self._reader or ResponseReader()
             is_chunk = reader.read(response)
             # SDKs' stream helpers put events of their own between the chunks.
             is_whole = not is_chunk and (not reader.text_parts or is_whole_response(response))
@@ -148,6 +152,10 @@ class ModelCall(Operation):
                 dollars = None
             priced = self._priced = (usage, self.response_model, dollars)
         return priced[2]
+
+    def _join(self) -> None:
+        if self._run is None:
+            warn_of_unbound_work(self)
 
     def _begin_attempt(self) -> None:
         if self._executed:

@@ -68,8 +68,21 @@ def claim(signal: Signal, op: Operation) -> None:
         signal._owner = run or op
         if run is not None and run._stop is None:
             run._stop = signal
-    else:
+    elif not (signal._is_owned_in_another_process or (owner and _was_unbound_work(owner, op))):
         signal._owner = op
+
+
+def _was_unbound_work(owner: Operation, op: Operation) -> bool:
+    """Whether `owner` looks like work that `op` sent to a thread without `bind`.
+
+    The alternative is one `Reject` object raised twice: in turn, or for like calls of two runs.
+    """
+    if not (owner._start_ns and op._start_ns):
+        return False
+    began_later = owner._start_ns - owner._epoch > op._start_ns - op._epoch
+    *_, its_root = owner._lineage()
+    is_alike = type(owner) is type(op) and owner.run is not None
+    return began_later and not is_alike and not op._is_within(its_root)
 
 
 def classify(error: BaseException | str, op: Operation) -> tuple[str, BaseException | str]:

@@ -18,6 +18,9 @@ open_operations: Final[dict[Operation, bool]] = {}
 # Those opened by a callback, whose end may never come.
 unattended: Final[OrderedDict[Operation, bool]] = OrderedDict()
 
+# The open runs that have hooks of their own, and the thread on which each began.
+hooked_runs: Final[dict[Operation, int]] = {}
+
 
 def process_lock() -> threading.RLock:
     """A lock for the life of the process. A fork waits for it, or the child would never get it."""
@@ -32,6 +35,7 @@ def process_lock() -> threading.RLock:
 def _leave_to_parent_process() -> None:
     open_operations.clear()
     unattended.clear()
+    hooked_runs.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -85,6 +85,15 @@ class ResponseReader:
         self.text_parts.append(_string(piece) or "")
         return True
 
+    def is_followed_by(self, response: Any) -> bool:
+        """Whether this has read one whole response, and `response` is a different whole one."""
+        if self.text_parts or self.id is None:
+            return False
+        other = ResponseReader()
+        if other.read(response) or other.id in (None, self.id):
+            return False
+        return bool(other.finish_reasons) or is_whole_response(response)
+
     def _read_counts(self, usage: Any) -> None:
         if usage is None:
             return

@@ -1,6 +1,8 @@
 """`before` and `after` hooks."""
 
 import asyncio
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -241,3 +243,53 @@ async def test_a_run_that_starts_too_late_for_its_parents_guards_says_so(caplog)
     assert not caplog.records
     await start_late()
     assert "'late' started after 'first' had ended" in caplog.text
+
+
+def in_plain_thread(work):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(work).result()
+
+
+def as_from_another_process(work):
+    try:
+        return work()
+    except ao.Reject as rejection:
+        raise pickle.loads(pickle.dumps(rejection)) from None
+
+
+@pytest.mark.parametrize("elsewhere", [in_plain_thread, as_from_another_process])
+def test_a_rejection_that_comes_back_from_elsewhere_marks_only_its_own_call(elsewhere, ended):
+    ao.hooks.before(ao.ToolCall, "inner")(raising(ao.Reject()))
+    with pytest.raises(ao.Reject), ao.Run("agent"), ao.ToolCall("outer"):
+        elsewhere(lambda: ao.ToolCall("inner").call(pytest.fail))
+    assert [op.outcome for op in ended] == ["rejected", "error", "error"]
+
+
+def test_one_reject_object_can_refuse_calls_of_overlapping_runs_and_a_later_run():
+    refusal = ao.Reject()
+    runs = [ao.Run("agent").start() for _ in range(2)]
+    calls = [ao.ToolCall("t", parent=run).start() for run in runs]
+    for op in reversed(calls):
+        op.end(refusal)
+    for run in runs:
+        run.end()
+    later = ao.Run("agent").start()
+    later.end(refusal)
+    assert [op.outcome for op in (*calls, later)] == ["rejected"] * 3
+
+
+def test_a_call_that_escapes_its_runs_guards_through_a_thread_pool_says_so(caplog):
+    guards = ao.Hooks()
+    guards.before(ao.ToolCall)(lambda call: True)
+    search = ao.tool(lambda: None, name="search")
+    with ao.Run("agent", hooks=guards):
+        in_plain_thread(ao.bind(search))
+        in_plain_thread(lambda: ao.ModelCall("unguarded").call(str))
+    in_plain_thread(search)
+    assert caplog.messages == []
+
+    with ao.Run("agent", hooks=guards):
+        in_plain_thread(search)
+        in_plain_thread(search)
+    (warning,) = caplog.messages
+    assert all(word in warning for word in ("'search'", "'agent'", "ao.bind"))

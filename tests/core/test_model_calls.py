@@ -223,3 +223,19 @@ def test_the_openai_stream_helper_is_read():
         assert (call.text, call.usage) == ("hi", ao.Usage(10, 5))
         call.record(OPENAI)
     assert call.output is OPENAI
+
+
+def test_responses_to_a_request_that_the_body_repeats_add_up_and_each_counts_once():
+    second = OPENAI | {"id": "r2", "choices": [{"message": {"role": "assistant", "content": "2"}}]}
+    with ao.Run("agent") as run, ao.ModelCall("m") as call:
+        for response in (OPENAI, OPENAI, second, second):
+            call.record(response)
+    assert (run.usage.input_tokens, run.usage.output_tokens, call.text) == (2200, 100, "2")
+
+
+def test_chunks_with_an_id_each_are_still_one_response():
+    with ao.ModelCall("m") as call:
+        for count in (1, 2, 3):
+            usage = {"prompt_tokens": 10, "completion_tokens": count}
+            call.record({"id": f"c{count}", "choices": [], "usage": usage})
+    assert call.usage == ao.Usage(10, 3)
