@@ -17,6 +17,8 @@ limit_listeners: Final[list[Callable[[str, Subject | None], None]]] = []
 # Exception messages are content, and an app may export its logs. Telemetry sets this to its
 # redactor when the user has opted in.
 reveal: Callable[[str], str] | None = None
+# The same redactor whatever that switch says, for content that the user sends elsewhere.
+redact: Callable[[str], str] = str
 
 _MAX_REMEMBERED: Final = 1000
 _warned: Final[set[object]] = set()

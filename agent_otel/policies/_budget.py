@@ -7,7 +7,7 @@ from ..core.errors import ConfigError, Stop
 from ..core.hooks import Hooks
 from ..core.model_call import ModelCall
 from ..core.operation import Operation
-from ..core.operations import Plan, Run, Step, ToolCall
+from ..core.operations import Action, Plan, Run, Step, ToolCall, totals_lock
 from ._shared import LIMIT_PRIORITY, check_amount
 
 
@@ -40,14 +40,20 @@ def budget(
         return covered[-1] if covered else run
 
     def takes_a_step_too_many(op: Operation, run: Run, allowed: int) -> bool:
-        if isinstance(op, Step):
-            return run.step_count >= allowed
-        if isinstance(op, ModelCall) and isinstance(op.parent, Run) and not run.step_count:
-            # A loop that opens no steps takes one with each model call.
-            taken: int = run.state.get(hooks, 0)
-            run.state[hooks] = taken + 1
-            return taken >= allowed
-        return False
+        # A loop that opens no steps takes one with each model call. They are given back if it
+        # turns out to open steps after all.
+        loop, is_step = op.run, isinstance(op, Step)
+        if loop is None or not (is_step or _is_turn_of_stepless_loop(op)):
+            return False
+        own, in_all = (hooks, "own calls"), (hooks, "calls")
+        with totals_lock:
+            calls: int = run.state.get(in_all, 0)
+            if is_step:
+                calls = run.state[in_all] = calls - loop.state.pop(own, 0)
+            else:
+                loop.state[own] = loop.state.get(own, 0) + 1
+                run.state[in_all] = calls + 1
+            return run.step_count + calls >= allowed
 
     def overspent(op: Operation, run: Run) -> str | None:
         if steps is not None and takes_a_step_too_many(op, run, steps):
@@ -77,6 +83,13 @@ def budget(
             _warn(name, f"cannot count calls of {call.name!r}, which report no tokens")
 
     return hooks
+
+
+def _is_turn_of_stepless_loop(op: Operation) -> bool:
+    around = op.parent
+    while isinstance(around, Action):
+        around = around.parent
+    return isinstance(op, ModelCall) and isinstance(around, Run) and not around._steps
 
 
 def _warn(name: str, problem: str) -> None:

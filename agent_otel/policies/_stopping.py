@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import itertools
 import json
+import weakref
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, Final
 
 from ..core import diagnostics
 from ..core.errors import ConfigError, Stop
@@ -17,6 +20,10 @@ from ..core.operations import Run, Step, ToolCall
 from ..core.outcomes import OK
 from ..core.selectors import Target, check_arity, match
 from ._shared import LIMIT_PRIORITY, check_amount, selecting
+
+# A number for each living argument that is known only by its address, by that address.
+_serials: Final[dict[int, int]] = {}
+_next_serial: Final = itertools.count()
 
 
 def stop_when(
@@ -88,6 +95,13 @@ def _fingerprint(args: dict[str, Any]) -> bytes:
 
 def _describe(value: object) -> str:
     try:
-        return repr(value)
+        text = repr(value)
     except Exception:
-        return object.__repr__(value)
+        text = object.__repr__(value)
+    address = id(value)
+    # Python gives a freed object's address to the next one, which is no repeat of it.
+    if address not in _serials and f"{address:x}" in text.lower():
+        with suppress(TypeError):  # It allows no weak reference.
+            weakref.finalize(value, _serials.pop, address, None)
+            _serials[address] = next(_next_serial)
+    return f"{text}{_serials.get(address, '')}"

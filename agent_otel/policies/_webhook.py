@@ -53,10 +53,13 @@ def webhook(
         # urllib, because requests and httpx both write the URL to their logs.
         request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
         try:
-            with connections:
-                urllib.request.urlopen(request, timeout=timeout).close()
+            with connections, urllib.request.urlopen(request, timeout=timeout) as response:
+                if response.url == request.full_url:
+                    return
+            cause = "the URL is redirected"  # urllib follows with a GET, and drops the message.
         except Exception as error:
-            diagnostics.report_crash(name, HookError(f"not delivered: {_cause(error)}"), op)
+            cause = _cause(error)
+        diagnostics.report_crash(name, HookError(f"not delivered: {cause}"), op)
 
     @hooks.on_end(selecting(selector, Run), name=name)
     def send(op: Operation) -> None:
@@ -100,8 +103,7 @@ def _message(op: Operation, trace_url: str, include_content: bool) -> str:
     if (cost := getattr(op, "cost", None)) is not None:
         lines[0] += f", ${cost:.4f}"
     if include_content and (content := op.text if op.error is None else str(op.error)):
-        redact = diagnostics.reveal or str
-        lines.append(_as_text(redact(content), _MAX_CONTENT))
+        lines.append(_as_text(diagnostics.redact(content), _MAX_CONTENT))
     if op.trace_id is not None:
         lines.append(html.escape(trace_url.replace("{trace_id}", op.trace_id), quote=False))
     return "\n".join(lines)

@@ -116,6 +116,7 @@ class Pack:
         if self._prices is not None:
             pricing.overrides = self._prices
         diagnostics.reveal = self.content.text if self.content.enabled else None
+        diagnostics.redact = self.content.text
         diagnostics.crash_listeners.append(self._on_crash)
         diagnostics.limit_listeners.append(self._on_limit)
         hooks._pin(self._hooks)
@@ -124,7 +125,7 @@ class Pack:
         hooks.remove(self._hooks)
         diagnostics.limit_listeners.remove(self._on_limit)
         diagnostics.crash_listeners.remove(self._on_crash)
-        diagnostics.reveal = None
+        diagnostics.reveal, diagnostics.redact = None, str
         if pricing.overrides is self._prices:
             pricing.overrides = self._earlier_prices
 

@@ -175,3 +175,55 @@ async def test_waiting_for_the_rate_does_not_block_the_loop():
 def test_repeats_of_something_other_than_tools_are_refused_at_set_up():
     with pytest.raises(ao.ConfigError, match="tool calls"):
         stop_on_repeats(3, ao.ModelCall)
+
+
+def in_a_hookable_method():
+    ao.hookable(think)()
+
+
+def beside_a_sub_agent_with_steps():
+    think()
+    ao.Run("helper").call(lambda run: loop(1))
+
+
+def in_a_sub_agent_inside_a_step():
+    with ao.Step(), ao.Run("helper"):
+        [think() for _ in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("turn", "calls"),
+    [
+        (in_a_hookable_method, 4),
+        (beside_a_sub_agent_with_steps, 4),
+        (in_a_sub_agent_inside_a_step, 3),
+    ],
+)
+def test_model_calls_of_a_loop_without_steps_count_wherever_that_loop_is(turn, calls, seen):
+    with pytest.raises(ao.Stop), ao.Run("agent", hooks=budget(steps=4)):
+        [turn() for _ in range(10)]
+    assert calls_made(seen) == calls
+
+
+def test_a_model_call_ahead_of_a_runs_first_step_uses_up_none():
+    with ao.Run("agent", hooks=budget(steps=2)) as run:
+        think()
+        loop(2)
+    assert (run.outcome, run.step_count) == ("ok", 2)
+
+
+def test_a_new_object_at_a_freed_ones_address_is_no_repeat(seen):
+    class Query:
+        pass
+
+    search = ao.tool(lambda query: None)
+    with ao.Run("agent", hooks=stop_on_repeats(1)) as run:
+        for _ in range(50):
+            search(Query())
+            seen.operations.clear()  # Or it would keep each query alive.
+    assert run.outcome == "ok"
+
+    same = Query()
+    with pytest.raises(ao.Stop), ao.Run("agent", hooks=stop_on_repeats(1)):
+        search(same)
+        search(same)

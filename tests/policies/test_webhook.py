@@ -81,3 +81,33 @@ with ao.Run("nightly", hooks=ao.policies.webhook({channel.url!r})):
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 1
     assert channel.messages[0].startswith("Run nightly: error (KeyError)")
+
+
+@pytest.mark.parametrize("capture_content", [False, True])
+def test_included_content_is_redacted_whatever_the_content_switch_says(channel, capture_content):
+    with ao.testing.capture(capture_content=capture_content, redact=["CANARY"]):
+        ao.hooks.add(webhook(channel.url, include_content=True, timeout=60))
+        failing_run()
+        assert background.drain(60)
+    assert channel.messages[0].split("\n")[1] == "'[redacted]'"
+
+
+def test_a_redirect_to_a_login_page_is_a_failed_delivery(channel, seen, caplog):
+    class Redirecting(channel.RequestHandlerClass):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(302)
+            self.send_header("Location", "/login")
+            self.end_headers()
+
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+
+    channel.RequestHandlerClass = Redirecting
+    ao.hooks.add(webhook(channel.url, timeout=60))
+    failing_run()
+    background.drain(60)
+    assert seen.metric("agent_otel_hook_errors_total", hook="webhook") == 1
+    assert "redirected" in caplog.text
+    seen.hook_errors.clear()
