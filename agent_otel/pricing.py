@@ -135,7 +135,7 @@ def _find(call: ModelCall, input_tokens: int) -> Rates | None:
             model = model.strip().lower()
             if model in overrides:
                 return overrides[model]
-            models.append(model)
+            models.append(model.removeprefix("models/"))  # As Gemini's API spells them.
     provider = call.provider if issubclass(type(call.provider), str) else None
     minute = int(time() // 60)  # Some prices depend on the date or the time of day.
     for model in models:

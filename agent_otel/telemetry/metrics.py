@@ -131,5 +131,5 @@ class Metrics:
         priced = (names.agent, names.provider, names.name)
         if cost is not None:
             counters[catalog.COST][priced].value += cost
-        elif usage or (call._executed and call.outcome == outcomes.OK):
+        elif usage or call._first_chunk_ns or (call._executed and call.outcome == outcomes.OK):
             counters[catalog.UNPRICED_CALLS][priced].value += 1

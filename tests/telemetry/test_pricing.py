@@ -125,3 +125,20 @@ def test_our_arithmetic_agrees_with_genai_prices_on_its_models(sent, monkeypatch
 def test_a_malformed_table_is_refused_with_the_cause(prices, message):
     with pytest.raises(ao.ConfigError, match=message):
         pricing.install(prices)
+
+
+def test_a_stream_left_before_its_usage_came_is_unpriced(seen):
+    chunks = ({"choices": [{"delta": {"content": word}}]} for word in "ab")
+    stream = ao.ModelCall("gpt-4o", "openai").call(lambda call: chunks)
+    next(stream)
+    stream.close()
+    assert seen.metric("agent_otel_unpriced_calls_total") == 1
+
+
+def test_geminis_long_model_name_has_the_short_ones_price(seen):
+    costs = []
+    for model in ("gemini-2.5-flash", "models/gemini-2.5-flash"):
+        with ao.ModelCall(model, "gcp.gemini") as call:
+            call.usage = ao.Usage(1000, 1000)
+        costs.append(call.cost)
+    assert costs[0] == costs[1] > 0
