@@ -12,7 +12,8 @@ from functools import lru_cache
 from typing import Any
 
 from opentelemetry.sdk.trace import Event, ReadableSpan
-from opentelemetry.trace import Status
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, Status
 
 from agent_otel.telemetry import catalog, sanitise
 from agent_otel.telemetry.content import KEYS, Content
@@ -44,15 +45,23 @@ _CONTENT = re.compile(
 )
 _LONGER_THAN_OURS = 2 * sanitise.MAX_TEXT
 # What others record on the current span, and we never do.
-_THEIR_KEYS = re.compile(r"(input|output)\.value|gen_ai\.(prompt|completion)(\.\d.*)?")
+_THEIR_KEYS = ("input.value", "output.value")
+# Text that the conventions do not put under the switch, and that users set in `attributes`.
+_SETTINGS = re.compile(
+    r"gen_ai\.(agent|tool)\.description"
+    r"|gen_ai\.request\.(stop_sequences|encoding_formats|reasoning\.level)"
+)
 _THEIR_EVENTS = re.compile(r"exception|gen_ai\.(\w+\.message|choice|content\..*|.*\.details)")
 
 
 def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
     tracer = getattr(span.instrumentation_scope, "name", "")
-    if tracer == catalog.SCOPE and not _others_wrote_on(span, content):
+    # Copied, as the SDK's own mappings are slow to walk.
+    holders: tuple[Any, ...] = (span, *span.events, *span.links)
+    parts = [_as_dict(holder.attributes) for holder in holders]
+    is_ours = tracer == catalog.SCOPE and not _others_wrote_on(span, parts, content)
+    if is_ours and all(map(_all_fit, parts)):
         return span
-    parts = [span.attributes or {}, *(event.attributes or {} for event in span.events)]
     keys = [*(key for part in parts for key in part), *(event.name for event in span.events)]
     about_ai = _AI_TRACERS.search(tracer) or any(str(k).startswith(_AI_NAMESPACES) for k in keys)
     other = sanitise.Copier()
@@ -60,7 +69,9 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
     def clean(attributes: Mapping[str, Any] | None, all_content: bool = False) -> dict[str, Any]:
         kept = {}
         for key, value in (attributes or {}).items():
-            if not (about_ai and (all_content or _is_content(key, value))):
+            if is_ours:
+                kept[sanitise.name(key)] = value if _fits(value) else other.copy(value)
+            elif not (about_ai and (all_content or _is_content(key, value))):
                 kept[sanitise.name(key)] = other.copy(value)
             elif content.enabled:
                 kept[sanitise.name(key)] = content.value(value)
@@ -84,38 +95,79 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
             )
             for event in span.events
         ],
-        links=span.links,
+        links=[Link(link.context, clean(link.attributes)) for link in span.links],
         kind=span.kind,
         status=status,
         start_time=span.start_time,
         end_time=span.end_time,
-        instrumentation_scope=span.instrumentation_scope,
+        instrumentation_scope=_encodable_scope(span.instrumentation_scope),
     )
 
 
-def _others_wrote_on(ours: ReadableSpan, content: Content) -> bool:
-    """Whether it holds content, or text that OTLP cannot carry, that did not pass through us."""
-    attributes = ours.attributes or {}
+def _as_dict(attributes: Any) -> Mapping[str, Any]:
+    return dict(attributes.copy() if hasattr(attributes, "copy") else attributes or {})
+
+
+def _encodable_scope(scope: InstrumentationScope | None) -> InstrumentationScope | None:
+    if scope is None:
+        return None
+    texts = (scope.name, scope.version, scope.schema_url)
+    if _fits(texts) and _fits(scope.attributes):
+        return scope
+    name, version, schema_url = map(sanitise.name, texts)
+    return InstrumentationScope(
+        name, version, schema_url, sanitise.attributes(scope.attributes or {})
+    )
+
+
+def _fits(value: object) -> bool:
+    """Whether OTLP can carry it. The exporter logs a traceback for each value that it cannot."""
+    if isinstance(value, str):
+        return sanitise.encodable(value) == value
+    if isinstance(value, int):
+        return -(2**63) <= value < 2**63
+    if isinstance(value, list | tuple):
+        return all(map(_fits, value))
+    return isinstance(value, float) or not isinstance(value, Mapping) or _all_fit(value)
+
+
+def _all_fit(attributes: Mapping[str, Any]) -> bool:
+    for value in attributes.values():
+        if not ((type(value) is str and value.isascii()) or _fits(value)):
+            return False
+    return _fits("".join(attributes))
+
+
+def _others_wrote_on(ours: ReadableSpan, parts: list[Mapping[str, Any]], content: Content) -> bool:
+    """Whether it holds content, or a name that OTLP cannot carry, that did not pass through us.
+
+    `parts` are its attributes, then those of each event and link.
+    """
+    attributes = parts[0]
     error_type, described = attributes.get(catalog.ERROR_TYPE), ours.status.description
     if described and described != error_type and not (content.enabled and error_type):
         return True
     for event in ours.events:
         if _THEIR_EVENTS.fullmatch(name := str(event.name)) or sanitise.encodable(name) != name:
             return True
-    for key, value in attributes.items():
-        if key in KEYS:
-            if isinstance(value, str) or not content.enabled:  # Ours is structured.
+    for part in parts:
+        for key, value in part.items():
+            if key in KEYS:
+                # Ours is structured, and on the span itself.
+                if isinstance(value, str) or part is not attributes or not content.enabled:
+                    return True
+            elif _is_their_key(key, isinstance(value, int | float)) or (
+                isinstance(value, str) and len(value) > _LONGER_THAN_OURS
+            ):
                 return True
-        elif _is_their_key(key) or (isinstance(value, str) and len(value) > _LONGER_THAN_OURS):
-            return True
     return sanitise.encodable(ours.name) != ours.name
 
 
 @lru_cache(maxsize=1_000)
-def _is_their_key(key: str) -> bool:
-    if key.startswith(_AI_NAMESPACES) and not key.startswith("gen_ai."):
-        return _is_content(key, "")
-    return bool(_THEIR_KEYS.fullmatch(key))
+def _is_their_key(key: str, is_number: bool) -> bool:
+    if key.startswith(_AI_NAMESPACES):
+        return _is_content(key, 0 if is_number else "") and not _SETTINGS.fullmatch(key)
+    return key in _THEIR_KEYS
 
 
 def _is_content(key: str, value: object) -> bool:

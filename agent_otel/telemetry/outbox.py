@@ -18,7 +18,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
 
 from agent_otel.telemetry.sender import Sender
-from agent_otel.telemetry.settings import number_from
+from agent_otel.telemetry.settings import number_from, read_by_the_sdk
 from agent_otel.telemetry.worker import Worker
 
 QUEUE_SIZE = 8192
@@ -147,7 +147,8 @@ class MetricsOutbox:
         self._count_dropped = count_dropped
         self._interval = _interval("OTEL_METRIC_EXPORT_INTERVAL", default_ms=15_000)
         self._reader = InMemoryMetricReader()
-        self.provider = MeterProvider([self._reader], resource, shutdown_on_exit=False)
+        with read_by_the_sdk("OTEL_METRICS_EXEMPLAR_FILTER"):
+            self.provider = MeterProvider([self._reader], resource, shutdown_on_exit=False)
 
     def start(self) -> None:
         self.worker = Worker("metrics", self._send_totals, self._interval)

@@ -19,6 +19,7 @@ from agent_otel.telemetry import destination
 from agent_otel.telemetry.destination import import_logs_module
 from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox, encoded_size
 from agent_otel.telemetry.sender import LossWarning, Sender
+from agent_otel.telemetry.settings import read_by_the_sdk
 from agent_otel.telemetry.worker import Worker
 
 logs_api = import_logs_module("opentelemetry", "logs")
@@ -132,10 +133,8 @@ class Pipeline:
         if sender := self._sender("traces"):
             self._spans = Outbox(sender, "OTEL_BSP", self._prepare_span, self._count_dropped)
             self._outboxes["traces"] = self._spans
-        try:
+        with read_by_the_sdk("OTEL_TRACES_SAMPLER"):
             return _OwnTracerProvider(self._resource, self._spans)
-        except ValueError as error:  # The SDK names the limit variable that it cannot read.
-            raise ConfigError(str(error)) from None
 
     def _own_meter_provider(self) -> metrics.MeterProvider:
         if not (sender := self._sender("metrics")):

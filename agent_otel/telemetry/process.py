@@ -18,13 +18,15 @@ from agent_otel.core.outcomes import ABANDONED, CANCELLED
 
 log = logging.getLogger("agent_otel")
 
+_EXIT_THREAD = "agent-otel-exit"
+
 
 class Listener(Protocol):
     def _exiting(self, outcome: str) -> None:
         """The process is about to end, and with it, as `outcome`, whatever is still open."""
 
     def _asked_to_stop(self) -> None:
-        """SIGTERM came, and the app decides whether and when the process ends."""
+        """The process may end at any moment, as after a SIGTERM that the app handles."""
 
     def _forked(self) -> None:
         """This is the child."""
@@ -68,10 +70,27 @@ class _Process:
 
     def _watch_pool_worker(self) -> None:
         """These end by `os._exit`, which skips atexit."""
-        multiprocessing.util.Finalize(None, self._exit, exitpriority=0)
+        multiprocessing.util.Finalize(None, self._worker_returned, exitpriority=0)
         # Celery's workers skip that too, unless a signal cuts their exit short.
         if celery_signals := sys.modules.get("celery.signals"):
             celery_signals.worker_process_shutdown.connect(self._exit)
+
+    def _worker_returned(self) -> None:
+        """Older Pythons call this before they wait for a worker's threads, which may run agents."""
+        main = threading.main_thread()
+        if not (self.listener and main.is_alive() and _threads_that_exit_waits_for()):
+            self._exit()
+            return
+
+        def exit_after_them() -> None:
+            main.join()
+            while threads := _threads_that_exit_waits_for():
+                threads[0].join()
+            self._exit()
+
+        with _sigterm_held_back():
+            self.listener._asked_to_stop()
+        threading.Thread(target=exit_after_them, name=_EXIT_THREAD, daemon=False).start()
 
     def _exit(self, outcome: str = ABANDONED, **_celery_details: object) -> None:
         if self.listener:
@@ -94,6 +113,11 @@ class _Process:
         self._unblock()
         if self.listener:
             self.listener._forked()
+
+
+def _threads_that_exit_waits_for() -> list[threading.Thread]:
+    others = set(threading.enumerate()) - {threading.main_thread()}
+    return [t for t in others if t.is_alive() and not t.daemon and t.name != _EXIT_THREAD]
 
 
 @contextmanager

@@ -6,7 +6,8 @@ import json
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,26 @@ def resolve(
 def variable(name: str) -> str | None:
     """An environment variable without the spaces around it. Empty means unset."""
     return os.environ.get(name, "").strip() or None
+
+
+@contextmanager
+def read_by_the_sdk(*names: str) -> Iterator[None]:
+    """The SDK takes these words only in lower case, with no spaces, and only from `os.environ`."""
+    typed = {name: os.environ[name] for name in names if name in os.environ}
+    untidy = {
+        name: text for name, text in typed.items() if not text or text != text.strip().lower()
+    }
+    for name, text in untidy.items():
+        if word := text.strip().lower():
+            os.environ[name] = word
+        else:
+            del os.environ[name]
+    try:
+        yield
+    except ValueError as error:  # It names the setting that it cannot read.
+        raise ConfigError(str(error)) from None
+    finally:
+        os.environ.update(untidy)
 
 
 def first_variable(*names: str) -> tuple[str, str | None]:

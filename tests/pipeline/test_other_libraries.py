@@ -115,3 +115,54 @@ def test_spans_that_are_not_about_ai_are_left_as_they_are(programs, receiver):
 
     span = receiver.span("SELECT")
     assert (span.attributes, span.status_message) == ({"message": "slow"}, "no such table")
+
+
+@pytest.mark.parametrize("options", ["", "capture_content=True, redact=['CANARY']"])
+def test_content_in_links_events_and_unknown_keys_obeys_the_same_rules(programs, receiver, options):
+    programs.run(f"""
+        from opentelemetry import trace
+        ao.setup({options})
+        for write in (
+            lambda span: span.set_attribute("gen_ai.tool.arguments", "CANARY"),
+            lambda span: span.add_event("asked", {{"gen_ai.input.messages": ["CANARY"]}}),
+            lambda span: span.add_event("asked", {{"llm.prompts": "CANARY"}}),
+            lambda span: span.add_link(span.get_span_context(), {{"gen_ai.prompt": "CANARY"}}),
+        ):
+            with ao.Run("support"):
+                write(trace.get_current_span())
+            with trace.get_tracer("another.library").start_span("theirs") as span:
+                write(span)
+        with ao.Run("untouched", attributes={{"gen_ai.agent.description": "mine", "llm.seed": 7,
+                                             "message": "mine"}}):
+            pass
+    """)
+
+    assert len(receiver.spans) == 9
+    assert b"CANARY" not in receiver.raw
+    mine = receiver.span("invoke_agent untouched").attributes
+    assert mine["gen_ai.agent.description"] == mine["message"] == "mine"
+
+
+def test_what_otlp_cannot_carry_is_replaced_wherever_others_put_it(programs, receiver):
+    result = programs.run(r"""
+        from opentelemetry import trace
+        ao.setup()
+        for write in (
+            lambda span: span.set_attribute("file", "\ud83e"),
+            lambda span: span.set_attribute("\ud83e", 1),
+            lambda span: span.set_attribute("files", ["\ud83e"]),
+            lambda span: span.set_attribute("serial", 2**70),
+            lambda span: span.add_event("opened", {"file": "\ud83e"}),
+            lambda span: span.add_link(span.get_span_context(), {"file": "\ud83e"}),
+        ):
+            with ao.Run("support", attributes={"message": "mine"}):
+                write(trace.get_current_span())
+            with trace.get_tracer("\ud83e", "\ud83e").start_span("theirs") as span:
+                write(span)
+    """)
+
+    ours = receiver.spans_named("invoke_agent support")
+    assert [span.attributes["message"] for span in ours] == ["mine"] * 6
+    assert ours[0].attributes["file"] == "\ufffd"
+    assert len(receiver.spans_named("theirs")) == 6
+    assert result.stderr == ""

@@ -280,3 +280,31 @@ def test_the_standard_switches_turn_signals_off(programs, receiver, variables, s
 
     assert {request.signal for request in receiver.requests} == signals
     assert result.stderr == ""
+
+
+def test_the_sdks_own_words_work_as_people_type_them(programs, receiver):
+    result = programs.run(
+        """
+        ao.setup()
+        work()
+        assert os.environ["OTEL_TRACES_SAMPLER"] == " Always_Off\\r"
+        """,
+        OTEL_TRACES_SAMPLER=" Always_Off\r",
+        OTEL_METRICS_EXEMPLAR_FILTER="ALWAYS_OFF ",
+    )
+
+    assert (receiver.spans, receiver.total("agent_otel.runs"), result.stderr) == ([], 1, "")
+
+
+def test_an_unknown_exemplar_filter_is_a_config_error(programs):
+    result = programs.run(
+        """
+        try:
+            ao.setup()
+        except ao.ConfigError as error:
+            say(error)
+        """,
+        OTEL_METRICS_EXEMPLAR_FILTER="sometimes",
+    )
+
+    assert "exemplar filter 'sometimes'" in result.stdout

@@ -393,3 +393,33 @@ def test_a_run_that_uvicorn_lets_finish_after_sigterm_is_delivered(programs, rec
 
     assert receiver.span("invoke_agent support").attributes["agent_otel.outcome"] == "ok"
     assert receiver.total(RUNS, outcome="ok") == 1
+
+
+def test_a_worker_that_leaves_its_work_to_threads_is_recorded_until_they_end(programs, receiver):
+    programs.run(
+        """
+        import multiprocessing
+        from concurrent.futures import ThreadPoolExecutor
+        ao.setup()
+        idle = ThreadPoolExecutor()
+
+        def consume():
+            threading.main_thread().join()
+            work()
+            work()
+
+        def start_consumer():
+            ao.setup().shutdown()
+            ao.setup()
+            idle.submit(work).result()
+            threading.Thread(target=consume).start()
+
+        child = multiprocessing.get_context("fork").Process(target=start_consumer)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        """,
+        **NO_TIMERS,
+    )
+
+    assert_exactly(receiver, runs=3)
