@@ -152,16 +152,16 @@ def hook_method(phase: Phase, *targets: Target, **options: Unpack[Options]) -> C
 
 def _discover(owner: object) -> Hooks:
     # Class dictionaries give the order of definition, and reading them runs no property.
-    members = {
-        name: member
-        for kind in reversed(type(owner).__mro__)
-        for name, member in vars(kind).items()
-    }
+    marked: dict[str, tuple[Rule, ...]] = {}
+    for kind in reversed(type(owner).__mro__):
+        for name, member in vars(kind).items():
+            if isinstance(member, staticmethod | classmethod) and not hasattr(member, _MARK):
+                member = member.__func__
+            # An override keeps its base's marks, or a subclass would drop a guard unawares.
+            is_method = inspect.isroutine(member)
+            marked[name] = getattr(member, _MARK, marked.get(name, ())) if is_method else ()
     found = Hooks()
-    for name, member in members.items():
-        if isinstance(member, staticmethod | classmethod) and not hasattr(member, _MARK):
-            member = member.__func__
-        rules: tuple[Rule, ...] = getattr(member, _MARK, ()) if inspect.isroutine(member) else ()
+    for name, rules in marked.items():
         for rule in rules:
             method = getattr(owner, name)
             found._append(method, Hook(rule, method, owner))

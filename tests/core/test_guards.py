@@ -28,6 +28,7 @@ def reject_then_crash(op):
         raising(ao.Reject("no")),
         lambda op: False,
         lambda op: ao.Reject("no"),
+        lambda op: ao.Reject,
         lambda op: PermissionError("no"),
         lambda op: op.reject("no"),
         reject_then_crash,

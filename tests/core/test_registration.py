@@ -219,3 +219,34 @@ def test_a_plug_in_object_given_at_several_levels_runs_once():
 def test_a_selector_that_would_guard_nothing_is_refused(selector, message):
     with pytest.raises(TypeError, match=message):
         ao.Hooks().before(selector)
+
+
+def test_an_overriding_method_stays_a_hook_unless_it_is_marked_anew_or_set_to_none():
+    heard = []
+
+    class Base:
+        @ao.hook_method("before", ao.ToolCall)
+        def kept(self, call):
+            heard.append("base")
+
+        @ao.hook_method("before", ao.ToolCall)
+        def moved(self, call):
+            heard.append("base")
+
+        @ao.hook_method("before", ao.ToolCall)
+        def dropped(self, call):
+            heard.append("base")
+
+    class Derived(Base):
+        dropped = None
+
+        def kept(self, call):
+            heard.append(("kept", call.outcome))
+
+        @ao.hook_method("on_end", ao.ToolCall)
+        def moved(self, call):
+            heard.append(("moved", call.outcome))
+
+    ao.hooks.add(Derived())
+    ao.ToolCall("t").call(lambda call: None)
+    assert heard == [("kept", None), ("moved", "ok")]
