@@ -204,7 +204,7 @@ def _complete(hook: Hook, verdict: Awaitable[Any]) -> Any:
 
 def _raise_if_refused(hook: Hook, op: Operation, verdict: Any) -> None:
     if isinstance(verdict, type) and issubclass(verdict, BaseException):
-        verdict = verdict() if issubclass(verdict, Signal) else Reject(verdict.__name__)
+        verdict = verdict() if issubclass(verdict, Reject | Stop) else Reject(verdict.__name__)
     if isinstance(verdict, Signal):
         raise verdict
     if isinstance(verdict, BaseException):
