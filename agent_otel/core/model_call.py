@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from time import perf_counter_ns
 from typing import Any, Final
 
-from . import diagnostics
+from . import diagnostics, unbound
 from .lifecycle import LAZY_RESULTS
 from .operation import Operation
-from .operations import totals_lock, warn_of_unbound_work
+from .operations import totals_lock
 from .responses import ResponseReader, is_whole_response
 from .usage import NO_USAGE, Usage, add_known
 
@@ -155,7 +155,7 @@ class ModelCall(Operation):
 
     def _join(self) -> None:
         if self._run is None:
-            warn_of_unbound_work(self)
+            unbound.warn_if_escaped(self)
 
     def _begin_attempt(self) -> None:
         if self._executed:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable, Mapping
-from threading import get_ident
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Final
 
-from . import context, diagnostics, outcomes, registry
+from . import context, diagnostics, outcomes, registry, unbound
 from .chain import PROCESS_WIDE
 from .errors import Stop
 from .hooks import as_hooks
@@ -21,12 +19,6 @@ if TYPE_CHECKING:
 
 # Guards the totals of runs, whose calls may end on several threads at once.
 totals_lock: Final = registry.process_lock()
-if hasattr(os, "register_at_fork"):  # Or a child could inherit it held by a thread that it lacks.
-    os.register_at_fork(
-        before=totals_lock.acquire,
-        after_in_parent=totals_lock.release,
-        after_in_child=totals_lock.release,
-    )
 
 
 class Run(Operation):
@@ -140,8 +132,7 @@ class Run(Operation):
             self._in_force = PROCESS_WIDE
         if self._hooks is not None:
             self._in_force = self._in_force.joined(self._hooks)
-            registry.hooked_runs[self] = get_ident()
-            self._at_end(lambda run: registry.hooked_runs.pop(run, None))
+            unbound.watch(self)
         if self.parent is None and self._inherit and (ended := context.entered()) is not None:
             self._warn_of_lost_guards(ended)
         if (outer := self._run) is not None:
@@ -257,7 +248,7 @@ class ToolCall(_Invocation):
 
     def _join(self) -> None:
         if self._run is None:
-            warn_of_unbound_work(self)
+            unbound.warn_if_escaped(self)
 
     def _count(self) -> None:
         if self._run is not None:
@@ -297,28 +288,6 @@ class Action(_Invocation):
 
     def _stop_in_force(self) -> Stop | None:
         return None  # A stopped run may still clean up.
-
-
-def warn_of_unbound_work(call: Operation) -> None:
-    """A call outside any run may be one that a guarded run has sent to a thread pool."""
-    for run, thread in registry.hooked_runs.copy().items():
-        if thread != get_ident() and _guards(run, type(call)) > _guards(call, type(call)):
-            diagnostics.warn_once(
-                "unbound work",
-                f"agent-otel: {_named(call)} ran outside any run while {_named(run)} was open on "
-                "another thread, so that run's guards did not judge it; if it is that run's "
-                "work, send it to the thread with ao.bind",
-            )
-            return
-
-
-def _named(op: Operation) -> str:
-    return repr(op.name[:256]) if type(op.name) is str else f"a {type(op).__name__}"
-
-
-def _guards(where: Operation, kind: type[Operation]) -> int:
-    chain = where._in_force.chain(kind)
-    return len(chain.before) + len(chain.around) + len(chain.after)
 
 
 def as_arguments(value: Any) -> dict[str, Any]:

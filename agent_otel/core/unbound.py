@@ -1,0 +1,50 @@
+"""Notices a call that a guarded run seems to have sent to a thread pool without `bind`."""
+
+from __future__ import annotations
+
+from itertools import islice
+from threading import get_ident
+from typing import TYPE_CHECKING, Final
+
+from . import diagnostics
+from .registry import hooked_runs
+
+if TYPE_CHECKING:
+    from .operation import Operation
+
+# A busy server has thousands open, and each call outside a run pays for this search.
+_NEWEST_RUNS: Final = 16
+
+
+def watch(run: Operation) -> None:
+    hooked_runs[run] = get_ident()
+    run._at_end(_forget)
+
+
+def warn_if_escaped(call: Operation) -> None:
+    """For a call that is outside any run."""
+    if not hooked_runs:
+        return
+    kind = type(call)
+    for run, thread in islice(reversed(hooked_runs.copy().items()), _NEWEST_RUNS):
+        if thread != get_ident() and _guards(run, kind) > _guards(call, kind):
+            diagnostics.warn_once(
+                "unbound work",
+                f"agent-otel: {_named(call)} ran outside any run while {_named(run)} was open on "
+                "another thread, so that run's guards did not judge it; if it is that run's "
+                "work, send it to the thread with ao.bind",
+            )
+            return
+
+
+def _forget(run: Operation) -> None:
+    hooked_runs.pop(run, None)
+
+
+def _named(op: Operation) -> str:
+    return repr(op.name[:256]) if type(op.name) is str else f"a {type(op).__name__}"
+
+
+def _guards(where: Operation, kind: type[Operation]) -> int:
+    chain = where._in_force.chain(kind)
+    return len(chain.before) + len(chain.around) + len(chain.after)
