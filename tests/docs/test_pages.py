@@ -46,3 +46,11 @@ def test_the_readmes_two_lines_give_a_trace(python, receiver):
     python("-c", samples(PAGES[0]))
     run = receiver.span("invoke_agent support")
     assert [span.name for span in receiver.children(run)] == ["chat gpt-4o-mini"]
+
+
+def test_the_samples_of_attaching_give_traces(python, receiver):
+    python("-c", samples(ROOT / "docs" / "frameworks.md"))
+    assert [span.name for span in receiver.children(receiver.span("invoke_agent analyst"))] == [
+        "plan analyst"
+    ]
+    assert receiver.span("invoke_agent summarise")

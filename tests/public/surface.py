@@ -4,6 +4,7 @@ After adding one: python -m tests.public.surface > tests/public/surface.txt
 """
 
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -15,7 +16,8 @@ from agent_otel.cli import main
 from agent_otel.telemetry.catalog import METRICS
 from agent_otel.telemetry.handle import Telemetry
 
-RULES = Path(__file__).parents[2] / "alerts" / "rules.yml"
+ROOT = Path(__file__).parents[2]
+RULES = ROOT / "alerts" / "rules.yml"
 
 
 def signature(fn):
@@ -72,11 +74,26 @@ def alerts():
     rules = [
         rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]
     ]
-    return sorted({f"alert {rule['alert']}" for rule in rules if "alert" in rule})
+    names = set()
+    for rule in rules:
+        if name := rule.get("alert"):
+            names |= {f"alert {name}", *(f"alert {name} label {key}" for key in rule["labels"])}
+    return sorted(names)
+
+
+def variables():
+    source = (ROOT / "agent_otel/telemetry/settings.py").read_text()
+    return sorted({f"variable {name}" for name in re.findall(r'"(\w*OTEL_\w+)"', source)})
+
+
+def attributes():
+    """And events, from the page that tests/telemetry/test_docs.py holds to the code."""
+    described = re.findall(r"`(agent_otel\.[a-z_.]+)`", (ROOT / "docs/signals.md").read_text())
+    return sorted(f"signal {name}" for name in set(described) - {metric.name for metric in METRICS})
 
 
 def surface():
-    return [*python_names(), *commands(), *metrics(), *alerts()]
+    return [*python_names(), *commands(), *variables(), *attributes(), *metrics(), *alerts()]
 
 
 if __name__ == "__main__":
