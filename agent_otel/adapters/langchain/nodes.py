@@ -74,18 +74,24 @@ async def _visit(
 ) -> Any:
     name = scope.agent_nodes.get(id(node), "")
     if name == _MODEL_NODE:
+        scope.reached_a_tool[_MODEL_NODE] = set()  # Middleware may run a tool ahead of its node.
         return await steps.take_turn(scope, here, state, config, run, wait)
-    began_ns = here._now()
+    began_ns, visit = here._now(), object()
+    reached = scope.reached_a_tool[visit] = set(scope.reached_a_tool.get(_MODEL_NODE, ()))
     try:
         update = await run(state)
     except Exception as error:
         if name.startswith(_LIMITERS) and type(error).__name__.endswith("LimitExceededError"):
             outcomes.register_control_flow(type(error), outcomes.STOPPED)
         raise
-    if scope.crash is not None:
-        raise scope.crash
+    finally:
+        del scope.reached_a_tool[visit]
+    if scope.crashes and (crash := _take_crash(scope, node, state)) is not None:
+        raise crash
     with contain:
-        _read_answers(scope, here, node, name, state, update, began_ns)
+        for call, answer in _unreached(scope, node, state, update, reached):
+            op = ToolCall(call["name"], call["args"], call["id"], parent=scope.parent(here))
+            _report(scope, scope.attachment.prepare(op), node, name, answer, began_ns)
         if name.startswith(_LIMITERS) and update and update.get("jump_to") == "end":
             here.outcome, here.error = outcomes.STOPPED, Stop(by=_middleware(name))
     if not scope.unanswered:
@@ -93,29 +99,35 @@ async def _visit(
     return update
 
 
-def _read_answers(
-    scope: Scope, here: Operation, node: Any, name: str, state: Any, update: Any, began_ns: int
+@contain
+def _take_crash(scope: Scope, node: Any, state: Any) -> Exception | None:
+    """Only for this node's own calls: another node may be retried, and run its tools again."""
+    keys = (key for call in _open_calls(node, state) for key in (call["id"], call["name"]))
+    crashes = [crash for key in keys if (crash := scope.crashes.pop(key, None)) is not None]
+    return crashes[0] if crashes else None
+
+
+def _unreached(
+    scope: Scope, node: Any, state: Any, update: Any, reached: set[str]
+) -> list[tuple[Any, ToolMessage]]:
+    """The calls that this node answered though no tool saw their id, each with its last answer."""
+    answers = {m.tool_call_id: m for m in messages_in(update) if isinstance(m, ToolMessage)}
+    scope.unanswered.difference_update(answers)
+    if not (ids := answers.keys() - reached):
+        return []
+    return [(call, answers[call["id"]]) for call in _open_calls(node, state) if call["id"] in ids]
+
+
+def _report(
+    scope: Scope, op: ToolCall, node: Any, name: str, answer: ToolMessage, began_ns: int
 ) -> None:
-    for answer in messages_in(update):
-        if not isinstance(answer, ToolMessage):
-            continue
-        call_id = answer.tool_call_id
-        scope.unanswered.discard(call_id)
-        if call_id in scope.reached_a_tool:
-            scope.reached_a_tool.discard(call_id)
-            continue
-        for call in _open_calls(node, state):
-            if call["id"] != call_id:
-                continue
-            op = ToolCall(call["name"], call["args"], call_id, parent=scope.parent(here))
-            scope.attachment.prepare(op)
-            if scope.invoked_by_hand[op.name]:
-                scope.invoked_by_hand[op.name] -= 1
-            elif answer.status == "error":
-                lifecycle.report(op, _why_not_run(node, name, op.name, answer))
-            elif isinstance(node, ToolNode) and not _is_from_a_person(name, answer):
-                op.instance, op.output = node.tools_by_name.get(op.name), answer
-                lifecycle.report_unguarded(op, "middleware answered in the tool's place", began_ns)
+    if scope.invoked_by_hand[op.name]:
+        scope.invoked_by_hand[op.name] -= 1
+    elif answer.status == "error":
+        lifecycle.report(op, _why_not_run(node, name, op.name, answer))
+    elif isinstance(node, ToolNode) and not _is_from_a_person(name, answer):
+        op.instance, op.output = node.tools_by_name.get(op.name), answer
+        lifecycle.report_unguarded(op, "middleware answered in the tool's place", began_ns)
 
 
 def _open_calls(node: Any, state: Any) -> list[Any]:

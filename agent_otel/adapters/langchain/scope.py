@@ -26,13 +26,15 @@ class Scope:
         self.attachment = attachment
         self.agent_nodes = agent_nodes  # Empty unless `create_agent` built the graph.
         self.step: Step | None = None
-        # Ids of tool calls: those that the open step waits for, and those that reached a tool.
-        self.unanswered: set[str | None] = set()
-        self.reached_a_tool: set[str | None] = set()
+        self.unanswered: set[str | None] = set()  # Ids of the calls that the open step waits for.
+        # For the turn and for each running node, the ids of the calls that have reached a tool
+        # since it began. Models repeat ids, even in one turn.
+        self.reached_a_tool: dict[object, set[str]] = {}
         # Names of tools that middleware has invoked with no id, and has yet to answer for.
         self.invoked_by_hand: Counter[str] = Counter()
-        # Of a tool's guard. Error handling meant for tools would only tell the model of it.
-        self.crash: Exception | None = None
+        # Of tools' guards, by the call's id or else its name. Error handling meant for tools would
+        # only tell the model of them.
+        self.crashes: dict[str, Exception] = {}
 
     def parent(self, here: Operation) -> Operation:
         step = self.step

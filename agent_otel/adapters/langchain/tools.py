@@ -19,7 +19,7 @@ from ...core.errors import Reject, Signal
 from ...core.interceptors import is_from_hook
 from ...core.lifecycle import report
 from ...core.operation import Operation
-from ...core.operations import Run, ToolCall
+from ...core.operations import Action, Run, ToolCall
 from ...core.outcomes import control_flow
 from ..base import Attachment, InvalidArguments, refusal
 from .calls import Call, Method
@@ -32,6 +32,7 @@ class ToolUse(Call):
     def __init__(self, op: ToolCall, given: Any, send: Callable[[Method, Any], Any]) -> None:
         self.op, self._given, self._send = op, given, send
         self._args, self._result = op.args, None
+        self._own_errors: list[Exception] = []
 
     def send(self, method: Method) -> Any:
         given, args = self._given, self.op.args
@@ -59,10 +60,15 @@ class ToolUse(Call):
             return output.model_copy(update={"tool_call_id": call_id, "id": None})
         return _format_output(output, None, call_id, self.op.name, status)
 
+    def failed(self, error: Exception) -> None:
+        self._own_errors.append(error)
+
     def ended_with(self, error: Exception) -> None:
+        if any(error is own for own in self._own_errors):
+            return
         is_crash = not isinstance(error, Signal) and control_flow(error) is None
-        if is_crash and is_from_hook(error) and (found := locate()) is not None:
-            found[0].crash = error
+        if is_crash and is_from_hook(error) and (found := locate()) and _is_in_a_node(*found):
+            found[0].crashes[self.op.call_id or self.op.name] = error
 
     def refused(self, rejection: Reject) -> Any:
         if rejection._owner is not self.op:
@@ -118,11 +124,20 @@ def _new_call(tool: Any, given: Any, call_id: str | None, config: Any) -> ToolCa
     args = _models_own(tool, given) if isinstance(given, dict) else {"input": given}
     op = scope.attachment.prepare(ToolCall(tool.name, args, call_id, parent=scope.parent(here)))
     op.instance, op.function = tool, getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    scope.crashes.pop(call_id or op.name, None)  # On a retry, guards judge it afresh.
     if call_id is not None:
-        scope.reached_a_tool.add(call_id)
-    elif scope.unanswered and isinstance(here, Run):
+        for reached in list(scope.reached_a_tool.values()):
+            reached.add(call_id)
+    elif _is_in_a_node(scope, here):
         scope.invoked_by_hand[op.name] += 1
     return op
+
+
+def _is_in_a_node(scope: Scope, here: Operation | None) -> bool:
+    """Whether a watched node or its middleware is calling, rather than another tool."""
+    while isinstance(here, Action):
+        here = here.parent
+    return bool(scope.reached_a_tool) and isinstance(here, Run)
 
 
 def _models_own(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
