@@ -18,8 +18,6 @@ from agent_otel.core.outcomes import ABANDONED, CANCELLED
 
 log = logging.getLogger("agent_otel")
 
-_EXIT_THREAD = "agent-otel-exit"
-
 
 class Listener(Protocol):
     def _exiting(self, outcome: str) -> None:
@@ -90,7 +88,11 @@ class _Process:
 
         with _sigterm_held_back():
             self.listener._asked_to_stop()
-        threading.Thread(target=exit_after_them, name=_EXIT_THREAD, daemon=False).start()
+        waiter = threading.Thread(target=exit_after_them, name="agent-otel-exit", daemon=False)
+        waiter.start()
+        # Exit has noted by now that it must wait for this one. A thread that joins all the others
+        # must pass it over, or each would wait for the other.
+        waiter._daemonic = True  # type: ignore[attr-defined]
 
     def _exit(self, outcome: str = ABANDONED, **_celery_details: object) -> None:
         if self.listener:
@@ -117,7 +119,7 @@ class _Process:
 
 def _threads_that_exit_waits_for() -> list[threading.Thread]:
     others = set(threading.enumerate()) - {threading.main_thread()}
-    return [t for t in others if t.is_alive() and not t.daemon and t.name != _EXIT_THREAD]
+    return [t for t in others if t.is_alive() and not t.daemon]
 
 
 @contextmanager

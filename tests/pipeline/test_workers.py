@@ -423,3 +423,30 @@ def test_a_worker_that_leaves_its_work_to_threads_is_recorded_until_they_end(pro
     )
 
     assert_exactly(receiver, runs=3)
+
+
+def test_a_worker_whose_thread_waits_for_all_the_others_exits(programs, receiver):
+    programs.run(
+        """
+        import multiprocessing
+        ao.setup()
+
+        def clean_up_last():
+            threading.main_thread().join()
+            for thread in threading.enumerate():
+                if not thread.daemon and thread is not threading.current_thread():
+                    thread.join(20)
+                    if thread.is_alive():
+                        os._exit(1)
+            work()
+
+        start_cleaner = lambda: threading.Thread(target=clean_up_last).start()
+        child = multiprocessing.get_context("fork").Process(target=start_cleaner)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        """,
+        **NO_TIMERS,
+    )
+
+    assert_exactly(receiver, runs=1)
