@@ -50,6 +50,8 @@ _THEIR_KEYS = ("input.value", "output.value")
 _SETTINGS = re.compile(
     r"gen_ai\.(agent|tool)\.description"
     r"|gen_ai\.request\.(stop_sequences|encoding_formats|reasoning\.level)"
+    r"|gen_ai\.(prompt\.(name|version)|evaluation\.score\.label|transfer\.mode)"
+    r"|gen_ai\.openai\.(request|response)\.(response_format|service_tier|system_fingerprint)"
 )
 _THEIR_EVENTS = re.compile(r"exception|gen_ai\.(\w+\.message|choice|content\..*|.*\.details)")
 

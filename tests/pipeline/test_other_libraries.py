@@ -166,3 +166,24 @@ def test_what_otlp_cannot_carry_is_replaced_wherever_others_put_it(programs, rec
     assert ours[0].attributes["file"] == "\ufffd"
     assert len(receiver.spans_named("theirs")) == 6
     assert result.stderr == ""
+
+
+def test_the_conventions_settings_and_labels_stay_on_our_spans(programs, receiver):
+    keys = [
+        "gen_ai.prompt.name",
+        "gen_ai.prompt.version",
+        "gen_ai.evaluation.score.label",
+        "gen_ai.transfer.mode",
+        "gen_ai.openai.request.response_format",
+        "gen_ai.openai.request.service_tier",
+        "gen_ai.openai.response.service_tier",
+        "gen_ai.openai.response.system_fingerprint",
+    ]
+    mine = dict.fromkeys([*keys, "message"], "mine")
+    programs.run(f"""
+        ao.setup()
+        with ao.ModelCall("gpt-4o", attributes={mine}):
+            pass
+    """)
+
+    assert receiver.span("chat gpt-4o").attributes.items() >= mine.items()
