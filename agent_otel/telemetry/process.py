@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 from agent_otel.core.outcomes import ABANDONED, CANCELLED
+from agent_otel.telemetry.wakeup import Wakeup
 
 log = logging.getLogger("agent_otel")
 
@@ -35,6 +36,7 @@ class _Process:
         self.listener: Listener | None = None
         self._watching = False
         self._forker = threading.local()
+        self._wakeup = Wakeup(_sigterm_is_fatal)
 
     def watch(self, listener: Listener) -> None:
         self.listener = listener
@@ -57,6 +59,7 @@ class _Process:
         previous = signal.getsignal(signal.SIGTERM)
         if not isinstance(previous, _SigtermHandler) and previous not in (signal.SIG_IGN, None):
             signal.signal(signal.SIGTERM, _SigtermHandler(previous))
+            self._wakeup.listen()
         return True
 
     def die_of_sigterm(self) -> None:
@@ -112,9 +115,15 @@ class _Process:
         # deliver, terminate() must kill it outright, as it would without us.
         if isinstance(handler := signal.getsignal(signal.SIGTERM), _SigtermHandler):
             signal.signal(signal.SIGTERM, handler.previous)
+        self._wakeup.after_fork()
         self._unblock()
         if self.listener:
             self.listener._forked()
+
+
+def _sigterm_is_fatal() -> bool:
+    handler = signal.getsignal(signal.SIGTERM)
+    return isinstance(handler, _SigtermHandler) and not callable(handler.previous)
 
 
 def _threads_that_exit_waits_for() -> list[threading.Thread]:

@@ -203,6 +203,57 @@ def test_terminate_still_kills_a_worker_that_is_stuck_in_native_code(programs):
     """)
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_terminate_is_not_lost_on_a_worker_that_goes_to_sleep(programs, receiver, method):
+    programs.run(f"""
+        import multiprocessing
+        ao.setup()
+
+        def take_the_signal():
+            # As if it had come just before the main thread blocked: nothing wakes that thread.
+            time.sleep(0.5)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        def work_and_sleep():
+            work()
+            threading.Thread(target=take_the_signal, daemon=True).start()
+            threading.Event().wait()
+
+        if __name__ == "__main__":
+            child = multiprocessing.get_context({method!r}).Process(target=work_and_sleep)
+            child.start()
+            child.join(timeout=60)
+            child.kill()
+            assert child.exitcode == -signal.SIGTERM
+    """)
+
+    assert_exactly(receiver, runs=1)
+
+
+def test_terminating_a_workers_child_spares_the_worker(programs):
+    programs.run("""
+        import multiprocessing
+        ao.setup()
+        fork = multiprocessing.get_context("fork")
+
+        def stop_itself():
+            signal.signal(signal.SIGTERM, lambda *_: None)
+            signal.raise_signal(signal.SIGTERM)
+
+        def parent():
+            work()
+            child = fork.Process(target=stop_itself)
+            child.start()
+            child.join()
+            time.sleep(1)
+
+        worker = fork.Process(target=parent)
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0
+    """)
+
+
 def test_terminate_is_not_lost_on_a_worker_that_is_still_starting(programs):
     programs.run("""
         import multiprocessing
