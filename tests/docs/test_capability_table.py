@@ -9,9 +9,9 @@ def test_the_tables_match_the_declarations():
     assert text == updated(text), "run: python -m tests.docs.capability_table"
 
 
-def test_every_framework_has_a_section():
-    sections = re.findall(r"^### (.*)", PAGE.read_text(), re.M)
-    assert sections == [framework.title for framework in FRAMEWORKS]
+def test_every_framework_has_a_page():
+    links = re.findall(r"^- \[(.*)\]\(frameworks/(\w+).md\)", PAGE.read_text(), re.M)
+    assert links == [(framework.title, framework.name) for framework in FRAMEWORKS]
 
 
 def test_every_framework_is_in_the_contract_suite():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def samples(page):
@@ -39,7 +39,8 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    topics = [page.name for page in PAGES if page.parent.name == "docs"]
+    assert [name for name in topics if f"(docs/{name})" not in readme] == []
 
 
 def test_the_readmes_two_lines_give_a_trace(python, receiver):
@@ -53,4 +54,5 @@ def test_the_samples_of_attaching_give_traces(python, receiver):
     assert [span.name for span in receiver.children(receiver.span("invoke_agent analyst"))] == [
         "plan analyst"
     ]
+    python("-c", samples(ROOT / "docs" / "frameworks" / "langchain.md"))
     assert receiver.span("invoke_agent summarise")
