@@ -8,6 +8,7 @@ from ..core.hooks import Hooks
 from ..core.model_call import ModelCall
 from ..core.operation import Operation
 from ..core.operations import Action, Plan, Run, Step, ToolCall, totals_lock
+from ..core.unseen import needs_only
 from ._shared import LIMIT_PRIORITY, check_amount
 
 
@@ -69,6 +70,7 @@ def budget(
     hooks = Hooks()
 
     @hooks.before(Run, Step, Plan, ModelCall, ToolCall, priority=LIMIT_PRIORITY, name=name)
+    @needs_only(ModelCall)
     def check(op: Operation) -> None:
         if op.run is None:
             _warn(name, "cannot count calls made outside a run")
