@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar, overload
 
-from ..core import diagnostics
+from ..core import diagnostics, threads
 from ..core.errors import ConfigError
 from .base import EXCEPT_MODEL_CALLS, Adapter, Spans, adapter_for
 from .frameworks import FRAMEWORKS, Framework
@@ -27,6 +27,7 @@ def instrument(target: Any = None, *, hooks: object = None, spans: Spans = None)
     """
     if not isinstance(spans, bool | None) and spans != EXCEPT_MODEL_CALLS:
         raise ConfigError(f'spans= must be True, False or "{EXCEPT_MODEL_CALLS}", not {spans!r}')
+    threads.install()
     if target is not None:
         return _adapter_of(target).instrument(target, hooks, spans)
     installed = [framework for framework in FRAMEWORKS if framework.is_installed()]

@@ -1,6 +1,6 @@
 """Which operation is current. Being current is separate from being open.
 
-Entering and leaving set values and keep no context tokens, so an operation can be left from
+Entering and leaving set values rather than reset context tokens, so an operation can be left from
 another task or thread: that then changes nothing there.
 """
 
@@ -9,13 +9,32 @@ from __future__ import annotations
 import contextvars
 import functools
 import inspect
+import sys
+import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias, TypeVar, cast
 
 if TYPE_CHECKING:
     from .operation import Operation
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Lease:
+    """An operation and those around it, each for only as long as it is open."""
+
+    __slots__ = ("_lineage",)
+
+    def __init__(self, op: Operation) -> None:
+        self._lineage = [weakref.ref(each) for each in op._lineage()]
+
+    def operation(self) -> Operation | None:
+        for held in self._lineage:
+            if (op := held()) is not None and not op._end_ns:
+                return op
+        return None
 
 
 class Ambient(NamedTuple):
@@ -23,22 +42,38 @@ class Ambient(NamedTuple):
 
     get: Callable[[], Any]
     set: Callable[[Any], object]
+    # A value that has the given value's span, and gives it up as the lease does its operation.
+    leased: Callable[[Any, Lease], Any]
 
 
 # Set by telemetry, which also gives each operation the `_ambient` value to set on entry.
 ambient: Ambient | None = None
 
 # The operation, the frame outside it, and the ambient value to put back on leaving.
-Frame: TypeAlias = "tuple[Operation, Frame | None, Any]"
+Frame: TypeAlias = "tuple[Operation | Lease | None, Frame | None, Any]"
 Snapshot: TypeAlias = "tuple[Frame | None, Any]"
 
+OUTSIDE_ANY_RUN: Final[Snapshot] = ((None, None, None), None)
+
 _frame: contextvars.ContextVar[Frame | None] = contextvars.ContextVar("agent_otel", default=None)
+
+# The `with` blocks that are open in each generator, outermost first.
+generator_blocks: Final[dict[FrameType, list[Frame]]] = {}
 
 
 def entered() -> Operation | None:
     """The innermost entered operation, even if it has ended, as under a task that outlives it."""
     frame = _frame.get()
-    return None if frame is None else frame[0]
+    if generator_blocks:
+        frame = _resumed_block(frame)
+    op = None if frame is None else frame[0]
+    if op is None:
+        return None
+    if isinstance(op, Lease):
+        return op.operation()
+    if op._entry is not None and _leave_late(op):
+        return entered()
+    return op
 
 
 def current() -> Operation | None:
@@ -50,13 +85,16 @@ def current() -> Operation | None:
 
 
 def enter(op: Operation) -> Frame:
+    return enter_with_token(op)[0]
+
+
+def enter_with_token(op: Operation) -> tuple[Frame, contextvars.Token[Any]]:
     outside = None
     if ambient is not None and op._ambient is not None:
         outside = ambient.get()
         ambient.set(op._ambient)
     frame = (op, _frame.get(), outside)
-    _frame.set(frame)
-    return frame
+    return frame, _frame.set(frame)
 
 
 def leave(frame: Frame) -> None:
@@ -73,6 +111,42 @@ def leave(frame: Frame) -> None:
         inner = inner[1]
 
 
+def leave_where_entered(frame: Frame, token: contextvars.Token[Any]) -> bool:
+    """As `leave`, if this is the very context that entered `frame`, and not a copy of it."""
+    if _frame.get() is not frame:
+        return False
+    try:
+        _frame.reset(token)
+    except (ValueError, RuntimeError):
+        return False
+    if frame[2] is not None and ambient is not None:
+        ambient.set(frame[2])
+    return True
+
+
+def _leave_late(op: Operation) -> bool:
+    """The reader of a generator that was closed elsewhere is no leftover work of its block."""
+    entry = op._entry
+    if entry is None or not leave_where_entered(*entry):
+        return False
+    op._entry = None
+    return True
+
+
+def _resumed_block(frame: Frame | None) -> Frame | None:
+    """A web server resumes a generator in a context that lacks the block that it yielded in."""
+    caller: FrameType | None = sys._getframe(2)
+    while caller is not None and caller not in generator_blocks:
+        caller = caller.f_back
+    for block in generator_blocks.get(caller, ())[-1:] if caller is not None else ():
+        outer = block[1]
+        while outer is not None and outer is not frame:
+            outer = outer[1]
+        if outer is frame:
+            return block
+    return frame
+
+
 def snapshot() -> Snapshot:
     return _frame.get(), None if ambient is None else ambient.get()
 
@@ -83,10 +157,29 @@ def swap_in(state: Snapshot) -> None:
         ambient.set(state[1])
 
 
+def handed_on(op: Operation | None) -> Snapshot:
+    """The state for work that `op`, the entered operation, sends elsewhere."""
+    return (op, None, None), None if ambient is None else ambient.get()
+
+
+def leased(lease: Lease, source: Any) -> Snapshot:
+    """The state for something that may outlive the run. `source` is the run's ambient value."""
+    return (lease, None, None), None if ambient is None else ambient.leased(source, lease)
+
+
+def call_in(state: Snapshot, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    there = snapshot()
+    swap_in(state)
+    try:
+        return fn(*args, **kwargs)
+    finally:
+        swap_in(there)
+
+
 def bind(fn: F) -> F:
-    """Carry the current operation and span to wherever `fn` is called, such as a thread pool."""
+    """Carry the current operation and span to wherever `fn` is called, such as a job queue."""
+    here = handed_on(entered())
     if inspect.iscoroutinefunction(fn):
-        here = snapshot()
 
         @functools.wraps(fn)
         async def bound_coroutine(*args: Any, **kwargs: Any) -> Any:
@@ -100,6 +193,7 @@ def bind(fn: F) -> F:
         return cast(F, bound_coroutine)
 
     captured = contextvars.copy_context()
+    captured.run(swap_in, here)
 
     @functools.wraps(fn)
     def bound(*args: Any, **kwargs: Any) -> Any:

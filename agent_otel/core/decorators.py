@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Generator
-from types import AsyncGeneratorType
+from collections.abc import Callable
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias, TypeVar, overload
 
-from . import lifecycle, streams
+from . import lifecycle, same_call, streams
+from .bridge import drive
+from .deferred import DeferredFunction, take_origin
 from .hooks import as_hooks
 from .operations import Action, Run, ToolCall
 from .parameters import Parameters
@@ -82,56 +84,111 @@ def _wrap(fn: Any, name: str | None, opener: Opener) -> Any:
     parameters = Parameters(fn)
     bound_to = fn.__self__ if inspect.ismethod(fn) else None
 
-    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Decorated, Any]:
+    def open_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
+        """None if an adapter has opened this very call."""
+        origin = take_origin(kwargs)
         owner = parameters.receiver(args) if bound_to is None else bound_to
         op = opener(label, owner)
-        op.instance = owner
-        given = op.args = parameters.by_name(args, kwargs)
-        first = given.get(parameters.first or "")
+        op.instance, op.parent = owner, op._parent_under(origin)
+        op.args = parameters.by_name(args, kwargs)
         if isinstance(op, Run):
-            op.input = first
-            op.session_id, op.user_id = given.get("session_id"), given.get("user_id")
+            op.input = op.args.get(parameters.first or "")
+            op.session_id, op.user_id = op.args.get("session_id"), op.args.get("user_id")
             if parameters.first is None:
                 op._cannot = {"input": f"{label} has no named parameter to pass it to"}
         else:
             op.function = wrapper  # Its attributes hold the marks of decorators on either side.
+        call = _Call(op, fn, parameters, args, kwargs)
+        if isinstance(op, ToolCall):
+            return call if same_call.open_decorated(op) else None
+        op._open()
+        return call
 
-        def body(op: Decorated) -> Any:
-            named = op.args
-            if isinstance(op, Run) and parameters.first and op.input is not first:
-                named = {**named, parameters.first: op.input}
-            if named is given:
-                return fn(*args, **kwargs)
-            new_args, new_kwargs = parameters.as_call(named, args)
-            return fn(*new_args, **new_kwargs)
-
-        return op, body
+    # These two call `fn` from their own frame where they can: each frame that a level of nesting
+    # takes brings the recursion limit nearer.
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        op, body = prepare(args, kwargs)
-        return op.call(body)
+        if (call := open_call(args, kwargs)) is None:
+            return fn(*args, **kwargs)
+        op = call.op
+        if op._chain.around:
+            return streams.follow(op, drive(lifecycle.perform(op, call.body, False)))
+        drive(lifecycle.begin(op, False, has_body=True))
+        try:
+            with lifecycle.Attempt(op):
+                args, kwargs = call.arguments()
+                op._take_result(result := fn(*args, **kwargs))
+        except BaseException as error:
+            drive(lifecycle.close(op, False, error))
+            raise
+        return streams.follow(op, drive(lifecycle.returned(op, result, False)))
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        op, body = prepare(args, kwargs)
-        return await op.acall(body)
+        if (call := open_call(args, kwargs)) is None:
+            return await fn(*args, **kwargs)
+        op = call.op
+        if op._chain.around:
+            return streams.follow(op, await lifecycle.perform(op, call.body, True))
+        await lifecycle.begin(op, True, has_body=True)
+        try:
+            with lifecycle.Attempt(op):
+                args, kwargs = call.arguments()
+                op._take_result(result := await fn(*args, **kwargs))
+        except BaseException as error:
+            await lifecycle.close(op, True, error)
+            raise
+        return streams.follow(op, await lifecycle.returned(op, result, True))
 
-    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        items = function(*args, **kwargs)
-        return None if items is None else (yield from items)
+    def open_stream(*args: Any, **kwargs: Any) -> Any:
+        if (call := open_call(args, kwargs)) is None:
+            return fn(*args, **kwargs)
+        result = drive(lifecycle.perform(call.op, call.body, False))
+        if isinstance(result, GeneratorType):
+            return streams.Stream(call.op, result)
+        return streams.follow(call.op, result)
 
-    async def open_stream(*args: Any, **kwargs: Any) -> Any:
-        op, body = prepare(args, kwargs)
-        op._open()
-        result = await lifecycle.perform(op, body, True)
+    async def open_async_stream(*args: Any, **kwargs: Any) -> Any:
+        if (call := open_call(args, kwargs)) is None:
+            return fn(*args, **kwargs)
+        result = await lifecycle.perform(call.op, call.body, True)
         if isinstance(result, AsyncGeneratorType):
-            return streams.Stream(op, result)
-        return streams.follow(op, result)
+            return streams.Stream(call.op, result)
+        return streams.follow(call.op, result)
 
     wrapper: Callable[..., Any] = function
     if inspect.isasyncgenfunction(fn):
-        wrapper = streams.async_generator_function(open_stream)
+        wrapper = DeferredFunction(streams.async_generator_function(open_async_stream))
     elif inspect.isgeneratorfunction(fn):
-        wrapper = generator
+        wrapper = DeferredFunction(streams.generator_function(open_stream))
     elif inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__):
-        wrapper = coroutine
+        wrapper = DeferredFunction(coroutine)
     return functools.update_wrapper(wrapper, fn)
+
+
+class _Call:
+    """One call of a decorated function, whose arguments hooks may rewrite."""
+
+    __slots__ = ("_as_made", "_fn", "_given", "_input", "_parameters", "op")
+
+    def __init__(
+        self,
+        op: Decorated,
+        fn: Callable[..., Any],
+        parameters: Parameters,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.op, self._fn, self._parameters, self._as_made = op, fn, parameters, (args, kwargs)
+        self._given, self._input = op.args, getattr(op, "input", None)
+
+    def arguments(self) -> tuple[Any, dict[str, Any]]:
+        op, named, first = self.op, self.op.args, self._parameters.first
+        if isinstance(op, Run) and first and op.input is not self._input:
+            named = {**named, first: op.input}
+        if named is self._given:
+            return self._as_made
+        return self._parameters.as_call(named, self._as_made[0])
+
+    def body(self, op: Decorated) -> Any:
+        args, kwargs = self.arguments()
+        return self._fn(*args, **kwargs)

@@ -90,6 +90,13 @@ class Hook:
         is_around = rule.phase == "around"
         check_arity(fn, role, ("operation", "proceed") if is_around else ("operation",))
 
+    def may_select(self, subject: object) -> bool:
+        """Ahead of the call, when a predicate may lack what it needs and crash."""
+        try:
+            return self.test is None or bool(self.test(subject))
+        except Exception:
+            return True
+
 
 def is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)

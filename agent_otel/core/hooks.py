@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, TypeVar, Unpack, cast
 
+from . import threads
 from .hook import Hook, Options, Phase, Rule, make_rule
 from .registry import process_lock
 from .selectors import Target
@@ -117,6 +118,7 @@ class Hooks:
         return register
 
     def _append(self, source: object, item: Hook | Hooks, pinned: bool = False) -> None:
+        threads.install()
         with _editing:
             self._replace((*self._entries, _Entry(next(_registrations), source, item, pinned)))
 

@@ -59,6 +59,29 @@ async def perform(op: Operation, body: interceptors.Body, wait: bool) -> Any:
         carried = isinstance(error, bridge.CarriedStopIteration)
         await close(op, wait, error.original if carried else error)  # type: ignore[attr-defined]
         raise
+    return await returned(op, result, wait)
+
+
+class Attempt:
+    """With `begin` and `returned`, what `perform` does when there is no `around` hook.
+
+    The caller runs the body in its own frame, so that agents can nest deeply.
+    """
+
+    __slots__ = ("_frame", "_op")
+
+    def __init__(self, op: Operation) -> None:
+        self._op = op
+
+    def __enter__(self) -> None:
+        self._op._begin_attempt()
+        self._frame = context.enter(self._op)
+
+    def __exit__(self, *exception: object) -> None:
+        context.leave(self._frame)
+
+
+async def returned(op: Operation, result: Any, wait: bool) -> Any:
     if type(result) in LAZY_RESULTS:
         return result
     await succeed(op, wait)

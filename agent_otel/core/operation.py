@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter_ns, time_ns
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeAlias
 
-from . import context, lifecycle, outcomes, registry, streams
+from . import blocks, context, lifecycle, outcomes, registry, streams
 from .bridge import drive
 from .chain import NO_HOOKS, PROCESS_WIDE
 from .errors import Reject, Stop
@@ -17,6 +18,7 @@ from .responses import text_of
 from .subject import Subject
 
 if TYPE_CHECKING:
+    from contextvars import Token
     from datetime import datetime
 
 Moment: TypeAlias = "float | datetime | None"
@@ -36,15 +38,16 @@ class Operation(Subject):
     __slots__ = (
         "__weakref__",
         "_ambient",
+        "_block",
         "_cannot",
         "_chain",
         "_children",
         "_cleanups",
         "_end_ns",
         "_ending",
+        "_entry",
         "_epoch",
         "_executed",
-        "_frame",
         "_id",
         "_in_force",
         "_own_span",
@@ -65,7 +68,7 @@ class Operation(Subject):
     _inputs: ClassVar[tuple[str, ...]] = ()
     _outputs: ClassVar[tuple[str, ...]] = ("output",)
 
-    _frame: context.Frame
+    _block: blocks.Block
     _epoch: int
     _wait_began: int
 
@@ -87,6 +90,8 @@ class Operation(Subject):
         self._children: dict[Operation, bool] | None = None
         self._cleanups: list[Callable[[Operation], object]] | None = None
         self._executed = self._ending = self._unattended = self._rewritten = False
+        # Of a `with` block that was left from another context, until its own context leaves it too.
+        self._entry: tuple[context.Frame, Token[Any]] | None = None
         # For adapters. Why a hook cannot take effect, by field ("args"), by phase ("before": no
         # veto there) or "stop"; and whether the framework has a span for this already.
         self._cannot = _UNRESTRICTED
@@ -167,12 +172,12 @@ class Operation(Subject):
             self._count()
         else:
             drive(lifecycle.begin(self, False))
-        self._frame = context.enter(self)
+        self._block = blocks.enter(self, sys._getframe(1))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        context.leave(self._frame)
-        del self._frame
+        blocks.leave(self, self._block)
+        del self._block
         if self._chain is NO_HOOKS and error is None and not self._children:
             lifecycle.succeed_unheard(self)
         else:
@@ -181,12 +186,12 @@ class Operation(Subject):
     async def __aenter__(self) -> Self:
         self._open()
         await lifecycle.begin(self, True)
-        self._frame = context.enter(self)
+        self._block = blocks.enter(self, sys._getframe(1))
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        context.leave(self._frame)
-        del self._frame
+        blocks.leave(self, self._block)
+        del self._block
         await lifecycle.finish(self, True, error)
 
     def start(self, at: Moment = None) -> Self:
@@ -236,7 +241,7 @@ class Operation(Subject):
         tick = perf_counter_ns()
         parent = self.parent
         if parent is None:
-            parent = self.parent = self._default_parent()
+            parent = self.parent = self._parent_under(context.entered())
         if parent is None or not parent._start_ns:
             # One reading of the wall clock per tree: a clock step cannot distort durations.
             self._epoch = time_ns() - tick
@@ -314,8 +319,8 @@ class Operation(Subject):
 
     # The points at which the six operations differ.
 
-    def _default_parent(self) -> Operation | None:
-        return context.entered()
+    def _parent_under(self, entered: Operation | None) -> Operation | None:
+        return entered
 
     def _join(self) -> None:
         """The parent and the run are now known."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, Final
 
-from . import context, diagnostics, outcomes, registry, unbound
+from . import diagnostics, outcomes, registry, threads, unbound
 from .chain import PROCESS_WIDE
 from .errors import Stop
 from .hooks import as_hooks
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 # Guards the totals of runs, whose calls may end on several threads at once.
 totals_lock: Final = registry.process_lock()
+
+# A job that schedules its own next run would otherwise make one endless trace.
+MAX_ENDED_ANCESTORS: Final = 100
 
 
 class Run(Operation):
@@ -118,14 +121,30 @@ class Run(Operation):
         return self._stop or super()._stop_in_force()
 
     def _and_outer_runs(self) -> tuple[Run, ...]:
-        return (self,) if self._run is None else (self, *self._run._and_outer_runs())
+        runs = [self]
+        while (outer := runs[-1]._run) is not None:
+            runs.append(outer)
+        return tuple(runs)
 
     def _owners(self) -> tuple[Any, ...]:
         return (self.instance,)
 
-    def _default_parent(self) -> Operation | None:
-        # A worker task started during one run must not file all later runs under it.
-        return context.current()
+    def _parent_under(self, entered: Operation | None) -> Operation | None:
+        if entered is None or not entered._end_ns:
+            return entered
+        if not self._inherit:
+            return next((op for op in entered._lineage() if not op._end_ns), None)
+        ended = [op for op in entered._lineage() if op._end_ns and isinstance(op, Run)]
+        if len(ended) < MAX_ENDED_ANCESTORS:
+            return entered
+        self._in_force = ended[-1]._in_force
+        diagnostics.report_limit(
+            "late_runs",
+            f"{MAX_ENDED_ANCESTORS} runs in a row have each started the next after ending, so a "
+            "new trace and budget begin; give a job that schedules itself inherit=False",
+            entered,
+        )
+        return None
 
     def _join(self) -> None:
         if not self._inherit:
@@ -133,22 +152,13 @@ class Run(Operation):
         if self._hooks is not None:
             self._in_force = self._in_force.joined(self._hooks)
             unbound.watch(self)
-        if self.parent is None and self._inherit and (ended := context.entered()) is not None:
-            self._warn_of_lost_guards(ended)
+        threads.install_on_running_loop()
         if (outer := self._run) is not None:
             self.session_id = outer.session_id if self.session_id is None else self.session_id
             self.user_id = outer.user_id if self.user_id is None else self.user_id
         if issubclass(type(self.session_id), str | int) and issubclass(type(self.name), str):
             key = (self.name, self.session_id)
             self._resumes, self._pauses_as = self._resumes or key, self._pauses_as or key
-
-    def _warn_of_lost_guards(self, ended: Operation) -> None:
-        if ended.run is not None and ended._in_force.guards() - self._in_force.guards():
-            diagnostics.warn_once(
-                "lost guards",
-                f"agent-otel: {self.name!r} started after {ended.run.name!r} had ended, so it is "
-                "no sub-agent and that run's guards do not apply; give it hooks= or parent=",
-            )
 
     def _check_output(self) -> None:
         self._settle()  # A run that swallowed its Stop has not succeeded.
@@ -227,7 +237,7 @@ class _Invocation(Operation):
 class ToolCall(_Invocation):
     """One use of a tool. `args` may be given as a mapping or as a model's JSON text."""
 
-    __slots__ = ("call_id",)
+    __slots__ = ("_awaits_function", "_is_decorated", "call_id")
 
     def __init__(
         self,
@@ -242,6 +252,9 @@ class ToolCall(_Invocation):
         self.args = as_arguments(args)
         self.call_id = call_id
         self.instance = self.function = None
+        self._is_decorated = False
+        # Whether the body is running, and has yet to reach an `@tool` function that is this call.
+        self._awaits_function = False
 
     def _owners(self) -> tuple[Any, ...]:
         return (self.instance, *super()._owners())
@@ -249,6 +262,10 @@ class ToolCall(_Invocation):
     def _join(self) -> None:
         if self._run is None:
             unbound.warn_if_escaped(self)
+
+    def _begin_attempt(self) -> None:
+        super()._begin_attempt()
+        self._awaits_function = not self._is_decorated
 
     def _count(self) -> None:
         if self._run is not None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
+from contextlib import aclosing
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, Final
 
@@ -68,7 +69,7 @@ def follow(op: Operation, result: Any) -> Any:
         return result
     follower: Any
     if isinstance(result, GeneratorType):
-        follower = _follow_generator(Stream(op, result))
+        follower = generator_function(Stream, yields_first=True)(op, result)
         next(follower)  # So that it hears whatever the caller does first: send, throw or close.
         return follower
     if isinstance(result, CoroutineType):
@@ -107,30 +108,43 @@ async def _follow_coroutine(op: Operation, source: Awaitable[Any]) -> Any:
     return op.output
 
 
-def _follow_generator(stream: Stream) -> Generator[Any, Any, Any]:
-    source, item = stream.source, None
-    try:
-        while True:
-            try:
-                resume, value = source.send, (yield item)
-            except GeneratorExit:
-                with stream:
-                    source.close()
-                raise
-            except BaseException as thrown:
-                resume, value = source.throw, thrown
-            stream.op._ending = True
-            try:
-                with stream:
-                    item = resume(value)
-            except StopIteration as done:
-                returned = done.value
-                break
-            stream.note(item)
-    except BaseException as error:
-        bridge.drive(stream.end(False, error))
-        raise
-    return bridge.drive(stream.end(False, None, returned))
+def generator_function(
+    open_stream: Callable[..., Any], yields_first: bool = False
+) -> Callable[..., Generator[Any, Any, Any]]:
+    """A generator function that relays the `Stream` that `open_stream` gives.
+
+    An `around` hook may have put any iterable in the stream's place.
+    """
+
+    def relay(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        stream = open_stream(*args, **kwargs)
+        if not isinstance(stream, Stream):
+            return None if stream is None else (yield from stream)
+        source, item, has_item = stream.source, None, yields_first
+        try:
+            while True:
+                try:
+                    resume, value = source.send, ((yield item) if has_item else None)
+                except GeneratorExit:
+                    with stream:
+                        source.close()
+                    raise
+                except BaseException as thrown:
+                    resume, value = source.throw, thrown
+                stream.op._ending = has_item = True
+                try:
+                    with stream:
+                        item = resume(value)
+                except StopIteration as done:
+                    returned = done.value
+                    break
+                stream.note(item)
+        except BaseException as error:
+            bridge.drive(stream.end(False, error))
+            raise
+        return bridge.drive(stream.end(False, None, returned))
+
+    return relay
 
 
 def async_generator_function(
@@ -144,7 +158,11 @@ def async_generator_function(
     async def relay(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         stream = await open_stream(*args, **kwargs)
         if not isinstance(stream, Stream):
-            if isinstance(stream, AsyncIterable):
+            if isinstance(stream, AsyncGeneratorType):
+                async with aclosing(stream):
+                    async for item in stream:
+                        yield item
+            elif isinstance(stream, AsyncIterable):
                 async for item in stream:
                     yield item
             else:

@@ -1,4 +1,7 @@
-"""Notices a call that a guarded run seems to have sent to a thread pool without `bind`."""
+"""Notices a call that a guarded run seems to have sent to a worker thread without `bind`.
+
+A thread that was there before the run, and takes its jobs from a queue, cannot be followed.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ def warn_if_escaped(call: Operation) -> None:
                 "unbound work",
                 f"agent-otel: {_named(call)} ran outside any run while {_named(run)} was open on "
                 "another thread, so that run's guards did not judge it; if it is that run's "
-                "work, send it to the thread with ao.bind",
+                "work, wrap the job in ao.bind",
             )
             return
 

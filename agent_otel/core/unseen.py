@@ -64,7 +64,4 @@ def _bypassed(
 
 def _may_select(hook: Hook, call: Operation, here: Operation | None) -> bool:
     call.parent, call._run = here, None if here is None else here.run
-    try:
-        return hook.test is None or bool(hook.test(call))
-    except Exception:  # A predicate that needs more than is known before the call.
-        return True
+    return hook.may_select(call)

@@ -63,7 +63,8 @@ def budget(
             return f"{used} tokens are used, of {tokens}"
         if cost is not None and (spent := run.cost or 0) > cost:
             return f"${spent:.6g} is spent, of ${cost:.6g}"
-        if seconds is not None and (elapsed := run.duration or 0) > seconds:
+        # Not `run.duration`, which stands still once the run has ended.
+        if seconds is not None and (elapsed := (op._now() - run._start_ns) / 1e9) > seconds:
             return f"{elapsed:.1f} s have passed, of {seconds:g} s"
         return None
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from opentelemetry import context as otel_context
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
@@ -20,6 +19,7 @@ from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.core.subject import Subject
 from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry.ambient import AMBIENT
 from agent_otel.telemetry.content import Content, Redact
 from agent_otel.telemetry.logs import Logs
 from agent_otel.telemetry.metrics import Metrics
@@ -81,7 +81,7 @@ class Pack:
             return
         self._view.attach(self._metrics)
         pricing.install()
-        context.ambient = context.Ambient(otel_context.get_current, otel_context.attach)
+        context.ambient = AMBIENT
         self._isolated = isolated
         self._hand_over(sorted([*self._installed, self], key=lambda pack: pack._isolated))
 

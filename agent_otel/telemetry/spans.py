@@ -176,7 +176,7 @@ def _outer_context(op: Operation) -> Context:
         return here
     entered = context.entered()
     if above is None:
-        # A worker task that outlives the run that started it still has that run's span.
+        # A run that leftover work starts afresh, as by `inherit=False`, has the old run's span.
         stale: Record | None = None if entered is None else entered._telemetry
         if stale is not None and entered._end_ns and get_current_span(here) is stale.span:  # type: ignore[union-attr]
             return set_span_in_context(INVALID_SPAN, here)

@@ -258,3 +258,20 @@ def test_a_lazy_proxy_is_returned_unevaluated(kind):
 
     proxy = Proxy()
     assert kind("t").call(lambda op: proxy) is proxy
+
+
+def test_agents_nest_250_deep(ended):
+    @ao.agent(hooks=ao.policies.budget(steps=1))
+    def deep(levels):
+        return deep(levels - 1) + 1 if levels > 1 else 1
+
+    @ao.agent
+    async def deep_async(levels):
+        return await deep_async(levels - 1) + 1 if levels > 1 else 1
+
+    @ao.agent
+    def deep_stream(levels):
+        yield from deep_stream(levels - 1) if levels > 1 else ["item"]
+
+    assert (deep(250), asyncio.run(deep_async(250)), list(deep_stream(250))) == (250, 250, ["item"])
+    assert [op.outcome for op in ended] == ["ok"] * 750

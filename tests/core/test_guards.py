@@ -1,6 +1,7 @@
 """`before` and `after` hooks."""
 
 import asyncio
+import contextvars
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -230,25 +231,10 @@ def test_an_array_librarys_false_rejects_too():
         ao.ToolCall("t").call(lambda op: pytest.fail("the body ran"))
 
 
-async def test_a_run_that_starts_too_late_for_its_parents_guards_says_so(caplog):
-    guards = ao.Hooks()
-    guards.before(ao.ToolCall)(lambda call: False)
-
-    async def start_late(**options):
-        with ao.Run("first", hooks=guards):
-            task = asyncio.create_task(ao.Run("late", **options).acall(lambda run: None))
-        await task
-
-    await start_late(hooks=guards)
-    await start_late(inherit=False)
-    assert not caplog.records
-    await start_late()
-    assert "'late' started after 'first' had ended" in caplog.text
-
-
 def in_plain_thread(work):
+    """As by a worker that the run did not start, and that takes jobs from a queue."""
     with ThreadPoolExecutor() as pool:
-        return pool.submit(work).result()
+        return contextvars.Context().run(pool.submit, work).result()
 
 
 def as_from_another_process(work):
@@ -279,7 +265,7 @@ def test_one_reject_object_can_refuse_calls_of_overlapping_runs_and_a_later_run(
     assert [op.outcome for op in (*calls, later)] == ["rejected"] * 3
 
 
-def test_a_call_that_escapes_its_runs_guards_through_a_thread_pool_says_so(caplog):
+def test_a_call_that_escapes_its_runs_guards_through_a_job_queue_says_so(caplog):
     guards = ao.Hooks()
     guards.before(ao.ToolCall)(lambda call: True)
     search = ao.tool(lambda: None, name="search")

@@ -128,7 +128,6 @@ def test_callbacks_may_give_their_own_times(moment):
 def test_bind_carries_the_operation_into_a_thread_pool():
     with ao.Run("agent") as run, ThreadPoolExecutor(2) as pool:
         assert list(pool.map(ao.bind(lambda _: ao.current()), range(4))) == [run] * 4
-        assert pool.submit(ao.current).result() is None
 
 
 async def test_bind_carries_the_operation_into_a_coroutine():
@@ -149,15 +148,6 @@ async def test_concurrent_runs_stay_apart():
             return await ao.ToolCall("t").acall(lambda call: call.run.session_id)
 
     assert await asyncio.gather(*map(one, range(20))) == [str(n) for n in range(20)]
-
-
-async def test_a_task_that_outlives_its_run_keeps_its_tools_but_not_its_new_runs():
-    async def late():
-        return ao.ToolCall("t").call(lambda op: op.run), ao.Run("next").call(lambda op: op.parent)
-
-    with ao.Run("first") as first:
-        task = asyncio.create_task(late())
-    assert await task == (first, None)
 
 
 def test_a_finished_run_holds_no_memory():

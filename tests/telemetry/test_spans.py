@@ -124,16 +124,15 @@ def test_callbacks_on_another_thread_go_under_the_parent_they_name(seen):
 
 
 async def test_a_worker_task_born_in_one_run_does_not_file_later_runs_under_it(seen):
-    go = asyncio.Event()
+    jobs = asyncio.Queue()
 
     async def worker():
-        await go.wait()
-        with ao.Run("later"):
+        with ao.Run(await jobs.get()):
             pass
 
     with ao.Run("first"):
         task = asyncio.create_task(worker())
-    go.set()
+    jobs.put_nowait("later")
     await task
     assert seen.span("invoke_agent later").parent is None
 

@@ -1,0 +1,163 @@
+"""Carries the current run into the threads, pools and tasks that it starts.
+
+Only our context and OpenTelemetry's travel, so the app's own context variables behave as before.
+Outside a run the wrappers do nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Final, TypeAlias
+
+from . import context, diagnostics, registry, services
+from .context import Lease
+
+Method: TypeAlias = Callable[..., Any]
+
+_POOL_METHODS: Final = (
+    "apply_async",
+    "imap",
+    "imap_unordered",
+    "map",
+    "map_async",
+    "starmap",
+    "starmap_async",
+)
+
+_patching: Final = registry.process_lock()
+_patched: Final[set[type]] = set()
+
+
+def install() -> None:
+    """Called once there is a hook or an adapter to carry the run for."""
+    if threading.Thread in _patched:
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+    from multiprocessing.pool import ThreadPool
+
+    _patch(ThreadPoolExecutor, submit=_submitting)
+    _patch(Future, add_done_callback=_calling_back)
+    _patch(ThreadPool, __init__=_outside_any_run, **dict.fromkeys(_POOL_METHODS, _sending))
+    _patch(threading.Thread, start=_starting)
+
+
+def install_on_running_loop() -> None:
+    """Tasks inherit by themselves. This only keeps an ended run out of workers and sockets."""
+    running = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    loop = running() if running and _patched else None
+    if loop is not None and type(loop) not in _patched:
+        _patch(type(loop), create_task=_creating_task, _add_reader=_watching_socket)
+
+
+def _patch(owner: type, **wrappers: Callable[[Method], Method]) -> None:
+    with _patching:
+        if owner in _patched:
+            return
+        _patched.add(owner)
+        for name, wrap in wrappers.items():
+            if (original := getattr(owner, name, None)) is not None:
+                try:
+                    setattr(owner, name, functools.update_wrapper(wrap(original), original))
+                except TypeError:  # An event loop that is written in C.
+                    return
+
+
+def _starting(start: Method) -> Method:
+    def start_in_run(thread: threading.Thread, /, *args: Any, **kwargs: Any) -> Any:
+        if (op := context.entered()) is None or thread.ident is not None:
+            return start(thread, *args, **kwargs)
+        state = context.handed_on(op)
+        if _is_service(services.is_service_thread, thread, sys._getframe(1)):
+            lease, source = Lease(op), [state[1]]
+            _run_after(thread, lambda: context.swap_in(context.leased(lease, source.pop())))
+        else:
+            _run_after(thread, lambda: context.swap_in(state))
+        return start(thread, *args, **kwargs)
+
+    return start_in_run
+
+
+def _run_after(thread: threading.Thread, prepare: Callable[[], None]) -> None:
+    own, run = vars(thread).get("run"), thread.run
+    pending = [prepare]  # Emptied, so that a `Thread` that is kept does not keep the run.
+
+    def run_prepared(_: threading.Thread) -> Any:
+        if getattr(vars(thread).get("run"), "__func__", None) is run_prepared:
+            vars(thread).pop("run") if own is None else vars(thread).update(run=own)
+        if pending:
+            pending.pop()()
+        return run()
+
+    # A method, as other libraries that wrap `start` take `run` to be one.
+    vars(thread)["run"] = MethodType(run_prepared, thread)
+
+
+def _submitting(submit: Method) -> Method:
+    def submit_in_run(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # Another interpreter gets its work by pickle, and shares no run with this one.
+        if (op := context.entered()) is None or type(pool).__name__ == "InterpreterPoolExecutor":
+            return submit(pool, fn, *args, **kwargs)
+        task = functools.partial(context.call_in, context.handed_on(op), fn)
+        # The worker that this may start belongs to the pool.
+        return context.call_in(context.OUTSIDE_ANY_RUN, submit, pool, task, *args, **kwargs)
+
+    return submit_in_run
+
+
+def _calling_back(add_done_callback: Method) -> Method:
+    def add_in_run(future: Any, fn: Any) -> Any:
+        return add_done_callback(future, _in_current_run(fn))
+
+    return add_in_run
+
+
+def _sending(send: Method) -> Method:
+    def send_in_run(pool: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+        for name in kwargs.keys() & {"callback", "error_callback"}:
+            kwargs[name] = kwargs[name] and _in_current_run(kwargs[name])
+        return send(pool, _in_current_run(func), *args, **kwargs)
+
+    return send_in_run
+
+
+def _in_current_run(fn: Method) -> Method:
+    op = context.entered()
+    return fn if op is None else functools.partial(context.call_in, context.handed_on(op), fn)
+
+
+def _outside_any_run(method: Method) -> Method:
+    return lambda *args, **kwargs: context.call_in(context.OUTSIDE_ANY_RUN, method, *args, **kwargs)
+
+
+def _creating_task(create_task: Method) -> Method:
+    def create_in_run(loop: Any, coro: Any, *args: Any, **kwargs: Any) -> Any:
+        op = context.entered()
+        if op is not None and _is_service(services.is_service_coroutine, coro):
+            state = context.leased(Lease(op), context.snapshot()[1])
+            return context.call_in(state, create_task, loop, coro, *args, **kwargs)
+        return create_task(loop, coro, *args, **kwargs)
+
+    return create_in_run
+
+
+def _watching_socket(add_reader: Method) -> Method:
+    """A connection that a run opens or reads from goes on to bring other requests."""
+
+    def add_in_run(*args: Any) -> Any:
+        if (op := context.entered()) is None:
+            return add_reader(*args)
+        return context.call_in(context.leased(Lease(op), context.snapshot()[1]), add_reader, *args)
+
+    return add_in_run
+
+
+def _is_service(test: Callable[..., bool], *args: Any) -> bool:
+    try:
+        return test(*args)
+    except Exception as error:  # It looks at the app's objects, which must not fail its `start`.
+        diagnostics.report_crash("threads", error)
+        return False

@@ -1,0 +1,45 @@
+"""Moves OpenTelemetry's context along with the current operation."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, Final
+
+from opentelemetry import context as otel_context
+from opentelemetry.trace import (
+    INVALID_SPAN,
+    NonRecordingSpan,
+    Span,
+    get_current_span,
+    set_span_in_context,
+)
+
+from agent_otel.core.context import Ambient, Lease
+
+
+class _LeasedSpan(NonRecordingSpan):
+    """Acts as whichever span `find` gives. Another thread's context cannot be changed later."""
+
+    def __init__(self, find: Callable[[], Span]) -> None:
+        self._find = find
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_find")(), name)
+
+
+def _leased(source: otel_context.Context | None, lease: Lease) -> otel_context.Context:
+    op = lease.operation()
+    first_op, first_span = op and weakref.ref(op), weakref.ref(get_current_span(source))
+
+    def find() -> Span:
+        if (op := lease.operation()) is None:
+            return INVALID_SPAN
+        if first_op and op is first_op() and (span := first_span()) is not None:
+            return span
+        return INVALID_SPAN if op._telemetry is None else op._telemetry.span
+
+    return set_span_in_context(_LeasedSpan(find))
+
+
+AMBIENT: Final = Ambient(otel_context.get_current, otel_context.attach, _leased)
