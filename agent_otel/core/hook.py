@@ -70,14 +70,12 @@ def make_rule(phase: str, *targets: Target, **options: Unpack[Options]) -> Rule:
 
 
 class Hook:
-    __slots__ = ("awaiting", "fn", "identity", "is_async", "name", "rule", "test")
+    __slots__ = ("awaiting", "fn", "is_async", "name", "owner", "rule", "test")
 
     def __init__(self, rule: Rule, fn: Callable[..., Any], owner: object = None) -> None:
         if not callable(fn):
             raise TypeError(f"a hook must be callable, not a {type(fn).__name__}")
-        self.rule = rule
-        # An object's marked methods are found anew each time that it is passed in.
-        self.identity = id(self) if owner is None else (id(rule), id(owner))
+        self.rule, self.owner = rule, owner
         self.test = rule.selector._test
         self.fn = fn
         self.awaiting: Callable[..., Any] = fn.awaiting if isinstance(fn, Either) else fn
@@ -89,6 +87,11 @@ class Hook:
             raise TypeError(f"{role} is a generator, so its body would never run")
         is_around = rule.phase == "around"
         check_arity(fn, role, ("operation", "proceed") if is_around else ("operation",))
+
+    @property
+    def identity(self) -> object:
+        # An object's marked methods are found anew each time that it is passed in.
+        return id(self) if self.owner is None else (id(self.rule), id(self.owner))
 
     def may_select(self, subject: object) -> bool:
         """Ahead of the call, when a predicate may lack what it needs and crash."""

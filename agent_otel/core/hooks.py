@@ -96,6 +96,18 @@ class Hooks:
         with _editing:
             self._replace(tuple(entry for entry in self._entries if entry.pinned))
 
+    def __reduce_ex__(self, protocol: object) -> str | tuple[Any, ...]:
+        if self is hooks:
+            return "hooks"  # Each process has its own.
+        state = {**vars(self), "_last_joined": None}
+        return _empty, (type(self),), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        entries = state.pop("_entries")
+        vars(self).update(state)
+        for entry in entries:
+            self._append(entry.source, entry.item)
+
     def _pin(self, plugin: Hooks) -> None:
         """Add a plug-in that `clear` leaves in place."""
         self._append(plugin, plugin, pinned=True)
@@ -134,6 +146,12 @@ class Hooks:
             else:
                 for order, hook in entry.item._flatten():
                     yield (entry.order, *order), hook
+
+
+def _empty(kind: type[Hooks]) -> Hooks:
+    empty = kind.__new__(kind)
+    Hooks.__init__(empty)
+    return empty
 
 
 def _is(source: object, target: object) -> bool:

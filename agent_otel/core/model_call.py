@@ -31,6 +31,7 @@ class ModelCall(Operation):
     __slots__ = (
         "_chunk_gaps",
         "_earlier_cost",
+        "_earlier_unpriced",
         "_earlier_usage",
         "_first_chunk_ns",
         "_last_chunk_at",
@@ -57,7 +58,7 @@ class ModelCall(Operation):
         self.provider = provider
         self.messages = messages
         self.response_model: str | None = None
-        self._usage = self._earlier_usage = NO_USAGE
+        self._usage = self._earlier_usage = self._earlier_unpriced = NO_USAGE
         self._stated_cost: float | None = None
         self._earlier_cost: float | None = None
         self._priced: tuple[Usage, str | None, float | None] | None = None
@@ -153,6 +154,10 @@ class ModelCall(Operation):
             priced = self._priced = (usage, self.response_model, dollars)
         return priced[2]
 
+    def _unpriced_usage(self) -> Usage:
+        earlier = self._earlier_unpriced
+        return earlier + self._usage if self._attempt_cost() is None else earlier
+
     def _join(self) -> None:
         if self._run is None:
             unbound.warn_if_escaped(self)
@@ -163,6 +168,7 @@ class ModelCall(Operation):
         super()._begin_attempt()
 
     def _set_attempt_aside(self) -> None:
+        self._earlier_unpriced = self._unpriced_usage()
         self._earlier_usage, self._earlier_cost = self.usage, self.cost
         self._usage, self._stated_cost, self._reader = NO_USAGE, None, None
         self._last_chunk_at = 0
@@ -189,9 +195,10 @@ class ModelCall(Operation):
     def _settle(self) -> None:
         if self._run is None:
             return
-        usage, cost = self.usage, self.cost
+        usage, cost, unpriced = self.usage, self.cost, self._unpriced_usage()
         with totals_lock:
             for run in self._run._and_outer_runs():
                 run._open_calls.pop(self, None)
                 run._usage += usage
+                run._unpriced += unpriced
                 run._cost = add_known(run._cost, cost)

@@ -44,6 +44,7 @@ class Run(Operation):
         "_steps",
         "_stop",
         "_tool_calls",
+        "_unpriced",
         "_usage",
         "args",
         "input",
@@ -77,7 +78,7 @@ class Run(Operation):
         self._hooks = as_hooks(hooks)
         self._inherit = inherit
         self._stop: Stop | None = None
-        self._usage = NO_USAGE
+        self._usage = self._unpriced = NO_USAGE
         self._cost: float | None = None
         self._open_calls: dict[ModelCall, bool] = {}
         # This run's own, without sub-agents.
@@ -108,6 +109,12 @@ class Run(Operation):
         for call in open_calls:
             total = add_known(total, call.cost)
         return total
+
+    def _unpriced_usage(self) -> Usage:
+        """The tokens that `cost` leaves out."""
+        with totals_lock:
+            total, open_calls = self._unpriced, list(self._open_calls)
+        return sum((call._unpriced_usage() for call in open_calls), total)
 
     def _silent_seconds(self) -> float:
         """For how long nothing has happened here. Waiting for a person does not count."""

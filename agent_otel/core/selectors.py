@@ -144,15 +144,29 @@ def _by_class(classes: Any) -> Test:
     return lambda op: any(isinstance(owner, wanted) for owner in op._owners())
 
 
+class _Weak:
+    """A weak reference that can be pickled, along with its object."""
+
+    def __init__(self, instance: object) -> None:
+        self.__setstate__([instance])
+
+    def __getstate__(self) -> list[object]:
+        return [self.get()]
+
+    def __setstate__(self, state: list[object]) -> None:
+        self.get: Callable[[], object] = type(None) if state[0] is None else weakref.ref(state[0])
+
+
 def _by_instance(instance: object) -> Test:
     try:
-        held = weakref.ref(instance)
+        weakref.ref(instance)
     except TypeError:
         raise TypeError(
             f"instance= is held weakly, which a {type(instance).__name__} does not allow; "
             "use where="
         ) from None
-    return lambda op: any(owner is not None and owner is held() for owner in op._owners())
+    held = _Weak(instance)
+    return lambda op: any(owner is not None and owner is held.get() for owner in op._owners())
 
 
 def _by_predicate(predicate: Any) -> Test:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import threading
 import time
@@ -19,12 +18,14 @@ from ..core.hooks import Hooks
 from ..core.operation import Operation
 from ..core.operations import Plan, ToolCall
 from ..core.selectors import Target, check_arity, match
-from ._shared import APPROVAL_PRIORITY, check_amount, in_thread, selecting
+from . import _waiting
+from ._shared import APPROVAL_PRIORITY, check_amount, in_thread, policy, selecting
 from ._terminal import ask_terminal
 
 _NO_ANSWER: Final = object()
 
 
+@policy
 def approval(
     selector: Target,
     *,
@@ -91,8 +92,7 @@ class _Gate:
             return
         with self._question(op) as (turn, withdrawn):
             # Sync code on an event loop may be blocking the very request that it waits for.
-            on_loop = asyncio._get_running_loop() is not None
-            if on_loop and not turn.done():
+            if _waiting.is_on_event_loop() and not turn.done():
                 raise Reject("another approval is open, and sync code cannot wait for it here")
             turn.result()
             op._raise_if_stopped()
@@ -105,13 +105,13 @@ class _Gate:
 
     async def awaiting(self, op: Operation) -> None:
         with self._question(op) as (turn, withdrawn):
-            await asyncio.wrap_future(turn)
+            await _waiting.result_of(turn)
             op._raise_if_stopped()
             asked = time.monotonic()
             if self._ask is not None and is_async(self._ask):
                 answer = self._ask(op)
             else:
-                answer = asyncio.wrap_future(self._start_asking(op, withdrawn))
+                answer = _waiting.result_of(self._start_asking(op, withdrawn))
             answer = await self._in_time(answer, asked)
         self._judge(op, answer)
 
@@ -131,7 +131,7 @@ class _Gate:
     async def _in_time(self, answer: Any, asked: float) -> Any:
         left = None if self._timeout is None else self._timeout - (time.monotonic() - asked)
         try:
-            async with asyncio.timeout(left):
+            async with _waiting.timeout(left):
                 while inspect.isawaitable(answer):
                     answer = await answer
         except TimeoutError:

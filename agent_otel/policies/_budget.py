@@ -7,11 +7,13 @@ from ..core.errors import ConfigError, Stop
 from ..core.hooks import Hooks
 from ..core.model_call import ModelCall
 from ..core.operation import Operation
-from ..core.operations import Action, Plan, Run, Step, ToolCall, totals_lock
+from ..core.operations import Plan, Run, Step, ToolCall, totals_lock
 from ..core.unseen import needs_only
-from ._shared import LIMIT_PRIORITY, check_amount
+from ._estimates import estimate, unpriced_cost
+from ._shared import LIMIT_PRIORITY, check_amount, is_turn_of_stepless_loop, policy
 
 
+@policy
 def budget(
     *,
     steps: int | None = None,
@@ -24,6 +26,7 @@ def budget(
 
     `steps` steps may run. Once more than `tokens` (input plus output), `cost` (dollars) or
     `seconds` have been used, the run stops before its next call; a call under way finishes.
+    Tokens with no price count at a high rate, and those that are not reported are estimated.
     """
     limits = {"steps": steps, "tokens": tokens, "cost": cost, "seconds": seconds}
     if all(limit is None for limit in limits.values()):
@@ -44,7 +47,7 @@ def budget(
         # A loop that opens no steps takes one with each model call. They are given back if it
         # turns out to open steps after all.
         loop, is_step = op.run, isinstance(op, Step)
-        if loop is None or not (is_step or _is_turn_of_stepless_loop(op)):
+        if loop is None or not (is_step or is_turn_of_stepless_loop(op)):
             return False
         own, in_all = (hooks, "own calls"), (hooks, "calls")
         with totals_lock:
@@ -59,10 +62,14 @@ def budget(
     def overspent(op: Operation, run: Run) -> str | None:
         if steps is not None and takes_a_step_too_many(op, run, steps):
             return f"all {steps} steps are used"
-        if tokens is not None and (used := run.usage.total_tokens or 0) > tokens:
-            return f"{used} tokens are used, of {tokens}"
-        if cost is not None and (spent := run.cost or 0) > cost:
-            return f"${spent:.6g} is spent, of ${cost:.6g}"
+        guessed_tokens, guessed_cost = run.state.get((hooks, "estimates"), (0, 0))
+        if tokens is not None and (used := (run.usage.total_tokens or 0) + guessed_tokens) > tokens:
+            return f"{'about ' if guessed_tokens else ''}{used} tokens are used, of {tokens}"
+        if cost is not None:
+            guessed_cost += unpriced_cost(run._unpriced_usage())
+            if (spent := (run.cost or 0) + guessed_cost) > cost:
+                guess = f" (${guessed_cost:.6g} of it for calls with no price or no token count)"
+                return f"${spent:.6g} is spent{guess if guessed_cost else ''}, of ${cost:.6g}"
         # Not `run.duration`, which stands still once the run has ended.
         if seconds is not None and (elapsed := (op._now() - run._start_ns) / 1e9) > seconds:
             return f"{elapsed:.1f} s have passed, of {seconds:g} s"
@@ -78,21 +85,23 @@ def budget(
         elif (run := outermost(op.run)) is not op and (reason := overspent(op, run)):
             raise Stop(f"over budget: {reason}", run=run)
 
-    @hooks.on_end(ModelCall, outcome=outcomes.OK, name=name)
-    def warn_of_blind_spots(call: ModelCall) -> None:
-        if call._executed and cost is not None and call.cost is None:
-            _warn(name, f"cannot count unpriced calls of {call.name!r}; add tokens= or a price")
-        if call._executed and tokens is not None and call.usage.total_tokens is None:
-            _warn(name, f"cannot count calls of {call.name!r}, which report no tokens")
+    @hooks.on_end(ModelCall, name=name)
+    def note_unknowns(call: ModelCall) -> None:
+        if call.run is None or not call._executed or (tokens is None and cost is None):
+            return
+        if call.usage.total_tokens is not None:
+            if cost is not None and call.cost is None:
+                _warn(name, f"counts unpriced calls of {call.name!r} at a high rate; add a price")
+        elif call.outcome == outcomes.OK or call.text:
+            if tokens is not None or call.cost is None:
+                _warn(name, f"has to estimate calls of {call.name!r}, which report no tokens")
+            more_tokens, more_cost = estimate(call)
+            state, key = outermost(call.run).state, (hooks, "estimates")
+            with totals_lock:
+                earlier_tokens, earlier_cost = state.get(key, (0, 0))
+                state[key] = earlier_tokens + more_tokens, earlier_cost + more_cost
 
     return hooks
-
-
-def _is_turn_of_stepless_loop(op: Operation) -> bool:
-    around = op.parent
-    while isinstance(around, Action):
-        around = around.parent
-    return isinstance(op, ModelCall) and isinstance(around, Run) and not around._steps
 
 
 def _warn(name: str, problem: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import time
 from collections.abc import Iterator
@@ -15,9 +14,11 @@ from ..core.hooks import Hooks
 from ..core.operation import Operation
 from ..core.operations import ToolCall
 from ..core.selectors import Target
-from ._shared import RATE_PRIORITY, check_amount, selecting
+from . import _waiting
+from ._shared import RATE_PRIORITY, check_amount, policy, selecting
 
 
+@policy
 def rate_limit(
     selector: Target,
     calls: int,
@@ -65,7 +66,7 @@ def rate_limit(
 
     async def awaiting(op: Operation) -> None:
         for pause in pauses(op):
-            await asyncio.sleep(pause)
+            await _waiting.sleep(pause)
 
     hooks = Hooks()
     register = hooks.before(selecting(selector, ToolCall), priority=RATE_PRIORITY, name=name)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Final, TypeVar
+from typing import Any, Final, ParamSpec, TypeVar
 
 from ..core.errors import ConfigError
+from ..core.hooks import Hooks
+from ..core.model_call import ModelCall
 from ..core.operation import Operation
+from ..core.operations import Action, Run
 from ..core.selectors import Selector, Target, match
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # Shipped guards run after the user's hooks, so that they judge the final arguments. Among them,
@@ -20,6 +25,36 @@ T = TypeVar("T")
 LIMIT_PRIORITY: Final = -1_000_000
 APPROVAL_PRIORITY: Final = LIMIT_PRIORITY - 1
 RATE_PRIORITY: Final = LIMIT_PRIORITY - 2
+
+
+class _Policy(Hooks):
+    """Pickled as the call that made it, since its locks and queues belong to one process."""
+
+    def __init__(self, hooks: Hooks, make_again: Callable[[], Hooks]) -> None:
+        super().__init__(hooks)
+        self._make_again = make_again
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return self._make_again, ()
+
+    def __deepcopy__(self, memo: object) -> _Policy:
+        return self
+
+
+def policy(factory: Callable[P, Hooks]) -> Callable[P, Hooks]:
+    @functools.wraps(factory)
+    def make(*args: P.args, **kwargs: P.kwargs) -> Hooks:
+        # The outer collection holds what the user goes on to add.
+        return Hooks(_Policy(factory(*args, **kwargs), functools.partial(make, *args, **kwargs)))
+
+    return make
+
+
+def is_turn_of_stepless_loop(op: Operation) -> bool:
+    around = op.parent
+    while isinstance(around, Action):
+        around = around.parent
+    return isinstance(op, ModelCall) and isinstance(around, Run) and not around._steps
 
 
 def selecting(target: Target, default: type[Operation]) -> Selector:

@@ -15,17 +15,20 @@ from typing import Any, Final
 from ..core import diagnostics
 from ..core.errors import ConfigError, Stop
 from ..core.hooks import Hooks
+from ..core.model_call import ModelCall
 from ..core.operation import Operation
-from ..core.operations import Run, Step, ToolCall
+from ..core.operations import Step, ToolCall
 from ..core.outcomes import OK
 from ..core.selectors import Target, check_arity, match
-from ._shared import LIMIT_PRIORITY, check_amount, selecting
+from ..core.unseen import needs_only
+from ._shared import LIMIT_PRIORITY, check_amount, is_turn_of_stepless_loop, policy, selecting
 
 # A number for each living argument that is known only by its address, by that address.
 _serials: Final[dict[int, int]] = {}
 _next_serial: Final = itertools.count()
 
 
+@policy
 def stop_when(
     predicate: Callable[[Any], Any], selector: Target = Step, *, name: str = "stop_when"
 ) -> Hooks:
@@ -51,15 +54,26 @@ def stop_when(
         stop_if(verdict, op)
         return None
 
-    @hooks.on_end(Run, outcome=OK, name=name)
-    def warn_if_never_asked(run: Run) -> None:
-        if selector is Step and run._model_calls and not run.step_count:
-            message = f"{name} judges steps, but {run.name!r} opens none; pass ModelCall"
-            diagnostics.warn_once(message, f"agent-otel: {message}")
+    if selector is Step:
+        # A loop that opens no steps takes one with each model call, until the next begins.
+
+        @hooks.on_end(ModelCall, outcome=OK, where=is_turn_of_stepless_loop, name=name)
+        def note_turn(call: ModelCall) -> None:
+            assert call.run is not None
+            step = call.run.state[hooks] = Step(call.messages, parent=call.run)
+            step._run, step.index = call.run, call.run._model_calls - 1
+            step.output = call.text if call.output is None else call.output
+
+        @hooks.before(ModelCall, where=is_turn_of_stepless_loop, priority=LIMIT_PRIORITY, name=name)
+        @needs_only(Step)
+        def check_last_turn(call: ModelCall) -> Awaitable[None] | None:
+            step = call.run and call.run.state.pop(hooks, None)
+            return None if step is None else check(step)
 
     return hooks
 
 
+@policy
 def stop_on_repeats(n: int, selector: Target = ToolCall, *, name: str = "stop_on_repeats") -> Hooks:
     """Let a run make the same tool call, with the same arguments, `n` times; stop it at the next.
 

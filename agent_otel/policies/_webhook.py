@@ -18,7 +18,7 @@ from ..core.operation import Operation
 from ..core.operations import Run
 from ..core.selectors import Target, match
 from ..core.text import printable
-from ._shared import check_amount, in_thread, selecting
+from ._shared import check_amount, in_thread, policy, selecting
 
 _FAILED_RUNS: Final = match(Run, outcome=outcomes.FAILED)
 _MAX_NAME: Final = 200
@@ -28,6 +28,7 @@ _MAX_CONNECTIONS: Final = 8
 _BROADCAST: Final = re.compile("@(?=channel|here|everyone|all)", re.IGNORECASE)
 
 
+@policy
 def webhook(
     url: str,
     selector: Target = _FAILED_RUNS,

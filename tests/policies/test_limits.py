@@ -116,9 +116,12 @@ def test_stop_when_keeps_the_output(condition, seen):
     assert (run.output, run.error.by, calls_made(seen)) == ("thought 1", "stop_when", 2)
 
 
-def test_stop_when_says_so_if_there_are_no_steps_to_judge(caplog):
-    ao.Run("agent", hooks=stop_when(lambda step: True)).call(lambda run: think())
-    assert "opens none" in caplog.text
+def test_stop_when_judges_each_model_call_of_a_loop_that_opens_no_steps(seen):
+    guard = stop_when(lambda step: step.index == 1 and step.text == "thought")
+    with pytest.raises(ao.Stop) as stopped, ao.Run("agent", hooks=guard):
+        for _ in range(10):
+            think()
+    assert (calls_made(seen), stopped.value.output) == (2, "thought")
 
 
 def test_repeats_are_the_same_tool_with_the_same_arguments_in_any_order():

@@ -1,0 +1,48 @@
+"""What a budget charges for a model call whose price or tokens are unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+from ..core import model_call
+from ..core.model_call import ModelCall
+from ..core.responses import field
+from ..core.usage import Usage
+
+# Dollars per million tokens. Few models cost more, so a budget errs on the side of stopping.
+UNPRICED_INPUT: Final = 15
+UNPRICED_OUTPUT: Final = 75
+
+_CHARACTERS_PER_TOKEN: Final = 3  # English averages about 4.
+_MAX_DEPTH: Final = 8
+_ENCODED_LENGTH: Final = 1000
+
+
+def unpriced_cost(usage: Usage) -> float:
+    sent, received = usage.input_tokens or 0, usage.output_tokens or 0
+    return (sent * UNPRICED_INPUT + received * UNPRICED_OUTPUT) / 1e6
+
+
+def estimate(call: ModelCall) -> tuple[int, float]:
+    """Tokens and dollars for a call that reported no tokens, from the length of its text."""
+    sent, received = _characters(call.messages, _MAX_DEPTH), len(call.text)
+    usage = Usage(-(-sent // _CHARACTERS_PER_TOKEN), -(-received // _CHARACTERS_PER_TOKEN))
+    if call.cost is not None:  # It was assigned, and the run's total has it.
+        return usage.total_tokens or 0, 0
+    listed = model_call.pricer and model_call.pricer(call, usage)
+    return usage.total_tokens or 0, unpriced_cost(usage) if listed is None else listed
+
+
+def _characters(value: Any, depth: int) -> int:
+    if isinstance(value, str):
+        # An image in base64 takes far fewer tokens than its length suggests.
+        head = value[:_ENCODED_LENGTH]
+        is_encoded = len(head) == _ENCODED_LENGTH and head.isascii() and " " not in head
+        return _ENCODED_LENGTH if is_encoded else len(value)
+    if value is None or not depth:
+        return 0
+    if isinstance(value, list | tuple | Mapping):
+        items = value.values() if isinstance(value, Mapping) else value
+        return sum(_characters(item, depth - 1) for item in items)
+    return _characters(field(value, "content", "parts", "text"), depth - 1)
