@@ -131,17 +131,15 @@ CLAUDE_AGENT_SDK: Final = Framework(
     distribution="claude-agent-sdk",
     floor="0.2.205",
     impossible={
-        Capability.REASONING_TOKENS: "Claude Code reports them only as part of the output",
         Capability.WRAP_TOOL: "Claude Code runs tools from its own process",
         **dict.fromkeys(
             (
-                Capability.REJECT_MODEL_CALL,
                 Capability.REWRITE_MESSAGES,
                 Capability.REWRITE_RESPONSE,
                 Capability.WRAP_MODEL_CALL,
                 Capability.REWRITE_STEP,
             ),
-            "Claude Code calls the model itself, and only reports it afterwards",
+            "Claude Code calls the model from its own process",
         ),
     },
 )

@@ -10,24 +10,44 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, Final
 
+import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
+from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 from ...core import context
 from ...core.errors import ConfigError
-from ...core.operations import ToolCall
+from ...core.lifecycle import report
+from ...core.model_call import ModelCall
+from ...core.operations import Run, Step, ToolCall
+from ...core.unseen import refuse_unseen
 from ..base import Attachment
 from ..frameworks import CLAUDE_AGENT_SDK
 from ..loops import LoopAdapter
 from ..patching import Seam
-from .connection import Connection
-from .options import carried, carry, drop
+from ..private import peek
+from .connection import ESSENTIALS, Connection
+from .extras import Extras
+from .options import carried, carry, drop, wrap_assignment
+from .runs import new_run
 from .thread import Thread
 from .tools import mcp_is_muted
 
-_connecting: Final[ContextVar[Connection | None]] = ContextVar("connecting", default=None)
+
+@dataclass
+class _Launch:
+    """A connection from before its process starts."""
+
+    attachment: Attachment
+    options: Any
+    extras: Extras = field(default_factory=Extras)
+    connection: Connection | None = None
+
+
+_launching: Final[ContextVar[_Launch | None]] = ContextVar("launching", default=None)
 
 
 class ClaudeAgentSDKAdapter(LoopAdapter):
@@ -35,7 +55,7 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
         return isinstance(target, ClaudeAgentOptions | ClaudeSDKClient)
 
     def attach(self, target: Any, attachment: Attachment) -> Any:
-        if getattr(target, "_query", None) is not None:
+        if isinstance(target, ClaudeSDKClient) and peek(target, "_query", "a connected client"):
             raise ConfigError(
                 "this ClaudeSDKClient is already connected, and Claude Code takes hooks only when "
                 "it starts: instrument the client or its options first"
@@ -64,17 +84,25 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
         return target
 
     def seams(self) -> list[Seam]:
-        spans = Seam("mcp.server._otel:OpenTelemetryMiddleware.__call__", _wrap_mcp_spans)
+        details = []
+        if find_spec("mcp.server._otel"):
+            path = "mcp.server._otel:OpenTelemetryMiddleware.__call__"
+            details.append(Seam(path, _wrap_mcp_spans))
+        if peek(claude_agent_sdk, "_tool_error_result", "the class of a tool's exception"):
+            details.append(Seam("claude_agent_sdk:_tool_error_result", _wrap_tool_error))
+        if peek(SubprocessCLITransport, "_build_command", "each model call's output tokens"):
+            path = f"{SubprocessCLITransport.__module__}:SubprocessCLITransport._build_command"
+            details.append(Seam(path, _wrap_command))
         return [
-            *([spans] if find_spec("mcp.server._otel") else []),
+            *details,
             Seam(
                 "claude_agent_sdk._internal.client:InternalClient.process_query",
                 self._wrap_query,
                 ("prompt", "options"),
             ),
+            Seam("claude_agent_sdk:ClaudeAgentOptions.__setattr__", wrap_assignment),
             Seam("claude_agent_sdk:ClaudeSDKClient.connect", self._wrap_connect),
-            Seam("claude_agent_sdk._internal.query:Query.start", _wrap_start),
-            Seam("claude_agent_sdk:_tool_error_result", _wrap_tool_error),
+            Seam("claude_agent_sdk._internal.query:Query.start", self._wrap_start),
         ]
 
     def _wrap_query(self, original: Any) -> Any:
@@ -100,25 +128,44 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
 
     @contextmanager
     def _connecting(self, attachment: Attachment | None, options: Any) -> Iterator[None]:
-        connection = None if attachment is None else Connection(self, attachment, options)
-        token = _connecting.set(connection)
+        launch = None if attachment is None else _Launch(attachment, options)
+        token = _launching.set(launch)
         try:
             yield
         except Exception as error:
-            if connection is not None:
-                connection.runs.never_started(error)
+            if launch is not None and not (launch.connection and launch.connection.runs.has_run):
+                report(new_run(launch.attachment, options, None), error)
             raise
         finally:
-            _connecting.reset(token)
+            _launching.reset(token)
+
+    def _wrap_start(self, original: Any) -> Any:
+        async def start(query: Any) -> Any:
+            if (launch := _launching.get()) is not None:
+                self._connect(launch, query)
+            return await original(query)
+
+        return start
+
+    def _connect(self, launch: _Launch, query: Any) -> None:
+        if moved := [name for name in ESSENTIALS if not hasattr(query, name)]:
+            what = f"the work of a claude-agent-sdk that has changed Query.{moved[0]}"
+            refuse_unseen(what, Run, Step, ModelCall, ToolCall, hooks=launch.attachment.hooks)
+            return
+        launch.connection = Connection(
+            self, launch.attachment, launch.options, query, launch.extras
+        )
+        launch.connection.attach()
 
 
-def _wrap_start(original: Any) -> Any:
-    async def start(query: Any) -> Any:
-        if (connection := _connecting.get()) is not None:
-            connection.attach(query)
-        return await original(query)
+def _wrap_command(original: Any) -> Any:
+    def build_command(transport: Any, *args: Any, **kwargs: Any) -> Any:
+        command, launch = original(transport, *args, **kwargs), _launching.get()
+        # A tool's task still has the context of the launch that it came from.
+        is_launching = launch is not None and launch.connection is None
+        return launch.extras.ask_for(transport, command) if launch and is_launching else command
 
-    return start
+    return build_command
 
 
 def _wrap_tool_error(original: Any) -> Any:

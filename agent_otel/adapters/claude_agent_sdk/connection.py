@@ -1,136 +1,95 @@
-"""One connection to Claude Code: hears its messages, answers its hooks, and asks it to stop."""
+"""One connection to Claude Code: judges the prompts that go in, and hears what comes out."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, Final
 
+import anyio
+
 from ...core import interceptors, outcomes
-from ...core.errors import Stop
 from ...core.responses import field
 from ..base import Adapter, Attachment
+from ..private import peek
+from .extras import Extras
+from .halt import Halt
+from .hooks import ProgramHooks
+from .other_hooks import OtherHooks
+from .questions import Questions
 from .runs import Runs
-from .tools import Tools, denial
+from .thread import error_type
+from .tools import Tools
 
-# Claude Code lets a call through when its hook times out, and an approval may take days.
-_HOOK_TIMEOUT: Final = 14 * 24 * 3600
-_ENDED: Final = "A hook ended this run."
+# What guards cannot do without, on the SDK's `Query`.
+ESSENTIALS: Final = ("hooks", "transport", "can_use_tool", "receive_frame", "spawn_task")
+
+# Written directly, because no reply can be read while the connection closes.
+_INTERRUPT: Final = (
+    '{"type": "control_request", "request_id": "closing", "request": {"subtype": "interrupt"}}\n'
+)
+
+# The SDK only logs what is raised while it sends a stream of prompts.
+_is_streaming_prompts: Final = ContextVar("is_streaming_prompts", default=False)
 
 
 class Connection:
-    def __init__(self, adapter: Adapter, attachment: Attachment, options: Any) -> None:
+    def __init__(
+        self, adapter: Adapter, attachment: Attachment, options: Any, query: Any, extras: Extras
+    ) -> None:
         self._contain, self._patches = adapter.contain, Attachment(adapter)
-        self._query: Any = None
-        self._hears_sub_agents_text = options.forward_subagent_text
-        self.runs = Runs(attachment, options)
-        self._tools = Tools(attachment, self.runs)
-        # What a hook raised that must end the run, and the result in whose place it is raised.
-        self._halt: Exception | None = None
+        self._query, self._extras, self._others = query, extras, OtherHooks()
+        self.runs = Runs(attachment, options, Questions(query))
+        self._halt = Halt(query, self.runs, adapter.contain)
+        self._tools = Tools(attachment, self.runs, self._halt, self._others)
+        # What to raise in place of a message, by its id. At the end of the stream that is None.
         self._verdicts: dict[int, Exception] = {}
 
-    def attach(self, query: Any) -> None:
-        self._query, tools = query, self._tools
-        for event, hook in (
-            ("PreToolUse", self._as_hook(tools.before, is_gate=True)),
-            ("PostToolUse", self._as_hook(tools.after)),
-            ("PostToolUseFailure", self._as_hook(tools.after_failure)),
-            ("Stop", self._as_hook(self._before_finishing)),
-            ("SubagentStop", self._as_hook(self._before_finishing)),
-        ):
-            matcher = {"matcher": None, "hooks": [hook], "timeout": _HOOK_TIMEOUT}
-            query.hooks[event] = [*query.hooks.get(event, ()), matcher]
-        patch = self._patches.patch
+    def attach(self) -> None:
+        query, tools, patch = self._query, self._tools, self._patches.patch
+        ProgramHooks(query, self.runs, tools, self._halt).install(self._others)
         patch(query.transport, "write", self._wrap_write)
         patch(query.transport, "read_messages", self._wrap_read)
         patch(query.transport, "close", self._wrap_close)
         patch(query, "receive_frame", self._wrap_receive)
-        patch(query, "_handle_sdk_mcp_request", tools.wrap_in_process_tool)
+        if peek(query, "stream_input", "the refusal of a streamed prompt"):
+            patch(query, "stream_input", _wrap_stream_input)
+        if peek(query, "_handle_sdk_mcp_request", "what happens inside an in-process tool"):
+            patch(query, "_handle_sdk_mcp_request", tools.wrap_in_process_tool)
         if query.can_use_tool is not None:
             patch(query, "can_use_tool", tools.wrap_permission)
-
-    # Stopping
-
-    @contextmanager
-    def _halting(self, fail_closed: bool = False) -> Iterator[list[Exception]]:
-        """What a hook raises cannot reach the loop, so it is asked to stop, and the caller told."""
-        raised: list[Exception] = []
-        try:
-            yield raised
-        except Exception as error:
-            if fail_closed or interceptors.is_from_hook(error):
-                raised.append(error)
-                self._begin_halt(error)
-            else:
-                with self._contain:
-                    raise
-
-    def _begin_halt(self, error: Exception) -> None:
-        if self._halt is not None:
-            return
-        if isinstance(error, Stop):
-            if self.runs.has_outlived_its_turn(error):  # It sticks, and ends only that sub-agent.
-                return
-            if (main := self.runs.main) is not None and main.run._stop is None:
-                main.run._stop = error
-        self._halt = error
-        self._query.spawn_task(self._interrupt())
-
-    async def _interrupt(self) -> None:
-        with suppress(Exception):  # It has finished by itself.
-            if self._halt is not None:
-                await self._query.interrupt()
-
-    async def _finish(self, error: BaseException | str | None, outcome: str | None = None) -> None:
-        self._halt = None
-        with self._contain:
-            await self.runs.finish(error, outcome)
-
-    # Hooks
-
-    def _as_hook(self, hook: Any, is_gate: bool = False) -> Any:
-        async def answer(event: dict[str, Any], call_id: str | None, _: Any) -> dict[str, Any]:
-            reply: dict[str, Any] = {}
-            with self._halting(fail_closed=is_gate) as raised:
-                if self._halt is None:
-                    await hook(event, event.get("tool_use_id") or call_id, reply)
-            if raised or self._halt is not None:
-                reply = {"continue_": False, "stopReason": _ENDED}
-                reply |= denial(_ENDED) if is_gate else {}
-            return reply
-
-        return answer
-
-    async def _before_finishing(self, event: Any, _: Any, reply: dict[str, Any]) -> None:
-        thread = self.runs.main
-        if event.get("hook_event_name") == "SubagentStop":
-            thread = self.runs.find(event.get("agent_id"))
-            if thread is not None and not self._hears_sub_agents_text:
-                thread.hear_answer(event.get("last_assistant_message") or "")
-        if thread is not None and (veto := await thread.judge_answer()) is not None:
-            reply.update(decision="block", reason=veto)
-
-    # The transport
 
     def _wrap_write(self, write: Any) -> Any:
         async def write_judged(data: str) -> Any:
             frame = json.loads(data) if '"user"' in data else {}
             if frame.get("type") == "user" and isinstance(message := frame.get("message"), dict):
-                prompt = await self.runs.judge_prompt(message.get("content"))
+                prompt = await self._judge_prompt(message.get("content"))
                 if prompt is not message.get("content"):
                     data = json.dumps({**frame, "message": {**message, "content": prompt}}) + "\n"
             return await write(data)
 
         return write_judged
 
+    async def _judge_prompt(self, prompt: Any) -> Any:
+        try:
+            if self._tools.leak is not None and prompt != "/clear":
+                raise self._tools.leak
+            return await self.runs.judge_prompt(prompt)
+        except Exception as refused:
+            if _is_streaming_prompts.get():
+                self._verdicts[id(None)] = refused
+            raise
+
     def _wrap_read(self, read_messages: Any) -> Any:
         async def read() -> AsyncIterator[dict[str, Any]]:
             try:
                 async for frame in read_messages():
-                    with self._halting():
+                    with self._halt.catching():
                         await self._read(frame)
-                    yield frame
+                    if not self._extras.include(frame):
+                        yield frame
             except Exception as error:
                 await self._finish(error)
                 raise
@@ -142,7 +101,11 @@ class Connection:
         async def close_and_end() -> Any:
             self._patches.detach()
             try:
-                await self._finish(self._halt, None if self._halt else outcomes.CANCELLED)
+                if self.runs.would_go_on_unseen():
+                    with suppress(Exception), anyio.move_on_after(1):  # It may have gone already.
+                        await self._query.transport.write(_INTERRUPT)
+                halt = self._halt.error
+                await self._finish(halt, None if halt else outcomes.CANCELLED)
             finally:
                 await close()
 
@@ -157,38 +120,71 @@ class Connection:
 
         return receive
 
+    async def _finish(self, error: BaseException | str | None, outcome: str | None = None) -> None:
+        if (halt := self._halt.take()) is not None:
+            self._verdicts.setdefault(id(None), halt)
+        with self._contain:
+            self.runs.report_remainders()
+        with self._contain:
+            await self.runs.finish(error, outcome)
+
     async def _read(self, frame: dict[str, Any]) -> None:
-        runs, kind, started_by = self.runs, frame.get("type"), frame.get("parent_tool_use_id")
+        runs, kind, subtype = self.runs, frame.get("type"), frame.get("subtype")
         message = frame.get("message") or frame.get("event")
+        self._others.hear(frame)
         if kind in ("assistant", "stream_event") and isinstance(message, dict):
-            thread = await runs.thread(started_by)
-            if frame.get("error"):
-                thread.unanswered(str(frame["error"]))
-            elif message.get("model") != "<synthetic>":
-                await thread.hear(
-                    {**message, "role": "assistant"} if kind == "assistant" else message
-                )
+            await self._read_answer(frame, message)
         elif kind == "user" and isinstance(blocks := field(message, "content"), list):
-            for block in blocks:
-                if field(block, "type") == "tool_result":
-                    is_ending = self._halt is not None or self._query.interrupted
-                    await self._tools.hear_result(await runs.thread(started_by), block, is_ending)
+            await self._read_tool_results(frame, blocks)
         elif kind == "result":
             await self._read_result(frame)
         elif kind == "conversation_reset":
-            runs.ledger.reset()
-        elif frame.get("subtype") == "task_started":
-            await runs.task_started(frame.get("tool_use_id"), frame.get("task_id"))
-        elif frame.get("subtype") in ("task_notification", "task_updated"):
-            status = field(frame.get("patch") or frame, "status")
-            await runs.task_changed(frame.get("task_id"), status)
+            runs.ledger.mark, self._tools.leak = {}, None
+        elif subtype == "api_retry" and (thread := await runs.speaker(frame)):
+            thread.retried(error_type(frame), frame.get("attempt"))
+        elif (retry := frame.get("subagent_retry")) and (thread := runs.find(retry["agent_id"])):
+            thread.retried(error_type(retry), retry.get("attempt"))
+        elif subtype == "task_started":
+            await runs.task_started(frame)
+        elif subtype in ("task_notification", "task_updated"):
+            await runs.task_changed(frame["task_id"], frame.get("patch") or frame)
         if runs.main is not None:
             runs.main.name_session(frame.get("session_id"))
 
+    async def _read_answer(self, frame: dict[str, Any], message: dict[str, Any]) -> None:
+        if message.get("model") == "<synthetic>" and not frame.get("error"):
+            return
+        if (thread := await self.runs.speaker(frame)) is None:
+            return
+        if frame.get("error"):
+            await thread.failed(error_type(frame))
+            return
+        is_whole = frame["type"] == "assistant"
+        is_new = thread.is_new(message.get("message", message))
+        await thread.hear({**message, "role": "assistant"} if is_whole else message)
+        if thread is self.runs.main:
+            # A hook comes before its first answer, and before each that follows a tool call.
+            if is_new and not self.runs.hooks_are_called:
+                self.runs.refuse_without_hooks()
+            blocks = message.get("content") or ()
+            if any(block.get("type") == "tool_use" for block in blocks):
+                self.runs.hooks_are_called = False
+
+    async def _read_tool_results(self, frame: dict[str, Any], blocks: list[Any]) -> None:
+        for block in blocks:
+            if field(block, "type") == "tool_result" and (thread := await self.runs.speaker(frame)):
+                is_ending = self._halt.error is not None or peek(
+                    self._query, "interrupted", "that a tool was interrupted", False
+                )
+                await self._tools.hear_result(
+                    thread, block, frame.get("tool_use_result"), is_ending
+                )
+
     async def _read_result(self, frame: dict[str, Any]) -> None:
         with self._contain:
-            self.runs.count_totals(frame)
-        halt, self._halt = self._halt, None
+            self.runs.ledger.read_result(frame)
+            self.runs.report_remainders()
+        halt = self._halt.take()
         try:
             await self.runs.conclude(frame, halt)
         except Exception as refused:
@@ -197,3 +193,11 @@ class Connection:
             halt = halt or refused
         if halt is not None:
             self._verdicts[id(frame)] = halt
+
+
+def _wrap_stream_input(stream_input: Any) -> Any:
+    async def stream(*args: Any, **kwargs: Any) -> Any:
+        _is_streaming_prompts.set(True)  # It has a task of its own.
+        return await stream_input(*args, **kwargs)
+
+    return stream

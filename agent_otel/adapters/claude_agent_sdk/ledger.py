@@ -4,23 +4,39 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from ...core.model_call import ModelCall
 from ...core.operation import Operation
+from ...core.operations import Run, totals_lock
 from ...core.usage import Usage, token_count
 
-# As the totals name them. Their input leaves out the cache.
-_KINDS: Final = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+# As the totals name them. Their input leaves out the cache, and their output includes thinking.
+_KINDS: Final = (
+    "inputTokens",
+    "outputTokens",
+    "cacheReadInputTokens",
+    "cacheCreationInputTokens",
+    "thinkingTokens",
+)
+
+ByModel: TypeAlias = dict[str, Counter[str]]
 
 
 class Ledger:
     """The totals run on from result to result, and in a resumed session from earlier processes."""
 
     def __init__(self, is_resumed: bool) -> None:
-        self._lacks_history = is_resumed
-        self._counted: defaultdict[str, Counter[str]] = defaultdict(Counter)  # By model.
+        # The totals at the last result, or before the first prompt. None if that is unknown.
+        self.mark: ByModel | None = None if is_resumed else {}
+        # What this connection had used by the last result, and by the last reading since.
+        self._settled: ByModel = {}
+        self._latest: ByModel = {}
+        self._canonical_names: dict[str, str] = {}
+        self._counted: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._open: set[ModelCall] = set()
+        self._held: list[ModelCall] = []
+        self._holder: tuple[Run, str] | None = None
 
     def watch(self, call: ModelCall) -> ModelCall:
         def close(_: Operation) -> None:
@@ -31,41 +47,98 @@ class Ledger:
         call._at_end(close)
         return call
 
-    def reset(self) -> None:
-        self._counted.clear()
-        self._lacks_history = False
+    def read(self, totals: dict[str, Any]) -> None:
+        """Take in totals from the middle of a turn."""
+        if self.mark is None:
+            self.mark = self._parse(totals)
+        self._latest = _sum(self._settled, self._since_mark(totals))
 
-    def settle(self, totals: dict[str, Any]) -> list[tuple[str, Usage]]:
+    def read_result(self, result: dict[str, Any]) -> None:
+        totals, since = result.get("modelUsage") or {}, result.get("model_usage_since_last_result")
+        used = self._parse(since) if isinstance(since, dict) else self._since_mark(totals)
+        self._settled = self._latest = _sum(self._settled, used)
+        if any((now := self._parse(totals)).values()):  # After a failure they may be empty.
+            self.mark = now
+
+    def hold(self, run: Run, provider: str) -> None:
+        """Let guards see in `run`'s totals what no message has told of yet.
+
+        Nothing is exported until `settle`, because a message may still tell of it.
+        """
+        self._holder = run, provider
+        self.update_hold()
+
+    def update_hold(self) -> None:
+        if self._holder is None:
+            return
+        self._release()
+        run, provider = self._holder
+        for name, counts in self._missing():
+            call = ModelCall(self._plain_name(name), provider, parent=run)
+            call.usage = _as_usage(counts)
+            self._held.append(call)
+        with totals_lock:
+            for outer in run._and_outer_runs():
+                outer._open_calls.update(dict.fromkeys(self._held, True))
+
+    def settle(self) -> list[tuple[str, Usage]]:
         """What each model has used beyond all that has been counted, which it then is."""
-        reported = {
-            name: Counter({kind: token_count(entry.get(kind)) or 0 for kind in _KINDS})
-            for name, entry in totals.items()
-        }
+        self._release()
+        self._holder, missing = None, list(self._missing())
+        remainders = [(self._plain_name(name), _as_usage(counts)) for name, counts in missing]
+        for name, counts in missing:
+            self._counted[name].update(counts)
+        return remainders
+
+    def _release(self) -> None:
+        with totals_lock:
+            while self._held:
+                call = self._held.pop()
+                assert isinstance(call.parent, Run)
+                for outer in call.parent._and_outer_runs():
+                    outer._open_calls.pop(call, None)
+
+    def _missing(self) -> Iterator[tuple[str, Counter[str]]]:
+        reported = _sum(self._latest, {})
         left = sum(reported.values(), Counter[str]())
-        if not left:  # After a failure they may be zeroed.
-            return []
         for model, counts in self._entries():
             left -= counts
             # The totals may add a cloud's prefix, or a suffix such as "[1m]".
             if name := min((name for name in reported if model in name), key=len, default=None):
                 reported[name] -= counts
-        remainders = []
         for name, beyond in reported.items():
             # Never more than is missing overall, whatever other name a model goes by.
             if missing := beyond & left:
                 left -= missing
-                self._counted[name].update(missing)
-                remainders.append((self._plain_name(name, totals[name]), _as_usage(missing)))
-        is_history, self._lacks_history = self._lacks_history, False
-        return [] if is_history else remainders
+                yield name, missing
 
     def _entries(self) -> Iterator[tuple[str, Counter[str]]]:
         yield from self._counted.items()
         yield from ((_model_of(call), _counts_of(call)) for call in self._open)
 
-    def _plain_name(self, name: str, entry: dict[str, Any]) -> str:
+    def _since_mark(self, totals: dict[str, Any]) -> ByModel:
+        if (mark := self.mark) is None:
+            return {}
+        return {name: now - mark.get(name, Counter()) for name, now in self._parse(totals).items()}
+
+    def _parse(self, totals: dict[str, Any]) -> ByModel:
+        for name, entry in totals.items():
+            if canonical := entry.get("canonicalModel"):
+                self._canonical_names[name] = str(canonical)
+        return {
+            name: +Counter({kind: token_count(entry.get(kind)) or 0 for kind in _KINDS})
+            for name, entry in totals.items()
+        }
+
+    def _plain_name(self, name: str) -> str:
         heard = (model for model, _ in self._entries() if model and model != name and model in name)
-        return str(entry.get("canonicalModel") or max(heard, key=len, default=name))
+        return self._canonical_names.get(name) or max(heard, key=len, default=name)
+
+
+def _sum(first: ByModel, second: ByModel) -> ByModel:
+    return {
+        name: first.get(name, Counter()) + second.get(name, Counter()) for name in first | second
+    }
 
 
 def _model_of(call: ModelCall) -> str:
@@ -75,10 +148,11 @@ def _model_of(call: ModelCall) -> str:
 def _counts_of(call: ModelCall) -> Counter[str]:
     usage = call.usage
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-    counts = ((usage.input_tokens or 0) - read - written, usage.output_tokens or 0, read, written)
+    fresh, output = (usage.input_tokens or 0) - read - written, usage.output_tokens or 0
+    counts = (fresh, output, read, written, usage.reasoning_tokens or 0)
     return Counter(dict(zip(_KINDS, counts, strict=True)))
 
 
 def _as_usage(counts: Counter[str]) -> Usage:
-    fresh, output, read, written = (counts[kind] for kind in _KINDS)
-    return Usage(fresh + read + written, output, read, written)
+    fresh, output, read, written, thinking = (counts[kind] for kind in _KINDS)
+    return Usage(fresh + read + written, output, read, written, thinking or None)

@@ -1,6 +1,6 @@
 """Keeps an attachment in a field of `ClaudeAgentOptions`, which every way of copying them keeps.
 
-The SDK no longer reads that field, so nothing reaches Claude Code, and nobody has cause to set it.
+The SDK no longer reads that field, so nothing reaches Claude Code.
 """
 
 from __future__ import annotations
@@ -33,9 +33,21 @@ def carry(options: Any, attachment: Attachment) -> None:
             "instrument each copy",
         )
     drop(options)
-    setattr(options, _FIELD, _Carrier(attachment, getattr(options, _FIELD, None)))
+    vars(options)[_FIELD] = _Carrier(attachment, getattr(options, _FIELD, None))
 
 
 def drop(options: Any) -> None:
     if isinstance(carrier := getattr(options, _FIELD, None), _Carrier):
-        setattr(options, _FIELD, carrier.displaced)
+        vars(options)[_FIELD] = carrier.displaced
+
+
+def wrap_assignment(assign: Any) -> Any:
+    """A program that sets the field keeps its guards."""
+
+    def assign_beneath(options: Any, name: str, value: Any) -> None:
+        is_displacing = name == _FIELD and not isinstance(value, _Carrier)
+        if is_displacing and (attachment := carried(options)) is not None:
+            value = _Carrier(attachment, value)
+        assign(options, name, value)
+
+    return assign_beneath

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from typing import Any, Final
 
-from ...core import interceptors, outcomes
+from ...core import context, interceptors, outcomes
 from ...core.errors import Stop
-from ...core.lifecycle import report
-from ...core.operations import Run, ToolCall
+from ...core.model_call import ModelCall
+from ...core.operation import Operation
+from ...core.operations import Run, Step, ToolCall
+from ...core.responses import text_of
 from ...core.tracker import Tracker
+from ...core.unseen import refuse_unseen
 from ..base import Attachment
 from .ledger import Ledger
-from .thread import Thread
+from .questions import Questions
+from .thread import ERROR_TYPE, Thread, error_type
 
-_SUB_AGENT_TOOLS: Final = ("Agent", "Task")
+_NEED_HOOKS: Final = (ToolCall, ModelCall, Step)
 _TASK_OUTCOMES: Final = {
     "completed": None,
     "failed": outcomes.ERROR,
@@ -31,47 +36,87 @@ _CLOUDS: Final = {
 
 
 class Runs:
-    def __init__(self, attachment: Attachment, options: Any) -> None:
-        self._attachment, self._options = attachment, options
+    def __init__(self, attachment: Attachment, options: Any, questions: Questions) -> None:
+        self._attachment, self._options, self._questions = attachment, options, questions
         self.ledger = Ledger(_is_resumed(options))
+        self.hears_sub_agents_text: bool = options.forward_subagent_text
         self.main: Thread | None = None
+        self.has_run = self.hooks_are_called = False
         # Tool calls by their id, and sub-agents by that of the call that started them.
         self.calls: Tracker[ToolCall] = Tracker()
         self._sub_agents: Tracker[Run] = Tracker()
-        self._has_run = False
-
-    def never_started(self, error: Exception) -> None:
-        if not self._has_run:
-            report(self._new_run(None), error)
+        # The run of the last prompt, and that of the prompt behind each task that has not ended.
+        self._prompted: Run | None = None
+        self._tasks: dict[str, Run] = {}
+        self._behind_ended_task: Run | None = None
+        self._latest: Thread | None = None
+        # Prompts sent in mid-run, and where from. Each joins that run or gets a turn of its own.
+        self._queued: list[tuple[Any, context.Snapshot]] = []
+        self._refused: dict[str, Exception] = {}  # Sub-agents that may not start, by their id.
 
     async def judge_prompt(self, prompt: Any) -> Any:
         if self.main is None:
-            return (await self._start_main(prompt)).run.input
-        # A prompt sent in mid-run joins that run, but must pass the same guards.
+            self._queued.clear()
+            return (await self._start_main(prompt, may_ask=True)).run.input
+        # A prompt sent in mid-run must pass the same guards.
         run = self.main.run
         first, run.input = run.input, prompt
         try:
             await interceptors.consult(run._chain.before, run, ("input",), True)
+            self._queued.append((run.input, context.snapshot()))
             return run.input
         finally:
             run.input = first
 
-    async def thread(self, started_by: str | None = None) -> Thread:
-        """Claude Code also starts turns unprompted, as when a task in the background ends."""
-        if started_by is None:
-            return self.main or await self._start_main("")
-        return self.sub_agent(started_by) or await self._start_sub_agent(started_by)
+    async def turn(self, prompt: str | None = None) -> Thread:
+        """The main agent. Claude Code also starts turns itself, as when a task has ended."""
+        is_notice = (prompt or "").startswith("<task-notification>")
+        queued = self._queued.pop(0) if self._queued and prompt and not is_notice else None
+        if self.main is not None:
+            return self.main
+        if queued is None:
+            cause, self._behind_ended_task = self._behind_ended_task, None
+            return await self._start_main("", cause or self._prompted)
+        here = context.snapshot()
+        context.swap_in(queued[1])
+        try:
+            thread = await self._start_main("")
+        finally:
+            context.swap_in(here)
+        thread.run.input = queued[0]  # Only now: guards have judged it already.
+        return thread
+
+    async def agent(self, event: dict[str, Any]) -> Thread:
+        """Whom a hook is called about."""
+        if not (agent_id := event.get("agent_id")):
+            return await self.turn()
+        if (refusal := self._refused.get(agent_id)) is not None:
+            raise refusal
+        if (thread := self.find(agent_id)) is None:
+            parent = next(reversed(self._tasks.values()), None) or (await self.turn()).run
+            thread = await self._start_sub_agent(
+                agent_id, agent_id, event["agent_type"], "", parent
+            )
+            thread.is_unannounced = True
+            thread.move_to_background()
+        return thread
+
+    async def speaker(self, frame: dict[str, Any]) -> Thread | None:
+        """Whose message this is. None for a sub-agent that has ended or was refused."""
+        started_by, agent_id = frame.get("parent_tool_use_id"), frame.get("agent_id")
+        if started_by is None and agent_id is None:
+            # With hooks off, nothing has said which prompt a new turn is for.
+            queued = self._queued if self.main is None else ()
+            return await self.turn(text_of({"content": queued[0][0]}) if queued else None)
+        return self.find(agent_id) or self.sub_agent(started_by)
 
     def sub_agent(self, started_by: str | None) -> Thread | None:
         run = self._sub_agents.get(started_by)
         return None if run is None else Thread.of(run)
 
-    def find(self, agent_id: str | None, call_id: str | None = None) -> Thread | None:
-        """The sub-agent that asked for this call, else the one with this id."""
-        threads = [*map(Thread.of, self._sub_agents)]
-        askers = (thread for thread in threads if call_id in thread.requested)
-        named = (thread for thread in threads if agent_id and thread.agent_id == agent_id)
-        return next(askers, None) or next(named, None)
+    def find(self, agent_id: str | None) -> Thread | None:
+        threads = map(Thread.of, self._sub_agents)
+        return next((each for each in threads if agent_id and each.agent_id == agent_id), None)
 
     def has_outlived_its_turn(self, stop: Stop) -> bool:
         """Whether this is about a sub-agent in the background, and not the run now under way."""
@@ -80,20 +125,56 @@ class Runs:
         run = self.main and self.main.run
         return not (run and (stopped._is_within(run) or run._is_within(stopped)))
 
+    # Guards
+
+    async def before_request(self, thread: Thread) -> None:
+        """Bring the totals up to date for budgets, and let guards judge the next request."""
+        is_guarded = thread.chain(ModelCall).before or thread.chain(Step).before
+        if is_guarded and (totals := await self._questions.totals()) is not None:
+            self.ledger.read(totals)
+            self.ledger.hold(thread.run, thread.provider)
+        await thread.before_request()
+
+    def refuse_without_hooks(self) -> None:
+        """Claude Code has gone past a hook without calling it. Raises if guards depend on them."""
+        if self._latest is not None and _needs_hooks(self._latest):
+            _refuse(self._latest.run, "what Claude Code does without calling its hooks")
+
+    def would_go_on_unseen(self) -> bool:
+        """On closing, the SDK leaves Claude Code some seconds to work, and answers no hook."""
+        threads = filter(None, (self.main, *map(Thread.of, self._sub_agents)))
+        return any(self.calls) or any(map(_needs_hooks, threads))
+
     # Sub-agents
 
-    async def task_started(self, started_by: str | None, agent_id: str | None) -> Thread | None:
-        """A command in the background is a task too."""
+    async def task_started(self, task: dict[str, Any]) -> None:
+        """A workflow, or a command in the background, is a task too."""
+        task_id, started_by = task["task_id"], task.get("tool_use_id")
         call = self.calls.get(started_by)
-        if call is None or call.name not in _SUB_AGENT_TOOLS:
-            return None
-        thread = await self.thread(started_by)
-        thread.agent_id = thread.agent_id or agent_id
-        return thread
+        cause: Operation | None = call or (self.main and self.main.run) or self._prompted
+        if cause is None or cause.run is None:
+            return
+        self._tasks[task_id] = cause.run
+        if task.get("task_type") == "local_agent" and self.find(task_id) is None:
+            name, prompt = task.get("subagent_type") or "general-purpose", task.get("prompt", "")
+            thread = await self._start_sub_agent(
+                started_by or task_id, task_id, name, prompt, cause
+            )
+            if task.get("is_backgrounded") or call is None:
+                thread.move_to_background()
 
-    async def task_changed(self, agent_id: str | None, status: str | None) -> None:
-        if status in _TASK_OUTCOMES and (thread := self.find(agent_id)) is not None:
+    async def task_changed(self, task_id: str, change: dict[str, Any]) -> None:
+        status = change.get("status")
+        if status not in _TASK_OUTCOMES:
+            return
+        if (cause := self._tasks.pop(task_id, None)) is not None:
+            self._behind_ended_task = cause.state.get(Runs)
+        self._refused.pop(task_id, None)
+        if (thread := self.find(task_id)) is not None:
             thread.is_done = True
+            # Of a sub-agent in the foreground, only this text tells why its request failed.
+            if found := re.search(r"\(error type .*HTTP (\d+)", str(change.get("error"))):
+                await thread.failed(error_type({"error_status": int(found[1])}))
             # Otherwise its tool's result is still to come, and tells of its last request.
             if thread.in_background or status != "completed":
                 await thread.hand_back(_TASK_OUTCOMES[status])
@@ -101,9 +182,7 @@ class Runs:
     async def tool_answered(self, call_id: str, response: Any) -> None:
         """If the call started a sub-agent, that has finished or has moved to the background."""
         about = response if isinstance(response, dict) else {}
-        if about.get("status") == "async_launched":
-            await self.task_started(call_id, about.get("agentId"))
-        if (thread := self.sub_agent(call_id)) is None:
+        if (thread := self.sub_agent(call_id)) is None or thread.in_background:
             return
         if about.get("status") == "async_launched" and not thread.is_done:
             thread.move_to_background()
@@ -111,55 +190,66 @@ class Runs:
             await thread.hear_last_request(about.get("usage"), about.get("resolvedModel"))
             await thread.hand_back()
 
-    async def _start_sub_agent(self, started_by: str) -> Thread:
-        call = self.calls.get(started_by)
-        args = {} if call is None else call.args
-        run = self._attachment.run(
-            str(args.get("subagent_type") or "general-purpose"),
-            args.get("prompt", ""),
-            parent=call or (await self.thread()).run,
-        )
+    async def _start_sub_agent(
+        self, key: str, agent_id: str, name: str, prompt: str, parent: Operation
+    ) -> Thread:
+        assert parent.run is not None
+        run = self._attachment.run(name, prompt, parent=parent)
         run._cannot = dict.fromkeys(("input", "output"), "Claude Code runs sub-agents itself")
-        return await self._start(self._sub_agents.track(started_by, run), None)
+        run.state[Runs] = parent.run.state[Runs]
+        thread = self._new_thread(self._sub_agents.track(key, run), None)
+        thread.agent_id = agent_id
+        try:
+            return await self._start(thread)
+        except Exception as refusal:
+            self._refused[agent_id] = refusal
+            raise
 
     # Starting and ending
 
-    def _new_run(self, prompt: Any) -> Run:
-        options = self._options
-        name = options.extra_args.get("agent") or (options.client_app or "").partition("/")[0]
-        return self._attachment.run(name or "claude", prompt, instance=options)
+    async def _start_main(
+        self, prompt: Any, follows: Run | None = None, may_ask: bool = False
+    ) -> Thread:
+        self.has_run = True
+        run = new_run(self._attachment, self._options, prompt, follows)
+        run.state[Runs] = follows or run  # The run of the prompt behind this one.
+        thread = await self._start(self._new_thread(run, self._options.model), may_ask)
+        self.main = self._latest = thread
+        self._prompted = self._prompted if follows else run
+        return thread
 
-    async def _start_main(self, prompt: Any) -> Thread:
-        self._has_run = True
-        self.main = await self._start(self._new_run(prompt), self._options.model)
-        return self.main
-
-    async def _start(self, run: Run, model: str | None) -> Thread:
+    def _new_thread(self, run: Run, model: str | None) -> Thread:
         variables = {**os.environ, **self._options.env}
         clouds = (name for key, name in _CLOUDS.items() if variables.get(key) in ("1", "true"))
-        thread = Thread(self._attachment, run, model, next(clouds, "anthropic"), self.ledger)
-        await run.astart()
+        return Thread(self._attachment, run, model, next(clouds, "anthropic"), self.ledger)
+
+    async def _start(self, thread: Thread, may_ask: bool = False) -> Thread:
+        run = await thread.run.astart()
         if run.input:
             thread.messages.append({"role": "user", "content": run.input})
         try:
+            if may_ask and _needs_hooks(thread) and await self._questions.is_bare():
+                _refuse(run, "Claude Code in bare mode (--bare or CLAUDE_CODE_SIMPLE)")
             await thread.next_turn()
         except BaseException as error:
             await run.aend(error)
             raise
         return thread
 
-    def count_totals(self, result: dict[str, Any]) -> None:
-        if self.main is not None:
-            self.main.reconcile(result.get("usage"))
-            for model, usage in self.ledger.settle(result.get("modelUsage") or {}):
-                self.main.add_remainder(model, usage)
+    def report_remainders(self) -> None:
+        if self._latest is not None:
+            for model, usage in self.ledger.settle():
+                self._latest.add_remainder(model, usage)
 
     async def conclude(self, result: dict[str, Any], halt: Exception | None) -> None:
         """End the run with its result, which hooks may rewrite. What guards raise is raised."""
+        self.hooks_are_called = False
         key = "result" if result.get("structured_output") is None else "structured_output"
         if (main := self.main) is not None:
             main.name_session(result.get("session_id"))
             main.run.output = result.get(key)
+            if result.get("api_error_type"):
+                main.run.attributes[ERROR_TYPE] = error_type(result)
             # Only noted: a Stop in force would end sub-agents that Claude Code lets go on.
             if (limit := _LIMITS.get(result.get("subtype", ""))) is not None:
                 main.run.error = Stop("Claude Code reached its limit", by=limit)
@@ -178,8 +268,26 @@ class Runs:
                     await thread.finish(error, outcome)
         if main is not None:
             if outcome == outcomes.CANCELLED:
-                main.unanswered(None, outcome)
+                await main.unanswered(None, outcome)
             await main.finish(error, outcome)
+
+
+def new_run(attachment: Attachment, options: Any, prompt: Any, parent: Run | None = None) -> Run:
+    name = options.extra_args.get("agent") or (options.client_app or "").partition("/")[0]
+    return attachment.run(name or "claude", prompt, instance=options, parent=parent)
+
+
+def _needs_hooks(thread: Thread) -> bool:
+    chains = map(thread.chain, _NEED_HOOKS)
+    return any(chain.before or chain.around or chain.after for chain in chains)
+
+
+def _refuse(run: Run, what: str) -> None:
+    frame = context.enter(run)
+    try:
+        refuse_unseen(what, *_NEED_HOOKS)
+    finally:
+        context.leave(frame)
 
 
 def _is_resumed(options: Any) -> bool:

@@ -3,42 +3,65 @@
 from __future__ import annotations
 
 from time import time_ns
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
+from ...core import outcomes
+from ...core.chain import Chain
 from ...core.lifecycle import report
 from ...core.model_call import ModelCall
 from ...core.operation import Operation
 from ...core.operations import Run, ToolCall
-from ...core.responses import field, text_of
+from ...core.responses import text_of
 from ...core.usage import Usage
 from ..base import Attachment
 from ..loops import Loop
 from .ledger import Ledger
 
 MCP_SERVER: Final = "agent_otel.mcp.server"
+STRUCTURED_OUTPUT: Final = "StructuredOutput"  # The tool that takes the final answer.
+ERROR_TYPE: Final = "error.type"
+# Only the main agent's last failure comes with the API's own word.
+_API_ERROR_TYPES: Final = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    529: "overloaded_error",
+}
+
+
+class ToolRequest(NamedTuple):
+    name: str
+    args: Any
+    at_ns: int
 
 
 class Thread(Loop):
-    """Nothing announces a model call, so one is opened when its answer begins, and backdated."""
+    """A model call is opened when its answer begins, and backdated. One with guards opens first."""
 
     def __init__(
         self, attachment: Attachment, run: Run, model: str | None, provider: str, ledger: Ledger
     ) -> None:
         super().__init__(attachment, run)
-        self._model, self._provider, self._ledger = model, provider, ledger
+        self._model, self.provider, self._ledger = model, provider, ledger
         self.messages: list[Any] = []
         # What the model has asked for and not yet had an answer to, by id.
-        self.requested: dict[str, Any] = {}
+        self.requested: dict[str, ToolRequest] = {}
         self.judged: set[str] = set()  # The calls that guards have been asked about.
-        # Of a sub-agent.
+        self.has_asked = self.has_structured_output = False
+        # Of a sub-agent. A workflow's are unannounced: only hooks tell of them.
         self.agent_id: str | None = None
-        self.in_background = self.is_done = False
+        self.in_background = self.is_done = self.is_unannounced = False
         self._call: ModelCall | None = None
         self._calls_id: str | None = None
+        self._last_retry: object = None
         self._last_call: ModelCall | None = None
-        self._asked_at = self._heard_at = 0
+        self._expected: ModelCall | None = None  # Opened for guards, and not yet heard from.
+        self._asked_at = self._heard_at = self._tool_answered_at = 0
         self._step_is_answered = True
-        self._earlier_input = self._earlier_output = 0
 
     @staticmethod
     def of(op: Operation) -> Thread:
@@ -53,31 +76,58 @@ class Thread(Loop):
             run.session_id = session_id
             run._resumes = run._pauses_as = (run.name, session_id)
 
-    async def next_turn(self) -> None:
+    def chain(self, kind: type[Operation]) -> Chain:
+        return self.run._in_force.chain(kind)
+
+    async def next_turn(self, since_ns: int = 0) -> None:
         """The model is about to be asked."""
-        self._asked_at = time_ns()
         await self._end_call()
         if self._step_is_answered:
-            self._step_is_answered = False
+            await self._end_expected()
+            self._step_is_answered, self._asked_at = False, 0
             await self.begin_step(list(self.messages))
+        self._asked_at = since_ns or time_ns()
+
+    async def before_request(self) -> None:
+        """Claude Code is waiting for us, so guards can still keep the model from being asked."""
+        self.has_asked = True
+        await self.next_turn()
+        guards = self.chain(ModelCall)
+        if self._expected is None and (guards.before or guards.around):
+            self._asked_at, call = 0, self._ledger.watch(self._new_call(None))
+            self._expected = await call.astart()
 
     async def hear(self, part: dict[str, Any]) -> None:
         """Take in a raw stream event, or a message: Claude Code sends one for each block."""
         message = part.get("message", {}) if part.get("type") == "message_start" else part
         is_whole = part.get("role") == "assistant"
-        if is_whole:
-            self.messages.append(part)
-            blocks = part.get("content") or ()
-            self.requested.update({b["id"]: b for b in blocks if b.get("type") == "tool_use"})
-        if message.get("id", self._calls_id) != self._calls_id:
-            if self._step_is_answered:  # With no tool in between, as after a cut-off answer.
-                await self.next_turn()
+        if self.is_new(message):
+            # No hook came in between: they are off, or the last answer was cut short.
+            if self._step_is_answered:
+                await self.next_turn(max(self._tool_answered_at, self._heard_at))
             self._calls_id, self._step_is_answered = message["id"], True
-            call = self._new_call(message.get("model"))
-            self._record(call, part, is_whole)
-            await self._start_call(call)
+            await self._begin_call(message.get("model"), part, is_whole)
         elif self._call is not None:
             self._record(self._call, part, is_whole)
+        if is_whole:
+            self.messages.append(part)
+            for block in part.get("content") or ():
+                if block.get("type") == "tool_use":
+                    request = ToolRequest(block["name"], block.get("input"), time_ns())
+                    self.requested[block["id"]] = request
+
+    def hear_result(self, block: dict[str, Any]) -> ToolRequest | None:
+        """Take in a tool's result, and give what it answers."""
+        self.messages.append({"role": "user", "content": [block]})
+        self._tool_answered_at = time_ns()
+        return self.requested.pop(block.get("tool_use_id", ""), None)
+
+    def is_new(self, message: dict[str, Any]) -> bool:
+        """Whether this is the first word of an answer."""
+        return bool(message.get("id", self._calls_id) != self._calls_id)
+
+    def tools_answered(self) -> None:
+        self._step_is_answered = True
 
     def hear_answer(self, text: str) -> None:
         """A sub-agent's messages that ask for no tool are not sent, unless the user wants them."""
@@ -98,11 +148,12 @@ class Thread(Loop):
                 last.record({"usage": usage})
             return
         await self._end_call()
-        call = self._new_call(model)
-        call.record({"model": model, "usage": usage})
-        is_answered = self._step_is_answered and self.messages
-        call.output = call.messages.pop() if is_answered else None
-        await self._start_call(call)
+        answer = self.messages.pop() if self._step_is_answered and self.messages else {}
+        heard_at = self._heard_at
+        await self._begin_call(model, {**answer, "model": model, "usage": usage}, bool(answer))
+        self._heard_at = heard_at
+        if answer:
+            self.messages.append(answer)
 
     async def judge_answer(self) -> str | None:
         """The agent means to finish. If a hook vetoes that, the reason is its next message."""
@@ -110,7 +161,7 @@ class Thread(Loop):
             return None
         if (veto := await self.answered(step, step.output, final=True)) is not None:
             self.messages.append({"role": "user", "content": veto})
-            await self.next_turn()
+            self.has_structured_output = False
         return veto
 
     def _record(self, call: ModelCall, part: dict[str, Any], is_whole: bool) -> None:
@@ -123,20 +174,41 @@ class Thread(Loop):
                 self.step.output = call.output
         elif not earlier:
             call.output = None
+        if "usage" in part or "message" in part:
+            self._ledger.update_hold()
 
-    def unanswered(self, error: BaseException | str | None, outcome: str | None = None) -> None:
-        """Record the call that is under way, if it has not said anything yet."""
+    def retried(self, kind: str, attempt: int | None) -> None:
+        """A request has failed, and Claude Code will send it again by itself."""
+        if (retry := (self._calls_id, self.step, attempt)) == self._last_retry:
+            return  # A long wait is announced more than once.
+        self._last_retry = retry
+        call, began_ns = self._new_call(None), self._asked_at
+        call._executed, call.attributes[ERROR_TYPE] = True, kind
+        if self._expected is not None:
+            began_ns = max(self._expected._start_ns, self._heard_at)
+        report(call, kind, began_ns=began_ns)
+        self._asked_at = self._heard_at = time_ns()
+
+    async def failed(self, kind: str) -> None:
+        """A request has failed for good."""
+        self.run.attributes[ERROR_TYPE] = kind
+        if self._is_cut_off():
+            self._expected, self._call = self._call, None
+        await self.unanswered(kind)
+
+    async def unanswered(self, kind: str | None, outcome: str | None = None) -> None:
+        """End the call that is under way, if it has not said anything yet."""
         asked_at, self._asked_at = self._asked_at, 0
-        if asked_at and self.step is not None:
+        call, self._expected = self._expected, None
+        attributes = {} if kind is None else {ERROR_TYPE: kind}
+        if call is not None:
+            call.attributes.update(attributes)
+            await call.aend(kind, outcome)
+        elif asked_at and self.step is not None:
             call = self._new_call(None)
             call._executed = True
-            report(call, error, outcome, asked_at)
-
-    async def answer(self, call_id: str) -> None:
-        """A tool call has been dealt with. After the last of a turn's, the next turn begins."""
-        self.requested.pop(call_id, None)
-        if not self.requested:
-            await self.next_turn()
+            call.attributes.update(attributes)
+            report(call, kind, outcome, asked_at)
 
     def tool_call(self, name: str, args: Any, call_id: str) -> ToolCall:
         server = None
@@ -147,20 +219,9 @@ class Thread(Loop):
             call.attributes[MCP_SERVER] = server
         return self.attachment.prepare(call)
 
-    def reconcile(self, total: Any) -> None:
-        """Messages may carry the output count of their first chunk. The run's total is final."""
-        if (call := self._call) is not None and isinstance(field(total, "output_tokens"), int):
-            covers_these_calls = _input_tokens(total) == (
-                self._earlier_input + (call.usage.input_tokens or 0)
-            )
-            if covers_these_calls:
-                call.record(
-                    {"usage": {"output_tokens": total["output_tokens"] - self._earlier_output}}
-                )
-
     def add_remainder(self, model: str, usage: Usage) -> None:
         """Tokens that no message told of."""
-        self.report_remainder(ModelCall(model, self._provider, parent=self.run), usage)
+        self.report_remainder(ModelCall(model, self.provider, parent=self.run), usage)
 
     def move_to_background(self) -> None:
         """It then outlives the tool call that started it, which would otherwise close it."""
@@ -179,7 +240,10 @@ class Thread(Loop):
 
     async def finish(self, error: BaseException | str | None, outcome: str | None) -> None:
         """End the run. What its guards raise is raised, once it has ended."""
+        if error is None and outcome != outcomes.ERROR:
+            self.run.attributes.pop(ERROR_TYPE, None)  # It has recovered from a failed request.
         try:
+            await self._end_expected()
             await self._end_call(outcome if self._is_cut_off() else None)
             if (step := self.step) is not None:
                 self.step = None
@@ -199,21 +263,41 @@ class Thread(Loop):
         )
 
     def _new_call(self, model: str | None) -> ModelCall:
-        # Under the run and not the step, which ends before the run's total is known.
-        call = ModelCall(self._model or model, self._provider, list(self.messages), parent=self.run)
+        # Under the run and not the step, which ends before a sub-agent's last usage is known.
+        call = ModelCall(self._model or model, self.provider, list(self.messages), parent=self.run)
         return self.attachment.prepare(call)
 
-    async def _start_call(self, call: ModelCall) -> None:
-        self._call = self._last_call = self._ledger.watch(call)
+    async def _begin_call(self, model: str | None, part: dict[str, Any], is_whole: bool) -> None:
+        expected, self._expected = self._expected, None
+        call = self._call = self._last_call = expected or self._ledger.watch(self._new_call(model))
+        call.name = call.name or model or ""
         asked_at, self._asked_at = self._asked_at, 0
-        await call.astart(asked_at or None)
+        self._record(call, part, is_whole)
+        if expected is None:
+            try:
+                await call.astart(asked_at or None)
+            except Exception:
+                self._call = None
+                raise
 
     async def _end_call(self, outcome: str | None = None) -> None:
         call, self._call = self._call, None
         if call is not None:
-            self._earlier_input += call.usage.input_tokens or 0
-            self._earlier_output += call.usage.output_tokens or 0
             await call.aend(outcome=outcome, at=None if outcome else self._heard_at)
+
+    async def _end_expected(self) -> None:
+        """No message told of this call. If it was made after all, the totals have its tokens."""
+        call, self._expected = self._expected, None
+        if call is not None:
+            call._executed = False
+            await call.aend(outcome=None if self._step_is_answered else outcomes.CANCELLED)
+
+
+def error_type(about: dict[str, Any]) -> str:
+    """Why a request failed, in the API's words. One that got no answer has only Claude Code's."""
+    status = about.get("api_error_status") or about.get("error_status") or 0
+    known = about.get("api_error_type") or _API_ERROR_TYPES.get(status)
+    return str(known or status or about.get("error") or about.get("error_category"))
 
 
 def _input_tokens(usage: dict[str, Any]) -> int:

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import nullcontext
 from contextvars import ContextVar
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Final
 
-from ...core import context, outcomes
+from claude_agent_sdk import PermissionResultAllow, PermissionResultDeny
+
+from ...core import context, interceptors, outcomes
 from ...core.errors import HookError, Reject
-from ...core.lifecycle import report
+from ...core.lifecycle import report, report_unguarded
+from ...core.operations import ToolCall
 from ...core.responses import field, text_of
 from ..base import Attachment, refusal
+from . import results
+from .halt import Halt
+from .other_hooks import OtherHooks
 from .runs import Runs
-from .thread import MCP_SERVER, Thread
+from .thread import MCP_SERVER, STRUCTURED_OUTPUT, Thread
 
+ENDED: Final = "A hook ended this run."
 _FIXED_SHAPE: Final = "Claude Code ignores a result that lacks its built-in tool's shape"
 
 mcp_is_muted: Final = ContextVar("mcp_is_muted", default=False)
@@ -22,93 +32,237 @@ mcp_is_muted: Final = ContextVar("mcp_is_muted", default=False)
 class Tools:
     """The hooks fill in `reply`, so that it holds even if what follows it raises."""
 
-    def __init__(self, attachment: Attachment, runs: Runs) -> None:
+    def __init__(self, attachment: Attachment, runs: Runs, halt: Halt, others: OtherHooks) -> None:
         self._attachment, self._runs, self._calls = attachment, runs, runs.calls
+        self._halt, self._others = halt, others
+        # Built-in tools' results that hooks have changed: the tool, the original and the rewrite.
+        self._rewrites: dict[str, tuple[str, Any, Any]] = {}
+        # Set while the conversation holds a result that a hook meant to keep from the model.
+        self.leak: HookError | None = None
+
+    # Arguments
 
     async def before(self, event: Any, call_id: str, reply: dict[str, Any]) -> None:
-        thread = self._runs.find(event.get("agent_id"), call_id) or await self._runs.thread()
-        call = thread.tool_call(event["tool_name"], event["tool_input"], call_id)
+        thread = await self._runs.agent(event)
+        thread.judged.add(call_id)
+        is_guarded = bool(thread.chain(ToolCall).before)
+        theirs = await self._others.rewrites("PreToolUse", call_id, "updatedInput", wait=is_guarded)
+        call = thread.tool_call(event["tool_name"], [event["tool_input"], *theirs][-1], call_id)
         if MCP_SERVER not in call.attributes:
             call._cannot = {**call._cannot, "after": _FIXED_SHAPE}
-        thread.judged.add(call_id)
         asked = call.args
         try:
             await self._calls.track(call_id, call).astart()
         except Reject as veto:
             reply.update(denial(refusal(veto)))
-            await thread.answer(call_id)
         else:
             # With no decision: "allow" would skip the user's own checks.
-            if call.args is not asked:
-                reply.update(_specific("PreToolUse", updatedInput=call.args))
+            if call.args is not asked or (theirs and is_guarded):
+                reply.update(_specific("PreToolUse", updatedInput=_sendable(call, call.args)))
 
-    async def after(self, event: Any, call_id: str, reply: dict[str, Any]) -> None:
-        if (call := self._calls.get(call_id)) is None:
-            return
-        output = call.output = response = event.get("tool_response")
-        await self._runs.tool_answered(call_id, response)
-        try:
-            await call.aend()
-            output = call.output
-        except Reject as veto:
-            output = refusal(veto)
-        if output is not response:
-            is_same_shape = type(output) is type(response) and (
-                not isinstance(output, dict) or output.keys() == response.keys()
-            )
-            if not (is_same_shape or MCP_SERVER in call.attributes):
-                raise HookError(f"a hook cannot rewrite the result of {call.name}: {_FIXED_SHAPE}")
-            reply.update(_specific("PostToolUse", updatedToolOutput=output))
-        await Thread.of(call).answer(call_id)
-
-    async def after_failure(self, event: Any, call_id: str, reply: dict[str, Any]) -> None:
-        if (call := self._calls.get(call_id)) is None:
-            return
-        outcome = outcomes.CANCELLED if event.get("is_interrupt") else outcomes.ERROR
-        if (sub_agent := self._runs.sub_agent(call_id)) is not None:
-            await sub_agent.hand_back(outcome)
-        await call.aend(call.error or str(event.get("error")), outcome)
-        if outcome == outcomes.ERROR:
-            await Thread.of(call).answer(call_id)
-
-    async def hear_result(self, thread: Thread, block: dict[str, Any], is_ending: bool) -> None:
-        """The only word of a call that was malformed, invented or refused permission."""
-        call_id = block.get("tool_use_id", "")
-        error = (text_of(block) or "the tool failed") if block.get("is_error") else None
-        if (call := self._calls.get(call_id)) is not None:
-            thread = Thread.of(call)
-            if is_ending:
-                await call.aend(outcome=outcomes.CANCELLED)
-            else:
-                await call.aend(call.error or (error and Reject(error, by="permissions")))
-        if is_ending:
-            return
-        if error and call_id not in thread.judged and (asked := thread.requested.get(call_id)):
-            report(thread.tool_call(asked["name"], asked.get("input"), call_id), error)
-        thread.messages.append({"role": "user", "content": [block]})
-        await thread.answer(call_id)
+    async def _judge_again(self, call: ToolCall, args: dict[str, Any]) -> str | None:
+        """Something has changed the arguments since guards saw them. Returns why they say no."""
+        with self._halt.catching(fail_closed=True):
+            try:
+                await _consult(call, args)
+                _sendable(call, call.args)
+            except Reject as veto:
+                call.fail(veto)
+                return refusal(veto)
+            except Exception as error:
+                await call.aend(error)
+                raise
+            return None
+        return ENDED
 
     def wrap_permission(self, can_use_tool: Any) -> Any:
         async def ask(name: str, args: Any, request: Any) -> Any:
-            call = self._calls.get(request.tool_use_id)
+            call, shown = self._calls.get(request.tool_use_id), deepcopy(args)
             with nullcontext() if call is None else call.waiting():
                 answer = await can_use_tool(name, args, request)
-            if call is not None and field(answer, "behavior") == "deny":
+            if call is not None and isinstance(answer, PermissionResultDeny):
                 call.reject(answer.message, by="human")
+            elif call is not None and isinstance(answer, PermissionResultAllow):
+                final = args if answer.updated_input is None else answer.updated_input
+                if final != shown:
+                    if (reason := await self._judge_again(call, final)) is not None:
+                        return PermissionResultDeny(message=reason)
+                    return replace(answer, updated_input=call.args)
             return answer
 
         return ask
 
+    def wrap_permission_hook(self, hook: Any) -> Any:
+        async def ask(event: Any, *args: Any) -> Any:
+            call, shown = self._call_asked_about(event), deepcopy(event.get("tool_input"))
+            reply = await hook(event, *args)
+            decision = field(field(reply, "hookSpecificOutput"), "decision")
+            if call is None or (final := field(decision, "updatedInput")) in (None, shown):
+                return reply
+            if (reason := await self._judge_again(call, final)) is None:
+                decision = {**decision, "updatedInput": call.args}
+            else:
+                decision = {"behavior": "deny", "message": reason}
+            return reply | _specific("PermissionRequest", decision=decision)
+
+        return ask
+
+    def _call_asked_about(self, event: Any) -> ToolCall | None:
+        """The event has no id of a call."""
+        name, args = event["tool_name"], event["tool_input"]
+        named = [call for call in self._calls if name.endswith(call.name)]
+        return next((call for call in named if call.args == args), named[0] if named else None)
+
     def wrap_in_process_tool(self, handle: Any) -> Any:
         async def handle_within_call(server: str, message: dict[str, Any]) -> Any:
-            call_id = field(field(message.get("params"), "_meta"), "claudecode/toolUseId")
+            params = message.get("params") or {}
+            call_id = field(params.get("_meta"), "claudecode/toolUseId")
+            call, reason = self._calls.get(call_id), None
+            if call is None and call_id is not None:
+                with self._halt.catching():
+                    self._runs.refuse_without_hooks()
+                reason = ENDED if self._halt.error else None
+            elif call is not None and (args := params.get("arguments") or {}) != call.args:
+                reason = await self._judge_again(call, args)
+                call.state[Tools] = True  # What Claude Code says that it ran is then out of date.
+                message = {**message, "params": {**params, "arguments": call.args}}
+            if reason is not None:
+                result = {"content": [{"type": "text", "text": reason}], "isError": True}
+                return {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
             # Each request has a task of its own, so neither of these needs undoing.
             mcp_is_muted.set(self._attachment.spans is not False)
-            if (call := self._calls.get(call_id)) is not None:
+            if call is not None:
                 context.enter(call)
             return await handle(server, message)
 
         return handle_within_call
+
+    async def _check_what_ran(self, call: ToolCall, args: Any) -> None:
+        """A permission tool or a configured permission hook changes arguments out of sight."""
+        if call.state.get(Tools) or not isinstance(args, dict) or args == call.args:
+            return
+        try:
+            is_allowed = await _consult(call, args)
+        except Reject:
+            is_allowed = False
+        if not is_allowed:
+            call.args = args
+            raise HookError(
+                f"{call.name} ran with arguments that were changed while its permission was asked "
+                "for, and that a guard does not allow; change them in can_use_tool instead"
+            )
+
+    # Results
+
+    async def after(self, event: Any, call_id: str, reply: dict[str, Any]) -> None:
+        call, original = self._calls.get(call_id), event.get("tool_response")
+        is_mcp = event["tool_name"].startswith("mcp__")
+        keys = ["updatedToolOutput", *(["updatedMCPToolOutput"] if is_mcp else [])]
+        is_guarded = call is not None and bool(call._chain.after)
+        theirs = await self._others.rewrites("PostToolUse", call_id, *keys, wait=is_guarded)
+        if call is None:
+            return
+        Thread.of(call).has_structured_output |= call.name == STRUCTURED_OUTPUT
+        usable = (output for output in theirs if is_mcp or results.fits(output, original))
+        given = call.output = [original, *usable][-1]
+        try:
+            await self._check_what_ran(call, event.get("tool_input"))
+            await self._runs.tool_answered(call_id, original)
+            output = await _judged_result(call)
+            if output is given and not (theirs and is_guarded):
+                return
+            if not (is_mcp or results.fits(output, original)):
+                raise HookError(f"a hook cannot rewrite the result of {call.name}: {_FIXED_SHAPE}")
+            output = results.as_mcp_result(output) if is_mcp else _sendable(call, output)
+        except Exception as error:
+            if interceptors.is_from_hook(error):
+                withheld = ENDED if is_mcp else results.blanked(original)
+                reply.update(_specific("PostToolUse", updatedToolOutput=withheld))
+                await call.aend(error)
+            raise
+        if not is_mcp and output != original:
+            self._rewrites[call_id] = call.name, original, output
+        reply.update(_specific("PostToolUse", updatedToolOutput=output))
+
+    def check_rewrite(self, call_id: str, shown: Any) -> None:
+        """A rewrite with the right keys and types may still break a rule of its tool's."""
+        if (rewrite := self._rewrites.pop(call_id, None)) is not None:
+            name, original, output = rewrite
+            if results.shows_what_was_removed(shown, original, output):
+                raise self._ignored(name)
+
+    def _ignored(self, name: str) -> HookError:
+        self.leak = HookError(
+            f"a hook cannot rewrite the result of {name}: {_FIXED_SHAPE}. This conversation now "
+            "holds the original, so it may not go on: send /clear, or start another"
+        )
+        return self.leak
+
+    async def after_failure(self, event: Any, call_id: str, reply: dict[str, Any]) -> None:
+        if (call := self._calls.get(call_id)) is None:
+            return
+        outcome = outcomes.CANCELLED if event.get("is_interrupt") else None
+        if (sub_agent := self._runs.sub_agent(call_id)) is not None:
+            await sub_agent.hand_back(outcome or outcomes.ERROR)
+        try:
+            await self._check_what_ran(call, event.get("tool_input"))
+        finally:
+            await call.aend(call.error or str(event.get("error")), outcome)
+
+    async def hear_result(self, thread: Thread, block: Any, kept: Any, is_ending: bool) -> None:
+        """The only word of a call that was malformed, invented or refused permission.
+
+        `kept` is the result that Claude Code went on with. It is not sent for a sub-agent.
+        """
+        call_id = block.get("tool_use_id", "")
+        error = (text_of(block) or "the tool failed") if block.get("is_error") else None
+        if (call := self._calls.get(call_id)) is not None:
+            if is_ending:
+                await call.aend(outcome=outcomes.CANCELLED)
+            elif (
+                call.name == STRUCTURED_OUTPUT
+            ):  # It needs no permission, and checks its own input.
+                await call.aend(call.error or error)
+            else:
+                await call.aend(call.error or (error and Reject(error, by="permissions")))
+        asked, is_judged = thread.hear_result(block), call_id in thread.judged
+        if (rewrite := self._rewrites.get(call_id)) is not None and kept == rewrite[1]:
+            raise self._ignored(rewrite[0])
+        if asked is not None and not (is_ending or is_judged):
+            call = thread.tool_call(asked.name, asked.args, call_id)
+            if error:
+                report(call, error, began_ns=asked.at_ns)
+            else:
+                call.output = block.get("content")
+                report_unguarded(call, "Claude Code did not call its hooks", asked.at_ns)
+                self._runs.refuse_without_hooks()
+
+
+async def _consult(call: ToolCall, args: dict[str, Any]) -> bool:
+    """Show guards other arguments, and say whether they left them as they were."""
+    call.args, frame = args, context.enter(call)
+    try:
+        await interceptors.consult(call._chain.before, call, ("args",), True)
+    finally:
+        context.leave(frame)
+    return call.args is args
+
+
+async def _judged_result(call: ToolCall) -> Any:
+    try:
+        await call.aend()
+    except Reject as veto:
+        return refusal(veto)
+    return call.output
+
+
+def _sendable(call: ToolCall, value: Any) -> Any:
+    """A reply that cannot be encoded counts as none, and Claude Code goes on with the original."""
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise HookError(f"a hook's rewrite for {call.name} must be JSON, for Claude Code") from None
+    return value
 
 
 def denial(reason: str) -> dict[str, Any]:

@@ -1,3 +1,6 @@
+"""Runs the real Claude Code, which the SDK ships. Only the model is scripted."""
+
+import asyncio
 import dataclasses
 import inspect
 import os
@@ -16,12 +19,12 @@ from claude_agent_sdk import (
     tool,
 )
 
-from tests.frameworks.drivers.base import Driver, ModelFailure
-from tests.frameworks.drivers.claude_code import ScriptedClaudeCode
-from tests.frameworks.waiting import until
-from tests.support.model_script import REQUEST_MODEL, Fail
+from tests.frameworks.drivers import claude_sandbox
+from tests.frameworks.drivers.base import Driver
+from tests.frameworks.drivers.claude_model import MessagesServer
+from tests.support.model_script import REQUEST_MODEL
 
-# The SDK allows a handshake one minute, and 200 runs at once share a loop on a busy machine.
+# The SDK allows a handshake one minute, which a busy machine may not keep to.
 os.environ["CLAUDE_CODE_STREAM_CLOSE_TIMEOUT"] = "600000"
 
 
@@ -42,52 +45,49 @@ def as_tool(function):
 class ClaudeAgentSDKDriver(Driver):
     """`run` uses `query()`, and `stream` a client."""
 
-    transport_class = ScriptedClaudeCode
-
     def __init__(self, *args):
         super().__init__(*args)
-        self.sessions = {}
+        assert claude_sandbox.is_inside(), "run `make test-framework-claude_agent_sdk`"
+        self.server = MessagesServer(self.model)
         self.approved = None
+        self._processes = asyncio.Semaphore(8)  # Each takes some 200 MB.
 
-    def transport(self, options):
-        return self.transport_class(self._reply, options, self.sessions)
+    async def close(self):
+        self.server.close()
 
-    def _reply(self, request):
-        script, turn = self.model.answer(request)
-        if isinstance(turn, Fail):
-            raise ModelFailure(turn.message)
-
-        async def hang():
-            if turn.stall:
-                script.hanging.set()
-                await until(script.released.is_set)
-
-        return turn, hang
-
-    def build(self, tools=(), *, name="worker", **options):
+    def build(self, tools=(), *, name="worker", built_in=(), env=(), **options):
+        """Tools need no permission, unless `allowed_tools` is given."""
         return ClaudeAgentOptions(
-            model=REQUEST_MODEL,
+            **{"model": REQUEST_MODEL, "allowed_tools": ["mcp__app", *built_in], **options},
             client_app=f"{name}/1.0",
+            tools=list(built_in),
             mcp_servers={"app": create_sdk_mcp_server("app", tools=[*map(as_tool, tools)])},
-            **options,
+            cwd=self.folder,
+            env={
+                "ANTHROPIC_BASE_URL": self.server.url,
+                "CLAUDE_CONFIG_DIR": str(self.folder / "config"),
+                "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # It differs from prompt to prompt.
+                "ENABLE_TOOL_SEARCH": "false",
+                **dict(env),
+            },
         )
 
     async def messages(self, options, prompt):
-        transport = self.transport(options)
-        return [m async for m in query(prompt=prompt, options=options, transport=transport)]
+        async with self._processes:
+            return [message async for message in query(prompt=prompt, options=options)]
 
     async def run(self, agent, prompt):
         return (await self.messages(agent, prompt))[-1].result
 
     async def stream(self, agent, prompt):
         agent.include_partial_messages = True
-        async with ClaudeSDKClient(agent, self.transport(agent)) as client:
+        async with ClaudeSDKClient(agent) as client:
             await client.query(prompt)
             return [message async for message in client.receive_response()][-1].result
 
     async def leave_stream(self, agent, prompt):
         agent.include_partial_messages = True
-        messages = query(prompt=prompt, options=agent, transport=self.transport(agent))
+        messages = query(prompt=prompt, options=agent)
         async with aclosing(messages):
             async for message in messages:
                 if isinstance(message, StreamEvent) and "delta" in message.event:
@@ -113,7 +113,7 @@ class ClaudeAgentSDKDriver(Driver):
             return PermissionResultAllow() if self.approved else PermissionResultDeny(message="no")
 
         hooks = {"PreToolUse": [HookMatcher(hooks=[defer_until_answered])]}
-        return self.build(tools, hooks=hooks, can_use_tool=person)
+        return self.build(tools, hooks=hooks, can_use_tool=person, allowed_tools=[])
 
     async def pause(self, agent, prompt):
         result = (await self.messages(agent, prompt))[-1]
@@ -121,8 +121,12 @@ class ClaudeAgentSDKDriver(Driver):
         return result.session_id
 
     async def resume(self, agent, paused, *, approve):
+        async def no_prompt():
+            return
+            yield
+
         self.approved = approve
-        return await self.run(dataclasses.replace(agent, resume=paused), "Go on.")
+        return await self.run(dataclasses.replace(agent, resume=paused), no_prompt())
 
     def delegate(self, child):
         async def delegate(input: str) -> str:

@@ -2,21 +2,22 @@
 
 import copy
 import dataclasses
+import io
 
 import pytest
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
-from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 import agent_otel as ao
 from tests.frameworks.tools import one_call
 
 COPIES = {
-    "replace": lambda options: dataclasses.replace(options, resume="earlier"),
-    "replace hooks": lambda options: dataclasses.replace(options, hooks={}, env={}),
+    "replace": lambda options: dataclasses.replace(options, max_turns=9),
+    "replace hooks": lambda options: dataclasses.replace(options, hooks={}, env={**options.env}),
     "replace twice": lambda options: dataclasses.replace(dataclasses.replace(options)),
     "copy": copy.copy,
-    "vars": lambda options: ClaudeAgentOptions(**{**vars(options), "resume": "earlier"}),
+    "vars": lambda options: ClaudeAgentOptions(**{**vars(options), "max_turns": 9}),
 }
+BY_FIELD_OR_WHOLE = pytest.mark.parametrize("copy_of", [COPIES["replace"], COPIES["copy"]])
 
 
 @pytest.fixture(params=COPIES.values(), ids=COPIES)
@@ -53,12 +54,14 @@ async def test_a_copy_keeps_the_guards_and_counts_once(guarded, copy_of, allowed
     assert exported().count("agent_otel.runs") == 2
 
 
+@BY_FIELD_OR_WHOLE
 async def test_hooks_given_to_a_copy_stay_off_the_original(guarded, copy_of, allowed):
     stricter = ao.instrument(copy_of(guarded), hooks=refusing(2))
     assert await allowed(stricter) == await allowed(copy_of(stricter)) == []
     assert await allowed(guarded) == [2]
 
 
+@BY_FIELD_OR_WHOLE
 async def test_uninstrumenting_a_copy_leaves_the_original(guarded, copy_of, allowed):
     assert await allowed(ao.uninstrument(copy_of(guarded))) == [1, 2]
     assert await allowed(ao.uninstrument(ao.instrument(copy_of(guarded)))) == [1, 2]
@@ -74,18 +77,17 @@ async def test_uninstrument_restores_the_options_and_frees_their_copies(driver, 
     assert await allowed(options) == await allowed(earlier) == [1, 2]
 
 
+@BY_FIELD_OR_WHOLE
 @pytest.mark.parametrize("attach", [ao.instrument, lambda client: client], ids=["too", "plain"])
 async def test_a_client_keeps_the_guards_of_a_copy(driver, model, tools, guarded, copy_of, attach):
     options, script = copy_of(guarded), one_call(model, "add", a=1, b=2)
-    async with attach(ClaudeSDKClient(options, driver.transport(options))) as client:
+    async with attach(ClaudeSDKClient(options)) as client:
         await client.query(script.prompt)
         _ = [message async for message in client.receive_response()]
     assert (script.finished, tools.ran) == (True, [])
 
 
-def test_claude_codes_command_line_is_unchanged(driver):
-    def command(options):
-        return SubprocessCLITransport("", options)._build_command()
-
-    options = driver.build(cli_path="never-started")
-    assert command(options) == command(dataclasses.replace(ao.instrument(options)))
+async def test_setting_the_field_that_carries_the_guards_keeps_them(guarded, allowed):
+    guarded.debug_stderr = stream = io.StringIO()
+    assert await allowed(guarded) == await allowed(dataclasses.replace(guarded)) == [2]
+    assert ao.uninstrument(guarded).debug_stderr is stream

@@ -1,163 +1,96 @@
-"""Sub-agents, and whatever else Claude Code spends without sending a message about it."""
+"""Built-in sub-agents, and the turns that Claude Code takes when one of them has finished."""
 
-import dataclasses
+import asyncio
 
 import pytest
-from claude_agent_sdk import ClaudeSDKClient
+from claude_agent_sdk import ClaudeSDKClient, ResultMessage, TaskStartedMessage
 
 import agent_otel as ao
-from tests.frameworks.drivers.claude_code import ScriptedClaudeCode
+from tests.frameworks.drivers.claude_helpers import answer, ask_helper, with_helper
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call, workload
 from tests.frameworks.waiting import until
-from tests.support.model_script import RESPONSE_MODEL, Call, Hang, Say, Tokens, Use
-
-SMALL_MODEL = "claude-haiku-4-5"
+from tests.support.model_script import Call, Fail, Hang, Say, Use
 
 
-class Early(ScriptedClaudeCode):
-    """Messages carry the output count of their first chunk."""
-
-    def usage_in_messages(self, usage):
-        return {**usage, "output_tokens": 1}
+@pytest.fixture
+def hooks():
+    return ao.Hooks()
 
 
-class Compacting(ScriptedClaudeCode):
-    """Each run makes one request that only the totals tell of."""
-
-    async def _play(self):
-        self.spend(SMALL_MODEL, {"input_tokens": 9000, "output_tokens": 500})
-        await super()._play()
+def asking(model, inner):
+    return model.script(Use(ask_helper(inner)), Say(ANSWER))
 
 
-def asking_a_helper(scripted, inner, /, **args):
-    return one_call(scripted, "Agent", subagent_type="helper", prompt=inner.prompt, **args)
+def launching(model, inner, *follow_up):
+    """One turn launches the helper, and another takes up its result."""
+    launch = Use(ask_helper(inner, background=True))
+    return model.script(launch, Say("it is under way"), *follow_up or [Say(ANSWER)])
 
 
-def launching_a_helper(model, inner):
-    """One turn launches it, and another takes up its result. It is given `inner` by a hook."""
-    launch = Call("Agent", subagent_type="helper", prompt="", run_in_background=True)
-    hooks = ao.Hooks()
-    hooks.before(ao.ToolCall, "Agent")(lambda call: call.args.update(prompt=inner.prompt))
-    return model.script(Use(launch), Say("it is under way"), Say(ANSWER)), hooks
+@pytest.fixture
+def after_the_turn(hooks):
+    """Holds back the helper's tools until the first turn has ended."""
+    ended = asyncio.Event()
+    hooks.on_end(ao.Run, "worker")(lambda run: ended.set())
+
+    @hooks.before(ao.ToolCall, agent="helper", priority=1)
+    async def wait(call):
+        await ended.wait()
 
 
-def remainders(seen):
-    return {
-        span.attributes["gen_ai.request.model"]: seen.span_tokens([span])
-        for span in seen.model_calls
-        if span.attributes.get("agent_otel.remainder")
-    }
+async def test_a_sub_agent_nests_and_is_guarded(driver, model, tools, hooks, exported):
+    hooks.before(ao.ToolCall, "add", agent="helper")(lambda call: False)
+    inner = one_call(model, "add", a=1, b=2)
+    outer = asking(model, inner)
+    assert await driver.run(
+        ao.instrument(with_helper(driver, tools.all), hooks=hooks), outer.prompt
+    )
+
+    seen = exported()
+    assert tools.ran == []
+    assert seen.ancestors(seen.run("helper"))[0] is seen.tool("Agent")
+    assert seen.run_of(seen.tool("add")) is seen.run("helper")
+    assert [outcome(span) for span in seen.runs] == ["ok", "ok"]
+    assert seen.span_tokens() == driver.visible_tokens(outer, inner)
 
 
-async def converse(driver, options, *prompts):
-    async with ClaudeSDKClient(options, driver.transport(options)) as client:
-        for prompt in prompts:
-            await client.query(prompt)
-            _ = [message async for message in client.receive_response()]
+@pytest.mark.parametrize("background", [False, True])
+async def test_a_refused_sub_agent_never_asks_the_model(driver, model, hooks, background):
+    hooks.before(ao.Run, "helper")(lambda run: False)
+    inner = model.script(Say(ANSWER))
+    outer = model.script(Use(ask_helper(inner, background)), Say(ANSWER), Say(ANSWER))
+    with pytest.raises(ao.Reject):
+        await driver.run(ao.instrument(with_helper(driver), hooks=hooks), outer.prompt)
+    assert inner.requests == []
 
 
 @pytest.mark.parametrize("forwarded", [False, True])
-@pytest.mark.parametrize("uses_tools", [False, True])
+@pytest.mark.parametrize("limits", [[], [ao.policies.budget(steps=9)]], ids=["watched", "guarded"])
 async def test_a_sub_agents_last_call_is_its_own(
-    driver, model, tools, exported, forwarded, uses_tools
+    driver, model, tools, hooks, exported, forwarded, limits
 ):
-    hooks, answers = ao.Hooks(), []
+    answers, inner = [], workload(model)
     hooks.on_end(ao.Run, "helper")(lambda run: answers.append(run.text))
-    inner = workload(model) if uses_tools else model.script(Say(ANSWER))
-    options = driver.build(tools.all, forward_subagent_text=forwarded)
-    await driver.run(ao.instrument(options, hooks=hooks), asking_a_helper(model, inner).prompt)
+    options, outer = (
+        with_helper(driver, tools.all, forward_subagent_text=forwarded),
+        asking(model, inner),
+    )
+    await driver.run(ao.instrument(options, hooks=[hooks, *limits]), outer.prompt)
 
     seen = exported()
     calls = [span for span in seen.model_calls if seen.run_of(span) is seen.run("helper")]
-    assert len(calls) == len(inner.served)
-    assert seen.span_tokens(calls) == driver.visible_tokens(inner)
-    assert (answers, remainders(seen)) == ([ANSWER], {})
+    assert [seen.span_tokens([span]).input for span in calls] == [t.input for t in inner.served]
+    assert (seen.span_tokens(calls[-1:]), answers) == (inner.served[-1], [ANSWER])
+    assert seen.metric_tokens() == driver.visible_tokens(outer, inner)
 
 
 @pytest.mark.parametrize("forwarded", [False, True])
-@pytest.mark.parametrize("listed_as", ["{}", "{}[1m]", "us.anthropic.{}-v1:0"])
-async def test_a_sub_agents_output_is_made_up_from_the_totals(
-    driver, model, tools, exported, forwarded, listed_as
-):
-    class Listing(Early):
-        def name_in_totals(self, model):
-            return listed_as.format(model)
-
-    driver.transport_class, inner = Listing, workload(model)
-    outer = asking_a_helper(model, inner, model=SMALL_MODEL)
-    options = driver.build(tools.all, forward_subagent_text=forwarded)
-    await driver.run(ao.instrument(options), outer.prompt)
-
-    seen = exported()
-    assert seen.span_tokens() == seen.metric_tokens() == driver.visible_tokens(outer, inner)
-    missed = sum(tokens.output - 1 for tokens in inner.served[:-1])
-    assert remainders(seen) == {SMALL_MODEL: Tokens(output=missed)}
-    assert seen.count("gen_ai.client.inference.duration") == len(outer.served + inner.served)
-
-
-async def test_a_model_under_another_name_in_the_totals_counts_once(driver, model, tools, exported):
-    class Aliased(ScriptedClaudeCode):
-        def name_in_totals(self, model):
-            return "our-deployment"
-
-    driver.transport_class, script = Aliased, workload(model)
-    await driver.run(ao.instrument(driver.build(tools.all)), script.prompt)
-    assert exported().metric_tokens() == driver.visible_tokens(script)
-
-
-@pytest.mark.parametrize("between", [(), ("/clear",)], ids=["running on", "cleared"])
-async def test_each_run_of_a_client_gets_its_share_of_the_totals(driver, model, exported, between):
-    hooks, inputs = ao.Hooks(), []
-    hooks.on_end(ao.Run)(lambda run: inputs.append(run.usage.input_tokens))
-    driver.transport_class = Compacting
-    first, second = (model.script(Say(ANSWER, tokens=Tokens(n, 1))) for n in (100, 200))
-    options = ao.instrument(driver.build(), hooks=hooks)
-    await converse(driver, options, first.prompt, *between, second.prompt)
-
-    seen = exported()
-    assert list(filter(None, inputs)) == [9100, 9200]
-    assert seen.span_tokens() == seen.metric_tokens() == Tokens(18300, 1002)
-    assert seen.count("agent_otel.cost.usd", gen_ai_request_model=SMALL_MODEL) > 0
-
-
-async def test_a_resumed_session_is_not_charged_its_history(driver, model, exported):
-    driver.transport_class, options = Compacting, ao.instrument(driver.build())
-    first, second, third = (model.script(Say(ANSWER, tokens=Tokens(100, 1))) for _ in range(3))
-    session = (await driver.messages(options, first.prompt))[-1].session_id
-    exported.forget()
-    resumed = dataclasses.replace(options, resume=session)
-    await converse(driver, resumed, second.prompt, third.prompt)
-
-    # The first totals after resuming cannot be told from that history.
-    assert exported().metric_tokens() == Tokens(100, 1) + Tokens(9100, 501)
-
-
-async def test_totals_zeroed_by_a_failure_do_not_bring_history_back(driver, model, exported):
-    class Zeroed(ScriptedClaudeCode):
-        def _send_result(self, **fields):
-            zeroed = {RESPONSE_MODEL: {"inputTokens": 0, "outputTokens": 0}}
-            super()._send_result(
-                **fields, **({"modelUsage": zeroed} if not self.prompts[1:] else {})
-            )
-
-    options = driver.build()
-    first, second, third = (model.script(Say(ANSWER, tokens=Tokens(100, 1))) for _ in range(3))
-    options.resume = (await driver.messages(options, first.prompt))[-1].session_id
-    driver.transport_class = Zeroed
-    await converse(driver, ao.instrument(options), second.prompt, third.prompt)
-
-    assert exported().metric_tokens() == Tokens(200, 2)
-
-
-@pytest.mark.parametrize("forwarded", [False, True])
-async def test_each_answer_of_a_sub_agent_is_judged(driver, model, exported, forwarded):
-    hooks = ao.Hooks()
+async def test_each_answer_of_a_sub_agent_is_judged(driver, model, hooks, exported, forwarded):
     hooks.after(ao.Step, agent="helper")(lambda step: step.text == ANSWER)
     inner = model.script(Say("a guess"), Say("another guess"), Say(ANSWER))
-    outer = asking_a_helper(model, inner)
-    options = ao.instrument(driver.build(forward_subagent_text=forwarded), hooks=hooks)
-    await driver.run(options, outer.prompt)
+    options, outer = with_helper(driver, forward_subagent_text=forwarded), asking(model, inner)
+    await driver.run(ao.instrument(options, hooks=hooks), outer.prompt)
 
     seen = exported()
     assert inner.finished
@@ -165,66 +98,108 @@ async def test_each_answer_of_a_sub_agent_is_judged(driver, model, exported, for
     assert seen.metric_tokens() == driver.visible_tokens(outer, inner)
 
 
-async def test_a_sub_agent_in_the_background_outlives_its_turn(driver, model, tools, exported):
-    inner = workload(model)
-    outer, hooks = launching_a_helper(model, inner)
+async def test_a_sub_agent_whose_request_fails_has_failed(driver, model, exported):
+    outer = asking(model, model.script(Fail()))
+    assert await driver.run(ao.instrument(with_helper(driver)), outer.prompt) == ANSWER
+
+    seen = exported()
+    assert [outcome(span) for span in seen.runs] == ["ok", "error"]
+    assert seen.run("helper").attributes["error.type"] == "invalid_request_error"
+
+
+@pytest.mark.usefixtures("after_the_turn")
+async def test_the_background_and_its_follow_up_are_in_the_prompts_trace(
+    driver, model, tools, hooks, exported
+):
     hooks.before(ao.ToolCall, "add", agent="helper")(lambda call: False)
-    assert await driver.run(ao.instrument(driver.build(tools.all), hooks=hooks), outer.prompt)
+    inner = workload(model)
+    outer = launching(model, inner)
+    options = ao.instrument(with_helper(driver, tools.all), hooks=hooks)
+    assert await driver.run(options, outer.prompt) == ANSWER
 
     seen = exported()
     assert [name for name, *_ in tools.ran] == ["lookup", "explode"]
-    assert [outcome(span) for span in seen.runs] == ["ok"] * 3
+    assert ([outcome(span) for span in seen.runs], len(seen.traces)) == (["ok"] * 3, 1)
     assert seen.ancestors(seen.run("helper"))[0] is seen.tool("Agent")
     assert seen.run_of(seen.tool("lookup")) is seen.run("helper")
     assert seen.span_tokens() == seen.metric_tokens() == driver.visible_tokens(outer, inner)
 
 
-async def test_a_budget_holds_in_the_background(driver, model, tools, exported):
+@pytest.mark.usefixtures("after_the_turn")
+async def test_a_follow_up_has_what_is_left_of_the_budget(driver, model, tools, hooks):
+    inner = one_call(model, "lookup", key="colour")
+    outer = launching(model, inner, *[Use(Call("add", a=1, b=2))] * 9)
+    options = with_helper(driver, tools.all)
+    with pytest.raises(ao.Stop):
+        await driver.run(
+            ao.instrument(options, hooks=[hooks, ao.policies.budget(steps=6)]), outer.prompt
+        )
+    assert len(outer.requests + inner.requests) == 6
+
+
+@pytest.mark.usefixtures("after_the_turn")
+async def test_a_budget_used_up_in_the_background_allows_no_follow_up(
+    driver, model, tools, hooks, exported
+):
     inner = endless(model)
-    outer, hooks = launching_a_helper(model, inner)
-    options = ao.instrument(driver.build(tools.all), hooks=[hooks, ao.policies.budget(steps=5)])
-    assert await driver.run(options, outer.prompt) == ANSWER
+    outer, options = launching(model, inner), with_helper(driver, tools.all)
+    with pytest.raises(ao.Stop):
+        await driver.run(
+            ao.instrument(options, hooks=[hooks, ao.policies.budget(steps=5)]), outer.prompt
+        )
 
-    assert 0 < len(tools.ran) <= 3
-    assert outcome(exported().run("helper")) == "stopped"
+    seen = exported()
+    assert (len(outer.requests), len(inner.requests)) == (2, 3)
+    assert outcome(seen.run("helper")) == "stopped"
+    assert seen.metric_tokens() == driver.visible_tokens(outer, inner)
 
 
-async def test_a_sub_agent_that_is_killed_without_a_notification(driver, model, exported):
-    class Killing(ScriptedClaudeCode):
-        def end_task(self, task, status):
-            update = {"task_id": task["task_id"], "patch": {"status": "killed"}}
-            self._send("system", subtype="task_updated", **update)
+async def test_a_follow_up_belongs_to_the_prompt_that_caused_it(driver, model, exported):
+    inner = model.script(Hang())
+    first, second = launching(model, inner), model.script(Say("two"))
+    async with ClaudeSDKClient(ao.instrument(with_helper(driver))) as client:
+        await answer(client, first.prompt)
+        assert await answer(client, second.prompt) == "two"
+        inner.release()
+        assert await answer(client) == ANSWER
 
-    driver.transport_class = Killing
-    outer, hooks = launching_a_helper(model, model.script(Say(ANSWER)))
-    await driver.run(ao.instrument(driver.build(), hooks=hooks), outer.prompt)
+    one, _, two, follow_up = exported().runs
+    assert follow_up.trace_id == one.trace_id != two.trace_id
 
-    assert outcome(exported().run("helper")) == "cancelled"
+
+async def test_a_sub_agent_that_the_user_stops_is_cancelled(driver, model, exported):
+    inner = model.script(Hang())
+    async with ClaudeSDKClient(ao.instrument(with_helper(driver))) as client:
+        await client.query(launching(model, inner).prompt)
+        messages = [message async for message in client.receive_response()]
+        await until(inner.hanging.is_set)
+        await client.stop_task(next(m.task_id for m in messages if type(m) is TaskStartedMessage))
+        await until(lambda: len(exported().runs) > 1, pause=0.1)
+        assert outcome(exported().run("helper")) == "cancelled"
 
 
 async def test_disconnecting_cancels_a_sub_agent_in_the_background(driver, model, exported):
     inner = model.script(Hang())
-    outer, hooks = launching_a_helper(model, inner)
-    options = ao.instrument(driver.build(), hooks=hooks)
-    async with ClaudeSDKClient(options, driver.transport(options)) as client:
-        await client.query(outer.prompt)
-        _ = [message async for message in client.receive_response()]
+    async with ClaudeSDKClient(ao.instrument(with_helper(driver))) as client:
+        await answer(client, launching(model, inner).prompt)
         await until(inner.hanging.is_set)
 
     seen = exported()
     assert (outcome(seen.run()), outcome(seen.run("helper"))) == ("ok", "cancelled")
 
 
+@pytest.mark.usefixtures("after_the_turn")
 async def test_the_turn_limit_does_not_stop_a_sub_agent_in_the_background(
-    driver, model, tools, exported
+    driver, model, tools, hooks, exported
 ):
     inner = one_call(model, "lookup", key="colour")
-    _, hooks = launching_a_helper(model, inner)
-    launch = Call("Agent", subagent_type="helper", prompt="", run_in_background=True)
-    outer = model.script(Use(launch), Use(Call("add", a=1, b=2)), Say(ANSWER))
-    await driver.run(ao.instrument(driver.build(tools.all, max_turns=2), hooks=hooks), outer.prompt)
+    launch = Use(ask_helper(inner, background=True))
+    outer = model.script(launch, Use(Call("add", a=1, b=2)), Say(ANSWER))
+    options = ao.instrument(with_helper(driver, tools.all, max_turns=2), hooks=hooks)
+    messages = await driver.messages(options, outer.prompt)
 
     seen = exported()
+    assert next(m.subtype for m in messages if type(m) is ResultMessage) == "error_max_turns"
     assert ("lookup", "colour") in tools.ran
     assert [outcome(span) for span in seen.runs] == ["stopped", "ok", "ok"]
     assert seen.count("agent_otel.run.stops", stopped_by="step_limit") == 1

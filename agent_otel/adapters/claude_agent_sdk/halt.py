@@ -1,0 +1,55 @@
+"""What a hook raises cannot reach Claude Code, so that is asked to stop, and the caller told."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ...core import interceptors
+from ...core.errors import Stop
+from ..base import Containment
+from .runs import Runs
+
+
+class Halt:
+    """`error` must end the turn under way, and is then raised in place of its result."""
+
+    def __init__(self, query: Any, runs: Runs, contain: Containment) -> None:
+        self._query, self._runs, self._contain = query, runs, contain
+        self.error: Exception | None = None
+
+    @contextmanager
+    def catching(self, fail_closed: bool = False, interrupt: bool = True) -> Iterator[list[Any]]:
+        """Gives a list, which afterwards holds what was raised if that forbids going on."""
+        raised: list[Exception] = []
+        try:
+            yield raised
+        except Exception as error:
+            if fail_closed or interceptors.is_from_hook(error):
+                raised.append(error)
+                self._begin(error, interrupt)
+            else:
+                with self._contain:
+                    raise
+
+    def take(self) -> Exception | None:
+        error, self.error = self.error, None
+        return error
+
+    def _begin(self, error: Exception, interrupt: bool) -> None:
+        if self.error is not None:
+            return
+        if isinstance(error, Stop):
+            if self._runs.has_outlived_its_turn(error):  # It sticks, and ends only that sub-agent.
+                return
+            if (main := self._runs.main) is not None and main.run._stop is None:
+                main.run._stop = error
+        self.error = error
+        if interrupt:
+            self._query.spawn_task(self._interrupt())
+
+    async def _interrupt(self) -> None:
+        with suppress(Exception):  # It has finished by itself.
+            if self.error is not None:
+                await self._query.interrupt()
