@@ -32,36 +32,73 @@ def ending_of(
     return None if is_done() else GeneratorExit()
 
 
-async def acall_seeing_failures(op: Operation, body: Callable[[Any], Awaitable[Any]]) -> Any:
-    """As `op.acall`, for a body that hides the exception that the adapter gave to `op.fail`.
+def call_seeing_failures(op: Operation, body: Callable[[Any], Any]) -> Any:
+    """As `op.call`, for a body that hides the exception that the adapter gave to `op.fail`.
 
-    Hooks get that exception, so that `around` can try again. The framework gets back whatever it
-    made of it.
+    Hooks get that exception, so that `around` can try again. If none recovers, the framework gets
+    back whatever it made of it.
     """
-    failure: BaseException | None = None
-    disguise: Exception | None = None
-    result: Any = None
+    latest = _Attempt(op)
+
+    def attempt(op: Operation) -> Any:
+        with latest:
+            latest.result = body(op)
+        return latest.for_hooks()
+
+    try:
+        return op.call(attempt)
+    except Exception as error:
+        if not latest.stands(error):
+            raise
+    return latest.for_framework()
+
+
+async def acall_seeing_failures(op: Operation, body: Callable[[Any], Awaitable[Any]]) -> Any:
+    latest = _Attempt(op)
 
     async def attempt(op: Operation) -> Any:
-        nonlocal failure, disguise, result
-        failure = disguise = None
-        try:
-            result = await body(op)
-        except Exception as error:
-            if not isinstance(op.error, BaseException):
-                raise
-            disguise = error
-        if isinstance(op.error, BaseException):
-            failure = op.error
-            raise failure
-        return result
+        with latest:
+            latest.result = await body(op)
+        return latest.for_hooks()
 
     try:
         return await op.acall(attempt)
     except Exception as error:
-        is_decision = isinstance(error, Reject) and op.outcome == outcomes.REJECTED
-        if error is not failure or is_decision or op._stop_in_force() is not None:
+        if not latest.stands(error):
             raise
-    if disguise is not None:
-        raise disguise
-    return result
+    return latest.for_framework()
+
+
+class _Attempt:
+    """The latest run of a body: its hidden failure, and the result or exception that hid it."""
+
+    def __init__(self, op: Operation) -> None:
+        self._op = op
+        self._failure: BaseException | None = None
+        self._disguise: Exception | None = None
+        self.result: Any = None
+
+    def __enter__(self) -> None:
+        self._failure = self._disguise = None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not (isinstance(self._op.error, BaseException) and isinstance(error, Exception | None)):
+            return False
+        self._failure, self._disguise = self._op.error, error
+        return True
+
+    def for_hooks(self) -> Any:
+        if isinstance(self._op.error, BaseException):
+            raise self._op.error
+        return self.result
+
+    def stands(self, error: Exception) -> bool:
+        """Whether the operation ended with the hidden failure, rather than a hook's decision."""
+        op = self._op
+        is_decision = isinstance(error, Reject) and op.outcome == outcomes.REJECTED
+        return error is self._failure and not is_decision and op._stop_in_force() is None
+
+    def for_framework(self) -> Any:
+        if self._disguise is not None:
+            raise self._disguise
+        return self.result

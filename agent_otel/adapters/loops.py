@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Final, Self
@@ -129,3 +130,10 @@ class LoopAdapter(PatchingAdapter):
                     self.patches.patch(owner, name, wrap)
                     self._wrapped.add((owner, name))
                     self.patches.on_detach(self._wrapped.clear)
+
+    def patch_class_of(self, value: object, name: str, wrap: Callable[[Any], Any]) -> None:
+        """Wrap a method of a class that is not known until a run uses it, such as a tool's."""
+        kinds = (value if isinstance(value, type) else type(value)).__mro__
+        owner = next((kind for kind in kinds if name in vars(kind)), None)
+        if owner is not None and inspect.isfunction(vars(owner)[name]):
+            self.wrap_once(owner, name, wrap)

@@ -18,6 +18,11 @@ def stand_in(context: Context | None = None) -> trace.Span:
 
 def muted_spans(tracer: str, is_muted: Callable[[str], bool]) -> list[Seam]:
     """Seams that withhold spans, by name, from the tracer at `module:name`."""
+    return [Seam(f"{tracer}.{name}", wrap) for name, wrap in muting(is_muted).items()]
+
+
+def muting(is_muted: Callable[[str], bool]) -> dict[str, Callable[[Any], Any]]:
+    """How to wrap each of a tracer's methods, so that it withholds spans by name."""
 
     def wrap_start(start: Callable[..., Any]) -> Callable[..., Any]:
         def start_span(name: str, context: Context | None = None, *rest: Any, **named: Any) -> Any:
@@ -33,10 +38,7 @@ def muted_spans(tracer: str, is_muted: Callable[[str], bool]) -> list[Seam]:
 
         return use_span
 
-    return [
-        Seam(f"{tracer}.start_span", wrap_start),
-        Seam(f"{tracer}.start_as_current_span", wrap_use),
-    ]
+    return {"start_span": wrap_start, "start_as_current_span": wrap_use}
 
 
 def muted_call(path: str, is_muted: Callable[[], bool]) -> Seam:

@@ -56,12 +56,6 @@ class SessionAdapter(LoopAdapter):
     def in_session(self, handler: Handler) -> Callable[[Any], Any]:
         return self._diverting(lambda args, kwargs: self.session(), handler)
 
-    def patch_class_of(self, value: object, name: str, wrap: Callable[[Any], Any]) -> None:
-        """Wrap a method of a class that is not known until a run uses it, such as a tool's."""
-        owner = next((kind for kind in type(value).__mro__ if name in vars(kind)), None)
-        if owner is not None and inspect.isfunction(vars(owner)[name]):
-            self.wrap_once(owner, name, wrap)
-
     def _diverting(
         self, find: Callable[..., Session | None], handler: Handler
     ) -> Callable[[Any], Any]:

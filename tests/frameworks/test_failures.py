@@ -98,3 +98,21 @@ async def test_a_tool_that_around_retries_has_not_failed(driver, model, exported
     assert script.told("second time lucky")
     assert outcome(seen.tool("flaky")) == "ok"
     assert seen.count("agent_otel.tool.failures") == 0
+
+
+@pytest.mark.can(Capability.WRAP_TOOL)
+@pytest.mark.needs("reveals_tool_exceptions")
+def test_around_sees_a_tools_exception_however_the_agent_is_run(driver, model, tools, run_agent):
+    hooks = ao.Hooks()
+
+    @hooks.around(ao.ToolCall)
+    async def fall_back(call, proceed):
+        try:
+            await proceed()
+        except ValueError:
+            return "plan B"
+
+    script = one_call(model, "explode", reason="out of order")
+    run_agent(driver.instrument(driver.build(tools.all), hooks=hooks), script.prompt)
+
+    assert script.told("plan B")

@@ -16,7 +16,7 @@ from langgraph.pregel import Pregel
 from ...core import outcomes
 from ..frameworks import LANGCHAIN
 from ..patching import PatchingAdapter, Seam
-from . import graphs, models, nodes, tools
+from . import completions, events, graphs, models, nodes, tools
 from .calls import as_async_generator, as_coroutine, as_function, as_generator
 
 outcomes.register_control_flow(GraphInterrupt, outcomes.PAUSED)
@@ -27,10 +27,13 @@ outcomes.register_control_flow(ParentCommand, outcomes.OK)
 _GRAPH: Final = "langgraph.pregel:Pregel"
 _NODE: Final = "langgraph._internal._runnable:RunnableCallable"
 _MODEL: Final = "langchain_core.language_models:BaseChatModel"
+_LLM: Final = "langchain_core.language_models:BaseLLM"
 _TOOLS: Final = "langchain_core.tools"
 
 _RUNNABLE: Final = ("input", "config")
 _GENERATE: Final = ("messages", "stop", "run_manager")
+_EVENTS: Final = ("messages", "run_manager", "stream")
+_COMPLETE: Final = ("prompts", "stop", "callbacks")
 _RUN: Final = ("tool_input", "tool_call_id")
 
 
@@ -52,6 +55,12 @@ class LangChainAdapter(PatchingAdapter):
             Seam(f"{_MODEL}._agenerate_with_cache", as_coroutine(models.generated), _GENERATE),
             Seam(f"{_MODEL}.stream", as_generator(models.streamed), _RUNNABLE),
             Seam(f"{_MODEL}.astream", as_async_generator(models.streamed), _RUNNABLE),
+            Seam(f"{_MODEL}._iter_v2_events", events.watch, _EVENTS),
+            Seam(f"{_MODEL}._aiter_v2_events", events.awatch, _EVENTS),
+            Seam(f"{_LLM}.generate", as_function(completions.generated), _COMPLETE),
+            Seam(f"{_LLM}.agenerate", as_coroutine(completions.generated), _COMPLETE),
+            Seam(f"{_LLM}.stream", as_generator(completions.streamed), _RUNNABLE),
+            Seam(f"{_LLM}.astream", as_async_generator(completions.streamed), _RUNNABLE),
             Seam(f"{_TOOLS}:BaseTool.run", as_function(tools.run), _RUN),
             Seam(f"{_TOOLS}:BaseTool.arun", as_coroutine(tools.run), _RUN),
             Seam(f"{_TOOLS}.base:_handle_tool_error", tools.noting_error, ("e",)),

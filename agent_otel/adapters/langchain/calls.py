@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from types import AsyncGeneratorType
 from typing import Any, TypeAlias
@@ -18,6 +18,12 @@ class Call:
     """One call of a wrapped method, and how it translates to and from its operation."""
 
     op: Operation
+
+    def perform(self, body: Method) -> Any:
+        return self.op.call(body)
+
+    def aperform(self, body: Method) -> Awaitable[Any]:
+        return self.op.acall(body)
 
     def send(self, method: Method) -> Any:
         """Call the method with the operation's input, which hooks may have rewritten."""
@@ -59,7 +65,7 @@ def as_function(translate: Translate) -> Callable[[Method], Method]:
                     return call.read(call.send(method))
 
             try:
-                return call.reply(call.op.call(body))
+                return call.reply(call.perform(body))
             except Reject as rejection:
                 return call.refused(rejection)
             except Exception as error:
@@ -82,7 +88,7 @@ def as_coroutine(translate: Translate) -> Callable[[Method], Method]:
                     return call.read(await call.send(method))
 
             try:
-                return call.reply(await call.op.acall(body))
+                return call.reply(await call.aperform(body))
             except Reject as rejection:
                 return call.refused(rejection)
             except Exception as error:

@@ -7,14 +7,18 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, BaseRunManager
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.outputs import ChatGeneration, ChatResult, LLMResult
+from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables.config import ensure_config, merge_configs
 
 from ...core.model_call import ModelCall
-from ...core.responses import ResponseReader
+from ...core.responses import ResponseReader, field
 from ...core.usage import Usage, add_known
+from ..clients import is_budgeted
+from ..hosted import refuse_hosted
+from ..private import peek
 from ..providers import provider_name
 from .calls import Call, Method
 from .scope import Scope, contain, locate
@@ -32,13 +36,14 @@ class Generation(Call):
 
     def send(self, method: Method) -> Any:
         messages = convert_to_messages(self.op.messages)
-        return method(self._model, messages, run_manager=self._run_manager, **self._options)
+        model = reporting_usage(self._model, self.op)
+        return method(model, messages, run_manager=self._run_manager, **self._options)
 
     def read(self, result: ChatResult) -> Any:
         self._result = result
         if not result.generations:
             return None
-        _read_message(self.op, result.generations[0].message)
+        read_message(self.op, result.generations[0].message)
         return result.generations[0].message
 
     @contain
@@ -50,7 +55,7 @@ class Generation(Call):
                 self.op.record(response.json())
 
     def reply(self, output: Any) -> ChatResult:
-        _count_unparsed(self.op)
+        count_unparsed(self.op)
         result = self._result
         if result and (not result.generations or output is result.generations[0].message):
             return result
@@ -65,10 +70,11 @@ class Stream(Call):
 
     def send(self, method: Method) -> Any:
         config = merge_configs(self._config, {"callbacks": [_ChunkHandler(self.op)]})
-        return method(self._model, self.op.messages, config, **self._options)
+        model = reporting_usage(self._model, self.op)
+        return method(model, self.op.messages, config, **self._options)
 
     def drained(self) -> None:
-        _count_unparsed(self.op)
+        count_unparsed(self.op)
 
 
 class _ChunkHandler(BaseCallbackHandler):
@@ -94,26 +100,23 @@ class _ChunkHandler(BaseCallbackHandler):
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
         if not self._op._end_ns:
             message = response.generations[0][0].message  # type: ignore[union-attr]
-            _read_message(self._op, message)
+            read_message(self._op, message)
             self._op.output = message
 
 
 def generated(
     model: Any, /, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
 ) -> Generation | None:
-    if (op := _new_call(run_manager, messages)) is None:
+    if (op := new_call(model, run_manager, messages, options)) is None:
         return None
-    with contain:
-        _name(op, run_manager.metadata if run_manager else model._get_ls_params(**options))
     return Generation(op, model, run_manager, {"stop": stop, **options})
 
 
 def streamed(model: Any, /, input: Any, config: Any = None, **options: Any) -> Stream | None:
-    if (op := _new_call(config and config.get("callbacks"), input)) is None:
+    if (op := new_call(model, config and config.get("callbacks"), input, options)) is None:
         return None
-    with contain:
-        op.messages = model._convert_input(input).to_messages()
-        _name(op, model._get_ls_params(**options))
+    with suppress(Exception):  # LangChain itself says what is wrong with the input.
+        op.messages = as_messages(input)
     return Stream(op, model, ensure_config(config), options)
 
 
@@ -121,30 +124,55 @@ def as_ai_message(output: Any) -> BaseMessage:
     return output if isinstance(output, BaseMessage) else AIMessage(output or "")
 
 
-def _new_call(callbacks: Any, messages: Any) -> ModelCall | None:
+def reporting_usage(model: Any, op: ModelCall) -> Any:
+    """With a `base_url`, `ChatOpenAI` leaves a stream's usage unasked for. A budget needs it."""
+    if getattr(model, "stream_usage", False) is None and is_budgeted(op):
+        return model.model_copy(update={"stream_usage": True})
+    return model
+
+
+def new_call(
+    model: Any, callbacks: Any, messages: Any, options: dict[str, Any]
+) -> ModelCall | None:
     if (found := locate(callbacks)) is None:
         return None
     scope, here = found
     if isinstance(here, ModelCall) and not here._end_ns:
         return None  # A model delegating to another, or `stream` falling back on `invoke`.
-    return scope.attachment.prepare(ModelCall(messages=messages, parent=scope.parent(here)))
+    refuse_hosted(options.get("tools"), field(getattr(model, "model_kwargs", None), "tools"))
+    op = scope.attachment.prepare(ModelCall(messages=messages, parent=scope.parent(here)))
+    is_started = isinstance(callbacks, BaseRunManager)  # Then it is this model's own.
+    _name(op, model, callbacks.metadata if is_started else {}, options)
+    return op
+
+
+def as_messages(input: Any) -> list[BaseMessage]:
+    if isinstance(input, PromptValue):
+        return input.to_messages()
+    return convert_to_messages([input] if isinstance(input, str) else input)
 
 
 @contain
-def _count_unparsed(op: ModelCall) -> None:
+def count_unparsed(op: ModelCall) -> None:
     """In `create_agent` the step does this, once middleware has had its chance to mend them."""
     scope = op.run and op.run.state.get(Scope)
     if scope and not scope.agent_nodes:
         report_unparsed(scope.attachment, op.output, op.parent)
 
 
-def _name(op: ModelCall, described: Mapping[str, Any]) -> None:
+@contain
+def _name(op: ModelCall, model: Any, described: Mapping[str, Any], options: dict[str, Any]) -> None:
+    if "ls_provider" not in described:
+        describe = peek(model, "_get_ls_params", "the model's provider")
+        # Guards select by the model's name, so it must not go missing too.
+        own_name = options.get("model") or field(model, "model_name", "model", "model_id")
+        described = describe(**options) if describe else {"ls_model_name": own_name}
     op.name = described.get("ls_model_name") or ""
     op.provider = provider_name(described.get("ls_provider"))
 
 
 @contain
-def _read_message(op: ModelCall, message: BaseMessage) -> None:
+def read_message(op: ModelCall, message: BaseMessage) -> None:
     said = message.response_metadata
     # Without a reader the core would read the message too, and take LangChain's own id for it.
     op._reader = ResponseReader()

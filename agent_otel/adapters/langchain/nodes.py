@@ -10,14 +10,16 @@ from langgraph.prebuilt import ToolNode
 
 from ...core import lifecycle, outcomes
 from ...core.bridge import drive
-from ...core.errors import Reject, Stop
+from ...core.errors import HookError, Reject, Stop
 from ...core.operation import Operation
 from ...core.operations import ToolCall
-from ..base import UnknownTool
+from ..base import UnknownTool, refusal
+from ..private import peek
 from . import steps
+from .arguments import function_of
 from .calls import Method
 from .scope import Scope, contain, locate
-from .tools import messages_in
+from .tools import as_result, messages_in, replacing
 
 _MODEL_NODE: Final = "model"
 _LIMITERS: Final = ("ModelCallLimitMiddleware", "ToolCallLimitMiddleware")
@@ -88,10 +90,20 @@ async def _visit(
         del scope.reached_a_tool[visit]
     if scope.crashes and (crash := _take_crash(scope, node, state)) is not None:
         raise crash
+    for call, answer in _unreached(scope, node, state, update, reached) or ():
+        op = ToolCall(call["name"], call["args"], call["id"], parent=scope.parent(here))
+        scope.attachment.prepare(op)
+        if scope.invoked_by_hand[op.name]:
+            scope.invoked_by_hand[op.name] -= 1
+        elif answer.status == "error":
+            with contain:
+                lifecycle.report(op, _why_not_run(node, name, op.name, answer))
+        elif _is_in_tools_place(node, name, answer):
+            op.instance = getattr(node, "tools_by_name", {}).get(op.name)
+            op.function = function_of(op.instance)
+            if (judged := await _judge(op, answer, began_ns, wait)) is not answer:
+                update = replacing(update, answer, judged)
     with contain:
-        for call, answer in _unreached(scope, node, state, update, reached):
-            op = ToolCall(call["name"], call["args"], call["id"], parent=scope.parent(here))
-            _report(scope, scope.attachment.prepare(op), node, name, answer, began_ns)
         if name.startswith(_LIMITERS) and update and update.get("jump_to") == "end":
             here.outcome, here.error = outcomes.STOPPED, Stop(by=_middleware(name))
     if not scope.unanswered:
@@ -107,6 +119,7 @@ def _take_crash(scope: Scope, node: Any, state: Any) -> Exception | None:
     return crashes[0] if crashes else None
 
 
+@contain
 def _unreached(
     scope: Scope, node: Any, state: Any, update: Any, reached: set[str]
 ) -> list[tuple[Any, ToolMessage]]:
@@ -118,28 +131,47 @@ def _unreached(
     return [(call, answers[call["id"]]) for call in _open_calls(node, state) if call["id"] in ids]
 
 
-def _report(
-    scope: Scope, op: ToolCall, node: Any, name: str, answer: ToolMessage, began_ns: int
-) -> None:
-    if scope.invoked_by_hand[op.name]:
-        scope.invoked_by_hand[op.name] -= 1
-    elif answer.status == "error":
-        lifecycle.report(op, _why_not_run(node, name, op.name, answer))
-    elif isinstance(node, ToolNode) and not _is_from_a_person(name, answer):
-        op.instance, op.output = node.tools_by_name.get(op.name), answer
-        lifecycle.report_unguarded(op, "middleware answered in the tool's place", began_ns)
+def _is_in_tools_place(node: Any, name: str, answer: ToolMessage) -> bool:
+    """Other middleware only closes the calls that an earlier run left open."""
+    is_in_turn = isinstance(node, ToolNode) or name.endswith(".after_model")
+    return is_in_turn and not _is_from_a_person(name, answer)
+
+
+async def _judge(op: ToolCall, answer: ToolMessage, began_ns: int, wait: bool) -> Any:
+    """Middleware has answered in the tool's place. Guards decide what the model is told."""
+    op._cannot = {"args": "middleware has already answered in the tool's place"}
+    op._open(began_ns)
+    try:
+        result = as_result(op, await lifecycle.perform(op, lambda _: answer, wait))
+    except Reject as rejection:
+        result = as_result(op, refusal(rejection), "error")
+    if not isinstance(result, ToolMessage):
+        raise HookError("only text or a ToolMessage can replace an answer that middleware gave")
+    return result
 
 
 def _open_calls(node: Any, state: Any) -> list[Any]:
     """The tool calls that this node could answer. Middleware may also return old answers."""
     if isinstance(node, ToolNode):
-        return list(node._parse_input(state)[0])
+        parse = peek(node, "_parse_input", "a call that a tool node finds in an unusual state")
+        return list(parse(state)[0]) if parse else _calls_in(state)
     answered = set()
     for message in reversed(state["messages"]):
         if isinstance(message, AIMessage):
             return [call for call in message.tool_calls if call["id"] not in answered]
         answered.add(getattr(message, "tool_call_id", None))
     return []
+
+
+def _calls_in(state: Any) -> list[Any]:
+    """A tool node is sent one call, a list of calls, or a state that has the model's message."""
+    if isinstance(state, dict) and "tool_call" in state:
+        return [state["tool_call"]]
+    if isinstance(state, list) and isinstance(state[-1], dict):
+        return state
+    messages = messages_in(state if isinstance(state, dict | list) else vars(state))
+    replies = [message for message in messages if isinstance(message, AIMessage)]
+    return replies[-1].tool_calls if replies else []
 
 
 def _is_from_a_person(node_name: str, answer: ToolMessage) -> bool:
@@ -157,7 +189,8 @@ def _why_not_run(node: Any, node_name: str, tool: str, answer: ToolMessage) -> E
         return Reject(said, by=_middleware(node_name))
     if tool not in node.tools_by_name:
         return UnknownTool(said)
-    has_middleware = node._wrap_tool_call or node._awrap_tool_call
+    wrappers = ("_wrap_tool_call", "_awrap_tool_call")
+    has_middleware = any(peek(node, name, "a tool node's own refusal", True) for name in wrappers)
     return Reject(said, by="middleware") if has_middleware else said
 
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.tools.base import (
-    _format_output,
-    _is_injected_arg_type,
-    _is_tool_call,
-    get_all_basemodel_annotations,
-)
+from langchain_core.messages.tool import ToolOutputMixin
+from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
 from ...core.errors import Reject, Signal
@@ -22,6 +18,8 @@ from ...core.operation import Operation
 from ...core.operations import Action, Run, ToolCall
 from ...core.outcomes import control_flow
 from ..base import Attachment, InvalidArguments, refusal
+from ..endings import acall_seeing_failures, call_seeing_failures
+from .arguments import function_of, models_own
 from .calls import Call, Method
 from .scope import Scope, contain, hand_over, locate, was_handed_over
 
@@ -33,6 +31,12 @@ class ToolUse(Call):
         self.op, self._given, self._send = op, given, send
         self._args, self._result = op.args, None
         self._own_errors: list[Exception] = []
+
+    def perform(self, body: Method) -> Any:
+        return call_seeing_failures(self.op, body)
+
+    def aperform(self, body: Method) -> Awaitable[Any]:
+        return acall_seeing_failures(self.op, body)
 
     def send(self, method: Method) -> Any:
         given, args = self._given, self.op.args
@@ -52,13 +56,9 @@ class ToolUse(Call):
         return result
 
     def reply(self, output: Any, status: str = "success") -> Any:
-        call_id = self.op.call_id
         if output is self._result and output is not None:
             return output
-        if isinstance(output, ToolMessage) and call_id not in (None, output.tool_call_id):
-            # A hook's cache holds the answer to some earlier call.
-            return output.model_copy(update={"tool_call_id": call_id, "id": None})
-        return _format_output(output, None, call_id, self.op.name, status)
+        return as_result(self.op, output, status)
 
     def failed(self, error: Exception) -> None:
         self._own_errors.append(error)
@@ -85,7 +85,7 @@ def run(tool: Any, /, tool_input: Any, *args: Any, **options: Any) -> ToolUse | 
 
 
 def invoked(tool: Any, /, input: Any, config: Any = None, **options: Any) -> ToolUse | None:
-    is_call = _is_tool_call(input)
+    is_call = isinstance(input, dict) and input.get("type") == "tool_call"
     given, call_id = (input["args"], input["id"]) if is_call else (input, None)
     if (op := _new_call(tool, given, call_id, config or {})) is None:
         return None
@@ -121,9 +121,9 @@ def _new_call(tool: Any, given: Any, call_id: str | None, config: Any) -> ToolCa
     scope, here = found
     if isinstance(here, ToolCall) and here.name == tool.name and Scope not in here.run.state:  # type: ignore[union-attr]
         return None  # Another framework's agent is using this tool, and has reported it.
-    args = _models_own(tool, given) if isinstance(given, dict) else {"input": given}
+    args = models_own(tool, given) if isinstance(given, dict) else {"input": given}
     op = scope.attachment.prepare(ToolCall(tool.name, args, call_id, parent=scope.parent(here)))
-    op.instance, op.function = tool, getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    op.instance, op.function = tool, function_of(tool)
     scope.crashes.pop(call_id or op.name, None)  # On a retry, guards judge it afresh.
     if call_id is not None:
         for reached in list(scope.reached_a_tool.values()):
@@ -140,19 +140,18 @@ def _is_in_a_node(scope: Scope, here: Operation | None) -> bool:
     return bool(scope.reached_a_tool) and isinstance(here, Run)
 
 
-def _models_own(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments, less the state and runtime that LangGraph adds."""
-    schema = tool.args_schema
-    in_schema = (isinstance(schema, type) and _injected_fields(schema)) or ()
-    in_signature = tool._injected_args_keys
-    return {k: v for k, v in given.items() if k not in in_schema and k not in in_signature}
-
-
-@lru_cache(maxsize=1024)
-@contain
-def _injected_fields(schema: type[Any]) -> frozenset[str]:
-    fields = get_all_basemodel_annotations(schema)
-    return frozenset(name for name, kind in fields.items() if _is_injected_arg_type(kind))
+def as_result(op: ToolCall, output: Any, status: str = "success") -> Any:
+    """What the tool would have returned, given the output that hooks put in its place."""
+    if op.call_id is None:
+        return output
+    if isinstance(output, ToolMessage) and output.tool_call_id != op.call_id:
+        # A hook's cache holds the answer to some earlier call.
+        return output.model_copy(update={"tool_call_id": op.call_id, "id": None})
+    parts = output if isinstance(output, list) and output else [output]
+    if all(isinstance(part, ToolOutputMixin) for part in parts):
+        return output
+    content: Any = msg_content_output(output)
+    return ToolMessage(content, tool_call_id=op.call_id, name=op.name, status=status)
 
 
 def messages_in(result: Any) -> Iterator[BaseMessage]:
@@ -168,6 +167,19 @@ def messages_in(result: Any) -> Iterator[BaseMessage]:
     elif isinstance(result, list):
         for item in result:
             yield from messages_in(item)
+
+
+def replacing(result: Any, old: BaseMessage, new: Any) -> Any:
+    """A copy of what a node returned, with one of its `messages_in` replaced."""
+    if result is old:
+        return new
+    if not any(message is old for message in messages_in(result)):
+        return result
+    if isinstance(result, Command):
+        return replace(result, update=replacing(result.update, old, new))
+    if isinstance(result, dict):
+        return {key: replacing(value, old, new) for key, value in result.items()}
+    return [replacing(item, old, new) for item in result]
 
 
 def is_error(message: BaseMessage) -> bool:

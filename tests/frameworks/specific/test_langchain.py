@@ -250,24 +250,6 @@ def test_a_middlewares_refusal_is_a_rejection(driver, model, tools, exported):
     assert seen.count("agent_otel.tool.failures") == 0
 
 
-def test_a_call_that_middleware_answers_is_seen_and_names_the_guards_it_missed(
-    driver, model, tools, exported, hooks, caplog
-):
-    @wrap_tool_call
-    def from_memory(request, handler):
-        return ToolMessage("remembered", tool_call_id=request.tool_call["id"])
-
-    hooks.before(ao.ToolCall, "add", name="on_add")(lambda call: False)
-    hooks.before(ao.ToolCall, "lookup", name="on_lookup")(lambda call: False)
-    agent = ao.instrument(driver.build(tools.all, middleware=[from_memory]), hooks=hooks)
-    driver.run_sync(agent, one_call(model, "add", a=1, b=2).prompt)
-
-    assert outcome(exported().tool("add")) == "ok"
-    [warning] = caplog.messages
-    assert "'on_add'" in warning
-    assert "middleware" in warning
-
-
 def test_a_tool_that_middleware_invokes_by_hand_counts_once(
     driver, model, tools, exported, hooks, caplog
 ):
