@@ -24,7 +24,9 @@ from . import clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import EXO
 from .patching import Seam
+from .private import peek
 from .providers import provider_name
+from .required import required
 from .session import Failure, Halt, Session, StreamFormat, carried, note_raised
 from .session_adapter import SessionAdapter
 
@@ -52,6 +54,7 @@ class ExoAdapter(SessionAdapter):
         return [seam for package in _PACKAGES for seam in self._seams_in(package)]
 
     def _seams_in(self, exo: str) -> Iterator[Seam]:
+        required(EXO, f"{exo}.runner:_resolve_provider")
         for module in ("runner", "swarm"):
             yield self.entry(f"{exo}.{module}:call_runner", _run, "input")
         yield self.entry(f"{exo}.agent:Agent.run", _run, "input")
@@ -215,7 +218,7 @@ class _Provider:
 
     def _listen(self, call: ModelCall) -> Any:
         # Exo drops cached and reasoning tokens, and leaves Anthropic's cache out of the input.
-        clients.listen(ADAPTER, call, getattr(self.provider, "_client", None))
+        clients.listen(ADAPTER, call, *clients.held_by(self.provider))
         return call.messages
 
     def _response(self, text: str, calls: list[Any]) -> Any:
@@ -278,7 +281,7 @@ async def _tool_calls(session: _Session, run_tools: Any, agent: Any, actions: li
 
 async def _tool_call(session: _Session, run_tools: Any, action: Any) -> Any:
     call = ToolCall(action.tool_name, action.arguments, action.tool_call_id)
-    call.instance = session.agent.tools.get(action.tool_name)
+    _identify(call, session.agent.tools.get(action.tool_name))
 
     async def execute(args: dict[str, Any]) -> Any:
         try:
@@ -317,10 +320,9 @@ async def _execute(session: _Session, run_tool: Any, tool: Any, /, **args: Any) 
     if not any(own is tool for own in getattr(session.agent, "tools", {}).values()):
         return await run_tool(tool, **args)
 
-    context_name = getattr(tool, "_tool_context_param", None) or ""
-    injected = {context_name: args.pop(context_name)} if context_name in args else {}
+    injected = {name: args.pop(name) for name, value in list(args.items()) if _is_context(value)}
     call = ToolCall(tool.name, args)
-    call.instance = tool
+    _identify(call, tool)
 
     def write(output: Any, failed: bool) -> Any:
         if failed:
@@ -333,6 +335,18 @@ async def _execute(session: _Session, run_tool: Any, tool: Any, /, **args: Any) 
         lambda output: (output, _reported_error(output)),
         write,
     )
+
+
+def _identify(call: ToolCall, tool: Any) -> None:
+    call.instance = tool
+    if any(kind.__name__ == "FunctionTool" for kind in type(tool).__mro__):
+        call.function = peek(tool, "_fn", "a tool's function")
+    else:
+        call.function = getattr(tool, "execute", None)
+
+
+def _is_context(value: Any) -> bool:
+    return any(kind.__name__ == "ToolContext" for kind in type(value).__mro__)
 
 
 def _reported_error(content: Any) -> str | None:

@@ -13,9 +13,8 @@ from contextlib import aclosing, suppress
 from typing import Any, Final
 
 from mantis_agent import events
-from mantis_agent.agent import Agent, _AssistantAssembler, _merge_usage
+from mantis_agent.agent import Agent
 from mantis_agent.errors import BudgetExceededError, StreamProtocolError
-from mantis_agent.streaming.executor import _as_block_content, _stringify
 from mantis_agent.types import AssistantMessage, TextBlock, ToolResultBlock, ToolUseBlock
 
 from ..core import context, lifecycle, outcomes
@@ -27,13 +26,20 @@ from . import clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import MANTIS
 from .patching import Seam
+from .private import peek
 from .providers import provider_name
+from .required import required
 from .session import Failure, Session, StreamFormat, note_raised
 from .session_adapter import SessionAdapter
 
 _AGENT: Final = "mantis_agent.agent:Agent"
 _EXECUTOR: Final = "mantis_agent.streaming.executor:StreamingToolExecutor"
 _OPENAI: Final = "mantis_agent.providers.openai_compat"
+
+_AssistantAssembler: Final = required(MANTIS, "mantis_agent.agent:_AssistantAssembler")
+_merge_usage: Final = required(MANTIS, "mantis_agent.agent:_merge_usage")
+_as_block_content: Final = required(MANTIS, "mantis_agent.streaming.executor:_as_block_content")
+_stringify: Final = required(MANTIS, "mantis_agent.streaming.executor:_stringify")
 
 # Keys of an operation's state.
 _RESULTS: Final = "mantis.results"
@@ -137,11 +143,12 @@ def _take_input(run: Run, messages: list[Any]) -> list[Any]:
 
 def _judge_ending(session: _Session) -> None:
     run, agent = session.run, session.agent
-    if agent._stop_cause == "cancelled":
+    cause = peek(agent, "_stop_cause", "a cancellation or the step limit")
+    if cause == "cancelled":
         run.outcome = outcomes.CANCELLED
     elif not run._steps and agent.max_steps:
         run.reject("the prompt was blocked", by="UserPromptSubmit")
-    session.is_at_limit = agent._stop_cause == "max_steps"
+    session.is_at_limit = cause == "max_steps"
 
 
 # Turns and model calls
@@ -192,7 +199,8 @@ async def _summarise(session: _Session, request: Any, agent: Any, kwargs: dict[s
 
 
 def _provider(agent: Any) -> str | None:
-    return provider_name(agent._provider_hint or getattr(agent.provider, "name", None))
+    hint = peek(agent, "_provider_hint", "the provider behind a compatible API")
+    return provider_name(hint or getattr(agent.provider, "name", None))
 
 
 def _begins_tool_use(event: Any) -> bool:
@@ -299,7 +307,7 @@ async def _tool_call(
     session: _Session, invoke: Any, executor: Any, index: int, tool: Any, use: Any
 ) -> None:
     call = ToolCall(tool.name, use.input, use.id)
-    call.function = tool.fn
+    call.instance, call.function = tool, tool.fn
 
     async def execute(args: dict[str, Any]) -> Any:
         results: list[Any] = call.state.setdefault(_RESULTS, [])

@@ -25,6 +25,7 @@ from . import clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import SUMOSPACE
 from .patching import Seam
+from .private import peek
 from .providers import provider_name
 from .session import Failure, Halt, Session, StreamFormat, carried, noting_raised
 from .session_adapter import SessionAdapter
@@ -238,7 +239,8 @@ async def _stream(
 def _model_call(router: Any, messages: Messages) -> ModelCall:
     provider = router.provider_instance
     names = (getattr(provider, key, None) for key in ("model", "model_id"))
-    name = next((name for name in names if isinstance(name, str)), router._model)
+    name = next((name for name in names if isinstance(name, str)), None)
+    name = name or peek(router, "_model", "the model of a provider that does not name it")
     return ModelCall(name, provider_name(router.provider_name), messages)
 
 
@@ -248,7 +250,7 @@ def _messages(options: dict[str, Any]) -> Messages:
 
 def _request(call: ModelCall, router: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The router's arguments for one attempt. Providers return bare text, so listen for usage."""
-    clients.listen(ADAPTER, call, getattr(router.provider_instance, "_client", None))
+    clients.listen(ADAPTER, call, *clients.held_by(router.provider_instance))
     texts: dict[str, list[str]] = {role: [] for role in ("system", "user") if role in options}
     for message in call.messages:
         role = "system" if message["role"] == "system" else "user"
@@ -274,8 +276,8 @@ async def _tool_call(
     call = ToolCall(name, {aliases.get(key, key): value for key, value in params.items()})
     if is_invented:  # The planner puts this in the place of a tool that does not exist.
         call.name = str(params.get("hallucinated_tool", name))
-    call.instance = tool
     ADAPTER.patch_class_of(tool, "run", noting_raised)
+    call.instance, call.function = tool, getattr(tool, "run", None)
 
     def read(result: Any) -> tuple[Any, Failure]:
         if result.success:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, ClassVar, Final
 
 from polymathera.colony.agents.base import Agent, AgentCapability
 
-from ..base import Attachment
+from ...core.hooks import Hooks
+from ..base import Attachment, Spans
 from ..frameworks import COLONY
 from ..patching import Seam
 from ..session import Session
@@ -50,6 +51,10 @@ class AgentOtelCapability(AgentCapability):
 
 
 class ColonyAdapter(SessionAdapter):
+    # Colony rebuilds a resumed agent from its class alone. By the id of each suspended agent: the
+    # blueprints of our capability, and the hooks and the choice of spans, for its successor.
+    _suspended: ClassVar[dict[str, tuple[list[Any], Hooks | None, Spans]]] = {}
+
     def accepts(self, target: object) -> bool:
         return isinstance(target, Agent)
 
@@ -59,6 +64,8 @@ class ColonyAdapter(SessionAdapter):
 
     def seams(self) -> list[Seam]:
         return [
+            Seam(f"{runs.BASE}:Agent.serialize_suspension_state", self._noting_suspension),
+            Seam(f"{runs.BASE}:Agent.set_manager", self._resuming),
             *runs.seams(self),
             *calls.seams(self),
             self.inner("polymathera.colony.system:spawn_agents", _spawn, "blueprints"),
@@ -71,10 +78,43 @@ class ColonyAdapter(SessionAdapter):
     # Kept on the hook registry, because an agent's own dictionary is serialised.
 
     def own_attachment(self, target: Any) -> Attachment | None:
-        return super().own_attachment(target._hook_registry)
+        return super().own_attachment(target.hooks)
 
     def remember(self, target: Any, attachment: Attachment) -> None:
         super().remember(target.hooks, attachment)
+
+    def _noting_suspension(self, serialize: Any) -> Any:
+        async def noting(agent: Any, *args: Any, **kwargs: Any) -> Any:
+            if (attachment := self.own_attachment(agent)) is not None:
+                blueprints = _own_blueprints(agent)
+                is_set_up_anew = any(blueprint.setup for blueprint in blueprints)
+                hooks = None if is_set_up_anew else attachment.hooks
+                self._suspended[agent.agent_id] = blueprints, hooks, attachment.spans
+            return await serialize(agent, *args, **kwargs)
+
+        return noting
+
+    def _resuming(self, set_manager: Any) -> Any:
+        """The manager calls this just before it initialises the agent and its capabilities."""
+
+        def resuming(agent: Any, *args: Any, **kwargs: Any) -> Any:
+            if kept := self._suspended.pop(runs.predecessor(agent) or "", None):
+                blueprints, hooks, spans = kept
+                if not _has_ours(agent.capability_blueprints):
+                    agent.capability_blueprints = [*agent.capability_blueprints, *blueprints]
+                self.instrument(agent, hooks, spans)
+            return set_manager(agent, *args, **kwargs)
+
+        return resuming
+
+
+def _own_blueprints(agent: Any) -> list[Any]:
+    capabilities = agent.get_capabilities_by_class(AgentOtelCapability)
+    return [own.bind(setup=own._setup) for own in capabilities]
+
+
+def _has_ours(blueprints: list[Any]) -> bool:
+    return any(issubclass(each.cls, AgentOtelCapability) for each in blueprints)
 
 
 async def _spawn(session: Session, spawn: Any, blueprints: list[Any], **options: Any) -> Any:
@@ -90,10 +130,8 @@ def _as_child(blueprint: Any, parent: Any) -> Any:
     parameters = {**blueprint.metadata.parameters, runs.TRACE_CONTEXT: carrier}
     changes = {"metadata": blueprint.metadata.model_copy(update={"parameters": parameters})}
     capabilities = blueprint.capability_blueprints
-    if not any(issubclass(each.cls, AgentOtelCapability) for each in capabilities):
-        for own in parent._capabilities.values():
-            if isinstance(own, AgentOtelCapability):
-                changes["capability_blueprints"] = [*capabilities, own.bind(setup=own._setup)]
+    if not _has_ours(capabilities) and (inherited := _own_blueprints(parent)):
+        changes["capability_blueprints"] = [*capabilities, *inherited]
     child = copy.copy(blueprint)
     child.kwargs = {**blueprint.kwargs, **changes}
     return child

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
 from polymathera.colony.agents.models import ActionResult, ActionStatus
 from polymathera.colony.cluster.models import InferenceRequest, InferenceResponse
+from polymathera.colony.deployment_names import get_deployment_names
 
 from ...core import context
 from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
+from ...core.responses import field
 from ...core.usage import Usage
 from ..base import InvalidArguments, UnknownTool
+from ..frameworks import COLONY
 from ..patching import Seam
+from ..private import peek
+from ..required import required
 from ..session import Failure, Session, noting_raised
 from ..session_adapter import SessionAdapter
 
@@ -30,9 +36,10 @@ class ColonySession(Session):
 
 
 def seams(adapter: SessionAdapter) -> list[Seam]:
+    required(COLONY, f"{POLICIES}:ActionDispatcher._resolve_refs")
     return [
         # Colony's attention and critique components ask the cluster without the agent's `infer`.
-        Seam(f"{_HANDLE}.__getattr__", _watching_the_cluster),
+        Seam(f"{_HANDLE}.__getattr__", partial(_watching_the_cluster, adapter)),
         # Executors turn a tool's exception into text before any hook can see it.
         adapter.inner(f"{POLICIES}:MethodWrapperActionExecutor.execute", _note_exception),
         adapter.inner(f"{POLICIES}:FunctionWrapperActionExecutor.execute", _note_exception),
@@ -52,25 +59,37 @@ async def model_call(session: Session, invocation: Any, proceed: Proceed) -> Any
     return response
 
 
-def _watching_the_cluster(find: Any) -> Any:
+def _watching_the_cluster(adapter: SessionAdapter, find: Any) -> Any:
     def find_watched(handle: Any, name: str) -> Any:
         endpoint = find(handle, name)
-        return partial(_ask_directly, endpoint) if name == "infer" else endpoint
+        return partial(_ask_directly, adapter, handle, endpoint) if name == "infer" else endpoint
 
     return find_watched
 
 
-async def _ask_directly(infer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    session = None if isinstance(context.current(), ModelCall) else ColonySession.here()
+async def _ask_directly(
+    adapter: SessionAdapter, handle: Any, infer: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     request = args[0] if args else kwargs.get("request")
-    if session is None or not isinstance(request, InferenceRequest):
+    if isinstance(context.current(), ModelCall) or not isinstance(request, InferenceRequest):
         return await infer(*args, **kwargs)
 
     def send(prompt: Any) -> Any:
         sent = request.model_copy(update={"prompt": prompt})
         return infer(sent, *args[1:], **kwargs) if args else infer(**{**kwargs, "request": sent})
 
-    return await _ask(session, request.prompt, send)
+    if (session := ColonySession.here()) is not None:
+        return await _ask(session, request.prompt, send)
+    # The cluster passes each request on to a model's deployment, which must not count it again.
+    if not adapter.everywhere.active or handle.deployment_name != _cluster_name():
+        return await infer(*args, **kwargs)
+    run = adapter.everywhere.run(handle.deployment_name)
+    own = ColonySession(handle, run, adapter.everywhere, adapter.contain)
+    return await own.perform(lambda run: _ask(own, request.prompt, send))
+
+
+def _cluster_name() -> str:
+    return str(get_deployment_names().llm_cluster)
 
 
 async def _ask(session: Session, prompt: Any, send: Callable[[Any], Awaitable[Any]]) -> Any:
@@ -125,12 +144,20 @@ def _set_first_argument(invocation: Any, name: str, value: Any) -> None:
 async def tool_call(session: Session, invocation: Any, proceed: Proceed) -> Any:
     action, dispatcher = _first_argument(invocation, "action"), invocation.instance
     # An action's key holds a random part, and the planner may shorten it.
-    executor = dispatcher._get_executor_for_action(copy.copy(action))
+    find = peek(dispatcher, "_get_executor_for_action", "an action's function")
+    executor = find and find(copy.copy(action))
     key = getattr(executor, "action_key", None) or str(action.action_type)
     call = ToolCall(key.rpartition(".")[2], action.parameters, action.action_id)
+    call.instance, call.function = field(executor, "object"), field(executor, "method", "func")
+    chain = session.run._in_force.chain(ToolCall)
+    if chain.before or chain.around or chain.after:
+        # Guards judge the values that the action will get. Colony reports a broken reference.
+        with suppress(Exception):
+            call.args = await dispatcher._resolve_refs(action.parameters)
+    given, parameters = call.args, action.parameters
 
     async def execute(args: dict[str, Any]) -> Any:
-        action.parameters = args
+        action.parameters = parameters if args is given else args
         return await proceed()
 
     def read(result: Any) -> tuple[Any, Failure]:

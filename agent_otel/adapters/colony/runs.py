@@ -18,6 +18,7 @@ from ...core import context, outcomes
 from ...core.operations import Run
 from ..frameworks import COLONY
 from ..patching import Seam
+from ..private import peek
 from ..session import Session, carried
 from ..session_adapter import SessionAdapter
 from . import calls
@@ -26,16 +27,16 @@ from .calls import Proceed
 TRACE_CONTEXT: Final = "agent_otel.trace_context"  # In a child's `metadata.parameters`.
 PROPAGATOR: Final = TraceContextTextMapPropagator()
 
-_BASE: Final = "polymathera.colony.agents.base"
+BASE: Final = "polymathera.colony.agents.base"
 
 
 def seams(adapter: SessionAdapter) -> list[Seam]:
     hooking = partial(_hooking, adapter)
     return [
         # No hook brackets the loop: `stop` is skipped on failure, cancellation and the limit.
-        Seam(f"{_BASE}:AgentManagerBase._run_agent_loop", partial(_looping, adapter), ("agent",)),
-        Seam(f"{_BASE}:Agent.run_step", hooking),
-        Seam(f"{_BASE}:Agent.infer", hooking),
+        Seam(f"{BASE}:AgentManagerBase._run_agent_loop", partial(_looping, adapter), ("agent",)),
+        Seam(f"{BASE}:Agent.run_step", hooking),
+        Seam(f"{BASE}:Agent.infer", hooking),
         Seam(f"{calls.POLICIES}:ActionDispatcher.dispatch", hooking),
     ]
 
@@ -111,10 +112,16 @@ def _new_session(adapter: SessionAdapter, agent: Any) -> Session | None:
             run.input = list(metadata.goals)
             run.session_id = None if metadata.session_id == "default" else metadata.session_id
             run.attributes["agent_otel.colony.agent_id"] = agent.agent_id
-            suspended = metadata.suspended_agent_id or metadata.parameters.get("suspended_agent_id")
-            run._pauses_as, run._resumes = (COLONY, agent.agent_id), (COLONY, suspended)
+            run._pauses_as, run._resumes = (COLONY, agent.agent_id), (COLONY, predecessor(agent))
         return session
     return None
+
+
+def predecessor(agent: Any) -> str | None:
+    """The id of the suspended agent that this one resumes."""
+    metadata = agent.metadata
+    found: str | None = metadata.suspended_agent_id or metadata.parameters.get("suspended_agent_id")
+    return found
 
 
 def _looping(adapter: SessionAdapter, loop: Any) -> Any:
@@ -146,17 +153,22 @@ def _judge(session: Session) -> None:
         return
     if agent.state == AgentState.FAILED:
         run.fail("the agent failed")
-    elif agent._suspend_requested:
+    elif is_suspended := peek(agent, "_suspend_requested", "a suspension or the step limit"):
         run.outcome = outcomes.PAUSED
-    else:
-        session.is_at_limit = not agent._stop_requested
+    elif is_suspended is not None:
+        session.is_at_limit = not _is_stopping(agent)
+
+
+def _is_stopping(agent: Any) -> bool:
+    is_stopped = agent.state == AgentState.STOPPED
+    return bool(peek(agent, "_stop_requested", "a stop by the agent's manager", is_stopped))
 
 
 async def _step(session: Session, invocation: Any, proceed: Proceed) -> None:
     try:
         await session.next_turn(session.run.input)
         await proceed()
-        await session.replied(None, final=session.agent._stop_requested)
+        await session.replied(None, final=_is_stopping(session.agent))
         await session.end_turn()
     except BaseException as error:
         session.run.fail(await session.break_off(error))  # The loop tells nobody.

@@ -15,6 +15,7 @@ from ...core.bridge import drive
 from ...core.errors import Reject
 from ...core.model_call import ModelCall
 from ...core.usage import Usage
+from ..hosted import refuse_hosted
 from ..loops import LoopAdapter
 from ..patching import Seam
 from ..providers import gateway_model, provider_name
@@ -45,6 +46,7 @@ def _wrap_call(method: Callable[..., Any]) -> Any:
     async def call(llm: Any, *args: Any, **options: Any) -> Any:
         loop, outer = CrewLoop.here(), call_here(ModelCall)
         if outer and outer.state[_ASKED] is not llm:
+            _refuse_hosted(llm)
             _delegate(outer, llm)
         if loop is None or outer:  # A subclass may be calling its parent.
             result = method(llm, *args, **options)
@@ -83,6 +85,7 @@ async def _take_turn(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: 
 
 
 async def _ask(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
+    _refuse_hosted(llm)
     call = loop.adopt(ModelCall(*_identify(llm), messages))
     call.state[_ASKED] = llm
     try:
@@ -90,6 +93,11 @@ async def _ask(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) 
     finally:
         if (usage := call.state.get(_LATE_USAGE)) is not None:
             _add_remainder(loop, call, usage)
+
+
+def _refuse_hosted(llm: Any) -> None:
+    with _halting():
+        refuse_hosted([{"type": name} for name in getattr(llm, "builtin_tools", None) or ()])
 
 
 @contain

@@ -17,6 +17,7 @@ from ...core.operations import Run
 from ..endings import step_limit
 from ..loops import LoopAdapter
 from ..patching import Seam
+from ..private import peek
 from . import delegation, models
 from .loop import CrewLoop, Halt
 
@@ -29,6 +30,7 @@ _ENTRIES: Final = {
     "Agent.execute_task": "task",
     "Agent.aexecute_task": "task",
 }
+_ROLE: Final = "_agent_otel_role"
 _BUILT_FROM_TASK: Final = dict.fromkeys(
     ("input", "args"), "CrewAI builds the prompt from the task; rewrite the crew's inputs"
 )
@@ -40,6 +42,7 @@ def seams(adapter: LoopAdapter) -> list[Seam]:
             Seam(f"crewai:{method}", partial(_wrap_entry, adapter, parameter), (parameter,))
             for method, parameter in _ENTRIES.items()
         ),
+        Seam("crewai:Agent.interpolate_inputs", _noting_role),
         Seam("crewai.agents.agent_executor:handle_max_iterations_exceeded", _noting_limit),
     ]
 
@@ -106,9 +109,20 @@ def _is_same_run(target: Any, parameter: str, is_async: bool) -> bool:
 
 
 def _name(target: Any) -> str:
+    if isinstance(target, Crew):
+        return str(target.name or "crew").strip()
     # A role may have the user's inputs filled in, and those are content.
-    name = target.name if isinstance(target, Crew) else target._original_role or target.role
-    return str(name or "crew").strip()
+    template = peek(target, "_original_role", "a role as it was before instrument()")
+    return str(template or vars(target).get(_ROLE) or target.role or "crew").strip()
+
+
+def _noting_role(interpolate: Callable[..., Any]) -> Callable[..., Any]:
+    def watched(agent: Any, *args: Any, **options: Any) -> Any:
+        if not hasattr(agent, "_original_role"):
+            vars(agent).setdefault(_ROLE, agent.role)
+        return interpolate(agent, *args, **options)
+
+    return watched
 
 
 def _as_output(output: Any, run: Run) -> Any:

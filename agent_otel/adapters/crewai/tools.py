@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from crewai.hooks.dispatch import HookAborted, InterceptionPoint, source_name
+from crewai.tools.structured_tool import CrewStructuredTool
 from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.agent_utils import NativeToolCallResult, extract_tool_call_info
 from crewai.utilities.string_utils import sanitize_tool_name
@@ -41,7 +42,8 @@ def seams() -> list[Seam]:
 
 def _wrap_in_loop(execute: Callable[..., Any]) -> Callable[..., Any]:
     def watched(executor: Any, tool_call: Any) -> Any:
-        call, used = _use_native(tool_call, lambda asked: execute(executor, asked))
+        tools = getattr(executor, "original_tools", None)
+        call, used = _use_native(tool_call, tools, lambda asked: execute(executor, asked))
         if call is None or used.text is None:
             return used.result
         blank = {"call_id": call.call_id, "func_name": call.name, "original_tool": None}
@@ -52,7 +54,8 @@ def _wrap_in_loop(execute: Callable[..., Any]) -> Callable[..., Any]:
 
 def _wrap_in_plan(execute: Callable[..., Any]) -> Callable[..., Any]:
     def watched(tool_call: Any, **options: Any) -> Any:
-        call, used = _use_native(tool_call, lambda asked: execute(asked, **options))
+        tools = options.get("original_tools")
+        call, used = _use_native(tool_call, tools, lambda asked: execute(asked, **options))
         if call is None or used.text is None:
             return used.result
         message = {"role": "tool", "tool_call_id": call.call_id, "name": call.name}
@@ -67,12 +70,15 @@ def _wrap_in_plan(execute: Callable[..., Any]) -> Callable[..., Any]:
     return watched
 
 
-def _use_native(tool_call: Any, execute: Callable[[Any], Any]) -> tuple[ToolCall | None, _Used]:
+def _use_native(
+    tool_call: Any, tools: Any, execute: Callable[[Any], Any]
+) -> tuple[ToolCall | None, _Used]:
     loop = CrewLoop.here()
     if loop is None or (asked := extract_tool_call_info(tool_call)) is None:
         return None, _Used(execute(tool_call), None)
     call_id, name, args = asked
     call = ToolCall(name, args, call_id)
+    _identify(call, tools)
     given = call.args
 
     def send() -> Any:
@@ -88,6 +94,7 @@ def _wrap_in_text(use: Callable[..., Any]) -> Callable[..., Any]:
         if loop is None or (outer and usage in outer.state):  # It calls itself to try again.
             return use(usage, calling, tool_string)
         call = ToolCall(sanitize_tool_name(calling.tool_name), calling.arguments)
+        _identify(call, usage.tools)
         call.state[usage] = True
 
         def send() -> Any:
@@ -102,6 +109,15 @@ def _wrap_in_text(use: Callable[..., Any]) -> Callable[..., Any]:
         return used.result if used.text is None else used.text
 
     return watched
+
+
+@contain
+def _identify(call: ToolCall, tools: Any) -> None:
+    tool = next((each for each in tools or () if sanitize_tool_name(each.name) == call.name), None)
+    if isinstance(tool, CrewStructuredTool):  # It calls a method of the user's tool.
+        tool = getattr(tool.func, "__self__", tool)
+    # `_run` is what a subclass of `BaseTool` writes.
+    call.instance, call.function = tool, field(tool, "func", "_run")
 
 
 def _is_an_answer(usage: Any, call: ToolCall) -> bool:

@@ -13,9 +13,7 @@ from typing import Final
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError
 from google.adk.apps import App
 from google.adk.runners import Runner
-from google.adk.telemetry import _metrics
 from google.adk.workflow import BaseNode
-from google.adk.workflow._errors import NodeInterruptedError
 from opentelemetry.metrics import Counter, Histogram
 
 from ...core import outcomes
@@ -24,11 +22,15 @@ from ..frameworks import GOOGLE_ADK
 from ..loops import LoopAdapter
 from ..muting import muted_call, muted_spans
 from ..patching import Seam
+from ..required import required
 from . import models, runs, tools
 from .loop import AdkLoop
 
+_METRICS: Final = "google.adk.telemetry._metrics"
+_INTERRUPTED: Final = required(GOOGLE_ADK, "google.adk.workflow._errors:NodeInterruptedError")
+
 outcomes.register_control_flow(LlmCallsLimitExceededError, outcomes.STOPPED, outcomes.STEP_LIMIT)
-outcomes.register_control_flow(NodeInterruptedError, outcomes.PAUSED)
+outcomes.register_control_flow(_INTERRUPTED, outcomes.PAUSED)
 
 _DUPLICATE_SPANS: Final = (
     "call_llm",
@@ -63,6 +65,7 @@ class AdkAdapter(LoopAdapter):
                 partial(runs.wrap_agent, self),
                 ("parent_context",),
             ),
+            Seam("google.adk.agents:BaseAgent.run_live", partial(runs.wrap_live_agent, self)),
             *models.seams(),
             *tools.seams(),
             *muted_spans("google.adk.telemetry.tracing:tracer", _repeats_our_span),
@@ -77,10 +80,10 @@ def _repeats_our_span(name: str) -> bool:
 def _muted_metrics() -> list[Seam]:
     return [
         muted_call(
-            f"{_metrics.__name__}:{variable}.{'add' if isinstance(value, Counter) else 'record'}",
+            f"{_METRICS}:{variable}.{'add' if isinstance(value, Counter) else 'record'}",
             lambda: AdkLoop.here() is not None,
         )
-        for variable, value in vars(_metrics).items()
+        for variable, value in vars(required(GOOGLE_ADK, _METRICS)).items()
         if isinstance(value, Counter | Histogram)
         # The SDK's instruments have a `name`; the API's, until there is a provider, a `_name`.
         and str(field(value, "name", "_name")).startswith(_DUPLICATE_METRICS)

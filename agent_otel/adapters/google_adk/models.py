@@ -7,15 +7,19 @@ from contextlib import aclosing
 from typing import Any
 
 from google.adk.agents.run_config import StreamingMode
-from google.adk.models import LlmResponse
+from google.adk.models import BaseLlm, LlmResponse
 
-from ...core import diagnostics
 from ...core.model_call import ModelCall
+from ...core.operations import Step, ToolCall
 from ...core.responses import field
+from ...core.unseen import refuse_unseen
 from ...core.usage import Usage, add_known
+from ..frameworks import GOOGLE_ADK
+from ..hosted import refuse_hosted
 from ..patching import Seam
 from ..providers import gateway_model, provider_name
 from ..relay import Events, relay_once_judged
+from ..required import required
 from .loop import AdkLoop, as_content, contain, is_failure
 
 
@@ -23,6 +27,7 @@ def seams() -> list[Seam]:
     flow = "google.adk.flows.llm_flows.base_llm_flow:BaseLlmFlow"
     parameters = ("response_generator", "invocation_context", "llm_request")
     summarizer = "google.adk.apps.llm_event_summarizer:LlmEventSummarizer"
+    required(GOOGLE_ADK, f"{flow}._get_llm")
     return [
         Seam(f"{flow}._run_and_handle_error", _wrap_replies, parameters),
         Seam(f"{summarizer}.maybe_summarize_events", _wrap_summary, ("events",)),
@@ -33,11 +38,9 @@ def _wrap_replies(handle: Callable[..., Events]) -> Callable[..., Events]:
     def watched(flow: Any, replies: Any, ctx: Any, request: Any, *args: Any, **options: Any) -> Any:
         loop = AdkLoop.here()
         if loop is not None and ctx.run_config.support_cfc:  # That is a live connection.
-            diagnostics.warn_once(
-                "support_cfc",
-                "agent-otel: with ADK's support_cfc, model calls are neither recorded nor guarded",
-            )
+            refuse_unseen("the calls made with ADK's support_cfc", Step, ModelCall, ToolCall)
         elif loop is not None:
+            refuse_hosted(field(request.config, "tools"))
             # The generator given has not started, and could serve only one attempt.
             replies = _take_turn(loop, flow, ctx, request)
         return handle(flow, replies, ctx, request, *args, **options)
@@ -59,7 +62,10 @@ def _wrap_summary(summarize: Callable[..., Any]) -> Callable[..., Any]:
 
         call = loop.attachment.prepare(ModelCall(messages=events))
         call._cannot = {"output": "it is ADK's record of a compaction"}
-        _identify(call, summarizer._llm, None)
+        # Guards select by the model's name, so it is found under any attribute.
+        for held in vars(summarizer).values():
+            if isinstance(held, BaseLlm):
+                _identify(call, held, None)
         return await call.acall(body)
 
     return watched

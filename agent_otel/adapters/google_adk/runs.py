@@ -9,8 +9,11 @@ from typing import Any, Final
 
 from google.adk.events import Event
 
-from ...core import diagnostics, outcomes
+from ...core import outcomes
 from ...core.hooks import Hooks
+from ...core.model_call import ModelCall
+from ...core.operations import Run, Step, ToolCall
+from ...core.unseen import refuse_unseen
 from ..base import Attachment
 from ..loops import LoopAdapter
 from ..relay import Events, relay
@@ -66,14 +69,27 @@ def wrap_agent(adapter: LoopAdapter, run_async: Callable[..., Events]) -> Any:
 
 
 def wrap_live(adapter: LoopAdapter, run_live: Callable[..., Events]) -> Any:
-    def unwatched(runner: Any, *args: Any, **options: Any) -> Events:
-        if _attachments(adapter, runner):
-            diagnostics.warn_once(
-                "run_live", "agent-otel: ADK's run_live is not recorded, and no hook applies to it"
-            )
+    def checked(runner: Any, *args: Any, **options: Any) -> Events:
+        for attachment in _attachments(adapter, runner):
+            _refuse_live(attachment)
         return run_live(runner, *args, **options)
 
-    return unwatched
+    return checked
+
+
+def wrap_live_agent(adapter: LoopAdapter, run_live: Callable[..., Events]) -> Any:
+    """A sub-agent may have been instrumented without its runner."""
+
+    def checked(agent: Any, *args: Any, **options: Any) -> Events:
+        if (attachment := adapter.attachment_for(agent)) is not None:
+            _refuse_live(attachment)
+        return run_live(agent, *args, **options)
+
+    return checked
+
+
+def _refuse_live(attachment: Attachment) -> None:
+    refuse_unseen("ADK's run_live", Run, Step, ModelCall, ToolCall, hooks=attachment.hooks)
 
 
 def _attachments(adapter: LoopAdapter, runner: Any) -> list[Attachment]:

@@ -21,7 +21,7 @@ from ..frameworks import STRANDS
 from ..loops import LoopAdapter
 from ..muting import stand_in
 from ..patching import Seam
-from . import models, runs, tools, unseen
+from . import answers, models, runs, tools, unseen
 from .loop import StrandsLoop
 
 outcomes.register_control_flow(InterruptException, outcomes.PAUSED)
@@ -51,6 +51,7 @@ class StrandsAdapter(LoopAdapter):
             Seam("strands.tools._caller:_ToolCaller.__getattr__", partial(runs.wrap_direct, self)),
             Seam("strands.telemetry.tracer:Tracer._start_span", _muting, ("span_name",)),
             *models.seams(),
+            *answers.seams(self),
             *tools.seams(),
             *unseen.seams(self),
         ]

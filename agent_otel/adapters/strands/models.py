@@ -7,6 +7,7 @@ from contextlib import aclosing
 from typing import Any, Final
 
 from strands.middleware import ModelStopReason
+from strands.models import Model
 from strands.tools.tools import InvalidToolUseNameException, validate_tool_use_name
 
 from ...core import context
@@ -16,7 +17,9 @@ from ...core.operations import ToolCall
 from ...core.responses import ResponseReader, field
 from ...core.usage import Usage, add_known
 from ..base import UnknownTool
+from ..hosted import refuse_hosted
 from ..patching import Seam
+from ..private import peek
 from ..providers import provider_name
 from ..relay import Events, relay_once_judged
 from .loop import StrandsLoop, as_message, contain
@@ -68,15 +71,29 @@ def _wrap_side_calls(stream: Callable[..., Events]) -> Callable[..., Events]:
         loop = StrandsLoop.here()
         if loop is None or isinstance(context.entered(), ModelCall):
             return send(messages)
-        return _ask(loop, proxy._model, messages, send)
+        return _ask(loop, behind(proxy), messages, send)
 
     return watched
 
 
+def behind(proxy: Any) -> Any:
+    """The proxy's model. Guards select by its name, so it is found under any attribute."""
+    held = (value for value in vars(proxy).values() if isinstance(value, Model))
+    return peek(proxy, "_model", "a model of your own class") or next(held, None)
+
+
+def new_call(loop: StrandsLoop, model: Any, messages: Any) -> ModelCall:
+    config = contain(lambda: model and model.get_config())()
+    in_params = field(field(config, "params"), "tools")
+    refuse_hosted(field(config, "anthropic_tools"), field(config, "gemini_tools"), in_params)
+    call = ModelCall(field(config, "model_id", "endpoint_name"), messages=messages)
+    _identify(loop, call, model)
+    return loop.tie(loop.adopt(call))
+
+
 async def _ask(loop: StrandsLoop, model: Any, messages: Any, send: Callable[..., Events]) -> Events:
     """The model's events, the last of which is always its `ModelStopReason`."""
-    call = loop.tie(loop.adopt(ModelCall(messages=messages)))
-    _identify(loop, call, model)
+    call = new_call(loop, model, messages)
     stop = None
 
     async def body() -> Events:
@@ -99,7 +116,6 @@ async def _ask(loop: StrandsLoop, model: Any, messages: Any, send: Callable[...,
 
 @contain
 def _identify(loop: StrandsLoop, call: ModelCall, model: Any) -> None:
-    call.name = field(model.get_config(), "model_id", "endpoint_name") or ""
     for kind in type(model).__mro__:
         package, _, module = kind.__module__.rpartition(".")
         if package == "strands.models" and module != "model":
@@ -130,7 +146,11 @@ def _read_stop(call: ModelCall, stop: Any) -> None:
         call.outcome = "cancelled"
     else:
         call.attributes["gen_ai.response.finish_reasons"] = [stop.stop_reason]
-    usage = stop.usage
+    read_usage(call, stop.usage)
+
+
+@contain
+def read_usage(call: ModelCall, usage: Any) -> None:
     sent, received = usage.get("inputTokens"), usage.get("outputTokens")
     if not (sent or received):  # Strands fills in zeros where the provider said nothing.
         return

@@ -15,14 +15,17 @@ from strands.multiagent.base import MultiAgentResult, Status
 
 from ...core import outcomes
 from ...core.errors import Stop
-from ...core.operations import Run
+from ...core.operations import Run, ToolCall
 from ...core.responses import field
 from ..base import Attachment
+from ..frameworks import STRANDS
 from ..loops import LoopAdapter
 from ..relay import Events, relay
+from ..required import required
 from . import models, tools, unseen
 from .loop import StrandsLoop, as_message, contain
 
+_AGENT_OF: Final = required(STRANDS, "strands.tools._caller:_ToolCaller._agent")
 _EQUIPPED: Final = "_agent_otel_equipped"
 _OUTCOMES: Final = {
     "cancelled": outcomes.CANCELLED,
@@ -37,7 +40,7 @@ def wrap_stream(adapter: LoopAdapter, parameter: str, stream: Callable[..., Even
         if (attachment := adapter.attachment_for(agent)) is None:
             return stream(agent, *args, **options)
         given, *rest = args or (options.pop(parameter, None),)
-        loop = _new_loop(adapter, attachment, agent, given)
+        loop = new_loop(adapter, attachment, agent, given)
         _note_resumption(loop)
         return _watch(loop, lambda: stream(agent, loop.run.input, *rest, **options))
 
@@ -56,15 +59,16 @@ def wrap_direct(adapter: LoopAdapter, find: Callable[..., Any]) -> Any:
                 loop.raise_if_crashed()
                 return result
 
-            agent = tools._agent
+            agent = _AGENT_OF.__get__(tools)
             if (outer := StrandsLoop.of(agent)) is not None:
                 return use_in(outer)
             if (attachment := adapter.attachment_for(agent)) is None:
                 return use(*args, **kwargs)
             if not isinstance(agent, Agent):
-                unseen.warn("BidiAgent")
+                dashed = name.replace("_", "-")  # Strands also finds the tool by that name.
+                unseen.refuse_bidi(attachment, ToolCall(name, kwargs), ToolCall(dashed, kwargs))
                 return use(*args, **kwargs)
-            loop = _new_loop(adapter, attachment, agent, None)
+            loop = new_loop(adapter, attachment, agent, None)
             loop.run._cannot = dict.fromkeys(("input", "args"), "rewrite the tool call's arguments")
             return loop.run.call(lambda run: use_in(loop))
 
@@ -73,7 +77,7 @@ def wrap_direct(adapter: LoopAdapter, find: Callable[..., Any]) -> Any:
     return find_watched
 
 
-def _new_loop(adapter: LoopAdapter, attachment: Attachment, agent: Any, given: Any) -> StrandsLoop:
+def new_loop(adapter: LoopAdapter, attachment: Attachment, agent: Any, given: Any) -> StrandsLoop:
     is_agent = isinstance(agent, Agent)
     if is_agent:
         _equip(agent)

@@ -34,7 +34,7 @@ async def execute(request: Any, proceed: Callable[[Any], Events]) -> Events:
 
     use = request.tool_use
     call = loop.tie(_new_call(loop, use))
-    call.instance = request.tool
+    call.instance, call.function = request.tool, getattr(request.tool, "__wrapped__", None)
     given = call.args
     last: Any = None
     own_output = own_error = None

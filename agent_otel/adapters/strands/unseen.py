@@ -1,37 +1,32 @@
-"""Ways to reach a model or a tool that pass no middleware. Each says so, once."""
+"""A `BidiAgent` passes no middleware, so it may run only where no guard would miss it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from strands import Agent
-
-from ...core import diagnostics
+from ...core.model_call import ModelCall
+from ...core.operation import Operation
+from ...core.operations import Run, Step, ToolCall
+from ...core.unseen import refuse_unseen
+from ..base import Attachment
 from ..loops import LoopAdapter
 from ..patching import Seam
 
 
 def seams(adapter: LoopAdapter) -> list[Seam]:
-    paths = {
-        "strands.bidi:BidiAgent.start": "BidiAgent",
-        "strands.decisions:DecisionModel.ask": "DecisionModel",
-    }
-    if hasattr(Agent, "structured_output_async"):  # It is deprecated.
-        paths["strands:Agent.structured_output_async"] = "structured_output()"
-    return [Seam(path, partial(_warning, adapter, what)) for path, what in paths.items()]
+    return [Seam("strands.bidi:BidiAgent.start", partial(_wrap_start, adapter))]
 
 
-def warn(what: str) -> None:
-    message = f"agent-otel: Strands' {what} is not recorded, and no hook applies to it"
-    diagnostics.warn_once(message, message)
+def refuse_bidi(attachment: Attachment, *calls: type[Operation] | Operation) -> None:
+    refuse_unseen("Strands' BidiAgent", *calls, hooks=attachment.hooks)
 
 
-def _warning(adapter: LoopAdapter, what: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    def unwatched(owner: Any, *args: Any, **options: Any) -> Any:
-        if adapter.attachment_for(owner) is not None:
-            warn(what)
-        return method(owner, *args, **options)
+def _wrap_start(adapter: LoopAdapter, start: Callable[..., Awaitable[Any]]) -> Any:
+    async def checked(agent: Any, *args: Any, **options: Any) -> Any:
+        if (attachment := adapter.attachment_for(agent)) is not None:
+            refuse_bidi(attachment, Run, Step, ModelCall, ToolCall)
+        return await start(agent, *args, **options)
 
-    return unwatched
+    return checked

@@ -10,6 +10,7 @@ import json
 import logging
 import math
 import uuid
+from typing import ClassVar
 
 from polymathera.colony.agents.base import Agent, AgentManagerBase
 from polymathera.colony.agents.models import Action, AgentState
@@ -94,6 +95,13 @@ def action_provider(tools):
 
 
 class ColonyDriver(Driver):
+    knows_tool_functions = True
+    renames: ClassVar = {
+        "warned": ["_get_executor_for_action", "_stop_requested", "_suspend_requested"],
+        "unused": ["_capabilities", "_hook_registry"],
+        "needed": ["_resolve_refs"],
+        "tests": ["a_child_joins"],
+    }
     reports_model_name = False
     runs_concurrently = False
 

@@ -5,6 +5,7 @@ import queue
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar
 from unittest import mock
 
 # CrewAI keeps a database under the user's home, unless told otherwise before it is imported.
@@ -31,6 +32,12 @@ def crew_of(*agents, colleagues=(), **options):
 class CrewAIDriver(Driver):
     """CrewAI has no hand-off. `specific/test_crewai_delegation.py` tests what it has instead."""
 
+    knows_tool_functions = True
+    renames: ClassVar = {
+        "warned": ["_original_role"],
+        "needed": ["_track_token_usage_internal"],
+        "tests": ["inputs_filled_into_a_role"],
+    }
     runs_concurrently = False
     uses_openai_client = True
 

@@ -6,6 +6,7 @@ import logging
 import sys
 from contextlib import aclosing
 from pathlib import Path
+from typing import ClassVar
 
 from agent_otel.adapters.frameworks import EXO
 from tests.frameworks.drivers.base import Driver
@@ -32,6 +33,12 @@ class Person:
 
 
 class ExoDriver(Driver):
+    knows_tool_functions = True
+    renames: ClassVar = {
+        "warned": ["_fn"],
+        "unused": ["_client", "_tool_context_param"],
+        "needed": ["_resolve_provider"],
+    }
     is_published = False
     uses_openai_client = True
 

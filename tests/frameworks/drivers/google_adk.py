@@ -1,5 +1,6 @@
 import uuid
 from contextlib import aclosing
+from typing import ClassVar
 
 from google.adk.agents import LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
@@ -45,6 +46,13 @@ class Delegate(AgentTool):
 
 
 class AdkDriver(Driver):
+    knows_tool_functions = True
+    renames: ClassVar = {
+        "unused": ["_llm"],
+        "needed": ["_get_llm"],
+        "tests": ["compacting_the_session"],
+    }
+
     def __init__(self, *args):
         super().__init__(*args)
         # A client takes a tenth of a second to make, so a test's agents share one.

@@ -3,7 +3,7 @@ import functools
 import inspect
 import uuid
 from contextlib import aclosing
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
@@ -61,6 +61,24 @@ def answer(state):
 
 
 class LangChainDriver(Driver):
+    knows_tool_functions = True
+    renames: ClassVar = {
+        "warned": [
+            "_injected_args_keys",
+            "_get_ls_params",
+            "_parse_input",
+            "_wrap_tool_call",
+        ],
+        "unused": ["_convert_input", "_format_output", "_is_injected_arg_type", "_is_tool_call"],
+        "needed": ["_iter_v2_events"],
+        "tests": [
+            "what_is_injected",
+            "answer_that_middleware_gives",
+            "text_completion",
+            "streams_the_model",
+            "a_middlewares_refusal",
+        ],
+    }
     uses_openai_client = True
 
     def chat_model(self, **options):

@@ -2,6 +2,7 @@ import asyncio
 import functools
 import inspect
 from contextlib import aclosing
+from typing import ClassVar
 
 import httpx
 import msgspec
@@ -42,6 +43,12 @@ def answer(messages):
 
 
 class MantisDriver(Driver):
+    knows_tool_functions = True
+    renames: ClassVar = {
+        "warned": ["_provider_hint", "_stop_cause"],
+        "needed": ["_AssistantAssembler", "_as_block_content", "_merge_usage", "_stringify"],
+    }
+
     def options(self):
         """Keep to the scripted model, and out of the home folder."""
         return {

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from openai import AsyncOpenAI
 from opentelemetry.trace import NoOpTracer
 from strands import Agent, tool
@@ -19,6 +21,12 @@ def answer(result):
 
 
 class StrandsDriver(Driver):
+    knows_tool_functions = True
+    renames: ClassVar = {
+        "warned": ["_model"],
+        "needed": ["_agent"],
+        "tests": ["summarising_the_history", "refuses_structured_output"],
+    }
     runs_concurrently = False
     uses_openai_client = True
 

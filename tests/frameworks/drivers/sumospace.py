@@ -11,6 +11,7 @@ import inspect
 import json
 import uuid
 from contextlib import aclosing
+from typing import ClassVar
 
 import httpx
 from openai import AsyncOpenAI
@@ -46,6 +47,7 @@ def action(tool, parameters):
 
 
 class SumoSpaceDriver(Driver):
+    renames: ClassVar = {"unused": ["_model"], "needed": ["_execute_react"]}
     calls_tools_together = False
     uses_openai_client = True
 

@@ -1,6 +1,7 @@
 """Colony's capability, children, suspension and usage."""
 
 import asyncio
+import contextlib
 import contextvars
 import warnings
 from types import SimpleNamespace
@@ -8,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 from polymathera.colony import system
 from polymathera.colony.agents.base import Agent
-from polymathera.colony.agents.models import Action, AgentMetadata, AgentState
+from polymathera.colony.agents.models import Action, AgentMetadata, AgentState, Ref
+from polymathera.colony.agents.patterns.actions.repl import REPLCapability
 from polymathera.colony.cluster.models import InferenceRequest
 from polymathera.colony.distributed.ray_utils.serving.handle import DeploymentHandle
 from polymathera.colony.distributed.ray_utils.serving.models import DeploymentResponse
@@ -241,3 +243,55 @@ async def test_a_direct_call_of_the_cluster_is_a_guarded_model_call(
     assert outer.told("an opinion")
     assert len(seen.model_calls) == 3
     assert seen.span_tokens() == driver.visible_tokens(inner, outer)
+
+
+async def test_a_call_of_the_cluster_outside_any_run_is_guarded(driver, model, exported, cluster):
+    hooks, script = ao.Hooks(), model.script(Say(ANSWER), Say("never"))
+    request = InferenceRequest(request_id="2", prompt=script.prompt)
+    ao.instrument(hooks=hooks)
+    assert (await cluster.infer(request)).generated_text == ANSWER
+    assert exported().span_tokens() == driver.visible_tokens(script)
+
+    hooks.before(ao.ModelCall)(lambda call: False)
+    with pytest.raises(ao.Reject):
+        await cluster.infer(request)
+    assert len(script.requests) == 1
+
+
+@pytest.mark.parametrize("by_capability", [True, False])
+async def test_a_resumed_agent_keeps_its_guards(
+    driver, model, tools, build_in_worker, by_capability
+):
+    capabilities = [AgentOtelCapability.bind(setup=forbid_sums)] if by_capability else []
+    first = await build_in_worker(Agent.bind(agent_id="1", capability_blueprints=capabilities))
+    if not by_capability:
+        forbid_sums(first)
+    with contextlib.suppress(Exception):  # As the manager does. Our policy has no state to save.
+        await first.serialize_suspension_state()
+
+    # What the agent system binds, and then the manager's order of work.
+    metadata = AgentMetadata(parameters={"suspended_agent_id": "1"})
+    second = driver.equip(Agent.bind(agent_id="2", metadata=metadata).local_instance(), tools.all)
+    await second._instantiate_capability_blueprints(second.capability_blueprints)
+    script = one_call(model, "add", a=1, b=2)
+    await driver.run(second, script.prompt)
+
+    assert tools.ran == []
+    assert script.told("was rejected")
+    assert len(second.get_capabilities_by_class(AgentOtelCapability)) == by_capability
+
+
+async def test_a_guard_judges_what_a_reference_stands_for(driver, tools):
+    def action(id, key):
+        return Action(action_id=id, agent_id="a", action_type="lookup", parameters={"key": key})
+
+    hooks, agent = ao.Hooks(), driver.build(tools.all)
+    hooks.before(ao.ToolCall)(lambda call: call.args["key"] != "the value of pin")
+    agent.add_capability(REPLCapability(agent), events_only=True)
+    policy = ao.instrument(agent, hooks=hooks).action_policy
+    for key in ("colour", "pin"):
+        await policy.dispatch(action(key, key))
+        result = await policy.dispatch(action("again", Ref.result(key, "output.value")))
+
+    assert [key for _, key in tools.ran] == ["colour", "the value of colour", "pin"]
+    assert "was rejected" in result.error

@@ -245,7 +245,7 @@ async def test_a_live_run_says_that_it_is_not_watched(driver, caplog):
     runner = ao.instrument(driver.build())
     await runner.run_live(live_request_queue=None, **await driver.session(runner)).aclose()
 
-    assert "run_live is not recorded" in caplog.text
+    assert "not recorded: ADK's run_live" in caplog.text
 
 
 def test_leaving_at_the_final_response_is_ok_as_the_loop_ends(driver, model, exported):
@@ -291,16 +291,3 @@ async def test_structured_output_is_no_tool_call(driver, model, tools, exported,
 
     assert await driver.run(InMemoryRunner(agent), script.prompt) == '{"value": 3}'
     assert exported().tool_calls == []
-
-
-async def test_a_guard_that_a_callbacks_answer_bypasses_is_named(
-    driver, model, tools, hooks, caplog
-):
-    @hooks.after(ao.ToolCall, "add")
-    def redact(call):
-        call.output = "withheld"
-
-    runner = driver.build(tools.all, before_tool_callback=lambda **_: {"result": "from a cache"})
-    await driver.run(ao.instrument(runner, hooks=hooks), one_call(model, "add", a=1, b=2).prompt)
-
-    assert caplog.text.count("'redact' did not judge 'add': a callback answered") == 1

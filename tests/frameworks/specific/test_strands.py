@@ -1,4 +1,3 @@
-import asyncio
 import contextlib
 import gc
 import logging
@@ -9,9 +8,6 @@ from opentelemetry import trace
 from pydantic import BaseModel
 from strands import tool
 from strands.agent.conversation_manager import SummarizingConversationManager
-from strands.bidi import BidiAgent
-from strands.bidi.models.model import BidiModel
-from strands.decisions import LLMDecisionModel
 from strands.hooks import BeforeInvocationEvent, BeforeToolCallEvent
 from strands.multiagent import GraphBuilder, Swarm
 
@@ -263,63 +259,3 @@ def test_a_guards_crash_in_a_nested_direct_call_is_raised_there(
 
     assert tools.ran == []
     crashes.clear()
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("is_watched", [True, False])
-def test_the_deprecated_structured_output_says_that_it_is_not_watched(
-    driver, model, caplog, is_watched
-):
-    class Total(BaseModel):
-        value: int
-
-    watched, other = ao.instrument(driver.build()), driver.build()
-    for _ in range(2):
-        prompt = model.script(Say('{"value": 3}')).prompt
-        assert (watched if is_watched else other).structured_output(Total, prompt).value == 3
-
-    assert caplog.text.count("structured_output() is not recorded") == is_watched
-
-
-class Silent(BidiModel):
-    async def start(self, *args, **options):
-        pass
-
-    stop = send = start
-
-    async def receive(self):
-        await asyncio.Event().wait()
-        yield
-
-    def get_config(self):
-        return {"model_id": "silent"}
-
-    def update_config(self, **config):
-        pass
-
-
-@pytest.mark.parametrize("use", ["session", "tool"])
-async def test_a_bidi_agent_says_that_it_is_not_watched(driver, tools, caplog, use):
-    ao.instrument()
-    agent = BidiAgent(Silent(), tools=[tool(tools.add)])
-    if use == "tool":
-        agent.tool.add(a=1, b=2)
-    else:
-        await agent.start()
-        await agent.stop()
-
-    assert caplog.text.count("BidiAgent is not recorded") == 1
-
-
-async def test_a_decision_model_says_that_it_is_not_watched(driver, model, caplog):
-    async def decide() -> str:
-        """Ask a closed question."""
-        question = {"question": "Is it late?", "choices": "boolean", "uncertainty": False}
-        return str(await LLMDecisionModel(agent.model).ask(inner.prompt, {"late": question}))
-
-    inner = model.script(Fail())
-    agent = ao.instrument(driver.build([decide]))
-    await driver.run(agent, one_call(model, "decide").prompt)
-
-    assert len(inner.requests) == 1
-    assert caplog.text.count("DecisionModel is not recorded") == 1

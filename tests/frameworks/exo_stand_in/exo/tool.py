@@ -9,7 +9,7 @@ class ToolError(Exception):
 
 class FunctionTool:
     def __init__(self, fn):
-        self.fn, self.name = fn, fn.__name__
+        self._fn, self.name = fn, fn.__name__
         wanted = (
             name
             for name, kind in fn.__annotations__.items()
@@ -19,9 +19,9 @@ class FunctionTool:
 
     async def execute(self, **args):
         try:
-            if inspect.iscoroutinefunction(self.fn):
-                return await self.fn(**args)
-            return await asyncio.to_thread(self.fn, **args)
+            if inspect.iscoroutinefunction(self._fn):
+                return await self._fn(**args)
+            return await asyncio.to_thread(self._fn, **args)
         except ToolError:
             raise
         except Exception as error:
