@@ -1,4 +1,4 @@
-"""Runs async watchers for sync callers, on an event loop and a thread of our own.
+"""Runs async watchers for sync callers, on an event loop of our own.
 
 Not on the caller's loop: `asyncio.run` would cancel them as it returns, and `flush` could not
 wait for them from inside it.
@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import atexit
 import os
-import threading
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any, Final
 
-from . import diagnostics
+from . import diagnostics, greenlets, native
 from .bridge import discard
 
 if TYPE_CHECKING:
-    import asyncio
     from concurrent.futures import Future
 
+    from .background_loops import BackgroundLoop
     from .subject import Subject
 
 MAX_PENDING: Final = 1000
@@ -26,26 +25,13 @@ MAX_PENDING: Final = 1000
 # How long exit waits for pending watchers. Telemetry takes this over, with one shared deadline.
 exit_grace_seconds = 2.0
 
-_lock = threading.RLock()
-_loop: asyncio.AbstractEventLoop | None = None
+_lock = native.RLock()
+_loops: Final[dict[type[BackgroundLoop], BackgroundLoop]] = {}
 _pending: set[Future[None]] = set()
-
-
-def start() -> asyncio.AbstractEventLoop:
-    import asyncio
-
-    global _loop
-    with _lock:
-        if _loop is None:
-            loop = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="agent-otel-hooks", daemon=True).start()
-            _loop = loop
-        return _loop
 
 
 def submit(work: Awaitable[Any], name: str, subject: Subject | None, quiet: bool = False) -> None:
     """Finish `work` in the background; a failure counts as a crash of the hook called `name`."""
-    import asyncio
 
     async def contained() -> None:
         try:
@@ -58,11 +44,11 @@ def submit(work: Awaitable[Any], name: str, subject: Subject | None, quiet: bool
         discard(work)
         return
     try:
-        loop = start()
+        loop = _loop()
     except RuntimeError:  # No new threads while the interpreter shuts down.
         discard(work)
         raise
-    track(asyncio.run_coroutine_threadsafe(contained(), loop))
+    track(loop.run(contained()))
 
 
 def has_room(name: str, subject: Subject | None) -> bool:
@@ -82,16 +68,24 @@ def track(work: Future[None]) -> None:
 
 def drain(timeout: float | None) -> bool:
     """Wait for what is pending now; say whether it all finished in time."""
-    if not _pending:
-        return True
-    from concurrent.futures import wait
+    return not _pending or native.wait(_pending.copy(), timeout)
 
-    return not wait(_pending.copy(), timeout).not_done
+
+def _loop() -> BackgroundLoop:
+    from .background_loops import GreenletLoop, ThreadLoop
+
+    kind = GreenletLoop if greenlets.are_running_here() else ThreadLoop
+    with _lock:
+        if kind not in _loops:
+            _loops[kind] = kind()
+        return _loops[kind]
 
 
 def _forget_parent_process() -> None:
-    global _lock, _loop, _pending
-    _lock, _loop, _pending = threading.RLock(), None, set()
+    global _lock, _pending
+    _lock, _pending = native.RLock(), set()
+    while _loops:
+        _loops.popitem()[1].leave_to_parent_process()
 
 
 atexit.register(lambda: drain(exit_grace_seconds))

@@ -48,7 +48,9 @@ def complete(name: str, hook: Callable[..., Any], inner: Callable[[], Any] | Non
     """
     import asyncio
 
-    if asyncio._get_running_loop() is not None:
+    from . import loops
+
+    if loops.running() is not None:
         raise HookError(
             f"the async hook {name!r} cannot be waited for by sync code inside a running event "
             "loop; make the hook sync or the caller async"
@@ -67,7 +69,7 @@ def complete(name: str, hook: Callable[..., Any], inner: Callable[[], Any] | Non
             requests.put_nowait(None)
 
     # A factory keeps the runner from replacing the thread's own event loop.
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+    with loops.kept_to_this_greenlet(), asyncio.Runner(loop_factory=loops.new) as runner:
         loop = runner.get_loop()
         task = loop.create_task(main())
         while (reply := loop.run_until_complete(requests.get())) is not None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Final
+
+from . import native
 
 if TYPE_CHECKING:
     from .operation import Operation
@@ -22,9 +23,9 @@ unattended: Final[OrderedDict[Operation, bool]] = OrderedDict()
 hooked_runs: Final[dict[Operation, int]] = {}
 
 
-def process_lock() -> threading.RLock:
+def process_lock() -> native.RLock:
     """A lock for the life of the process. A fork waits for it, or the child would never get it."""
-    lock = threading.RLock()
+    lock = native.RLock()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release

@@ -39,7 +39,9 @@ def _is_hooks_own_cancellation(error: BaseException) -> bool:
     """Whether something that the hook waited for was cancelled, and the agent's task was not."""
     import asyncio
 
-    if not isinstance(error, asyncio.CancelledError) or asyncio._get_running_loop() is None:
+    from . import loops
+
+    if not isinstance(error, asyncio.CancelledError) or loops.running() is None:
         return False
     task = asyncio.current_task()
     return task is not None and not task.cancelling()

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import threading
 import time
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from agent_otel.core import background, lifecycle, outcomes
+from agent_otel.core import background, lifecycle, native, outcomes
 from agent_otel.core.errors import ConfigError
 from agent_otel.core.hooks import Hooks, hooks
 from agent_otel.core.operation import Operation
@@ -22,7 +22,7 @@ from agent_otel.telemetry.pipeline import Pipeline
 from agent_otel.telemetry.process import process
 from agent_otel.telemetry.scrape import Scrape
 from agent_otel.telemetry.settings import Settings
-from agent_otel.telemetry.worker import Worker
+from agent_otel.telemetry.worker import AppWorker
 
 _OUTERMOST = 1e12  # a priority beyond the pack's
 
@@ -46,7 +46,7 @@ class Telemetry:
         self._stopping = False
         self._shut_down = False
         self._closing_outcome = outcomes.ABANDONED
-        self._claiming = threading.RLock()
+        self._claiming = native.RLock()
         self._hooks = Hooks()
         self._hooks.on_end(Run, priority=-_OUTERMOST)(self._send_at_once_if_stopping)
         self._scrape = None
@@ -89,7 +89,7 @@ class Telemetry:
             self._pipeline.claim_global_tracer_provider()
         self._pipeline.start()
         # Closing runs the user's watchers, which may block, so it too happens on another thread.
-        self._closer = Worker("close", self._close_open_operations)
+        self._closer = AppWorker("close", self._close_open_operations)
         hooks._pin(self._hooks)
 
     def flush(self, timeout: float | None = 5.0) -> bool:
@@ -111,21 +111,24 @@ class Telemetry:
         background.exit_grace_seconds = 0  # one deadline covers async hooks too
         self._finish(_Deadline(self._exit_timeout - self._waited_in_vain), outcome)
 
-    def _asked_to_stop(self) -> None:
+    def _terminated(self) -> None:
+        self._exiting(outcomes.CANCELLED)
+
+    def _asked_to_stop(self, yielding: bool = True) -> None:
         """The app may let its runs finish, or end the process without warning."""
         if self._shut_down:
             return
         self._stopping = True
         allowed = self._exit_timeout / 2
         deadline = _Deadline(allowed)
-        self._send(deadline)
+        self._send(deadline, yielding=yielding)
         self._waited_in_vain = 0 if deadline.left() else allowed
 
     def _forked(self) -> None:
         if self._shut_down:
             return
         self._waited_in_vain = 0
-        self._claiming = threading.RLock()
+        self._claiming = native.RLock()
         self._pack.after_fork()
         if self._scrape:
             self._scrape.after_fork()
@@ -134,7 +137,7 @@ class Telemetry:
         self._hooks.on_start(Operation)(self._watch_sigterm_again)
 
     def _watch_sigterm_again(self, _operation: Operation) -> None:
-        if process.watch_sigterm():
+        if process.sigterm.watch():
             self._hooks.remove(self._watch_sigterm_again)
 
     def _send_at_once_if_stopping(self, _run: Run) -> None:
@@ -147,7 +150,7 @@ class Telemetry:
         self._shut_down = True
         self._closing_outcome = outcome
         try:
-            closed = not wait([self._closer.request()], deadline.left(1 / 2)).not_done
+            closed = native.wait([self._closer.request()], deadline.left(1 / 2))
             return self._deliver(deadline, last=True) and closed
         finally:
             self._stop()
@@ -166,11 +169,11 @@ class Telemetry:
         sent = self._send(deadline, last)
         return background.drain(deadline.left()) and sent
 
-    def _send(self, deadline: _Deadline, last: bool = False) -> bool:
+    def _send(self, deadline: _Deadline, last: bool = False, yielding: bool = True) -> bool:
         answers = self._pipeline.flush("traces", "logs")
-        wait(answers, deadline.left(1 / 2))  # so that the metrics count what these drop
+        native.wait(answers, deadline.left(1 / 2), yielding)  # so that metrics count their drops
         answers |= self._pipeline.flush("metrics")
-        wait(answers, deadline.left())
+        native.wait(answers, deadline.left(), yielding)
         for answer, sender in answers.items():
             if last and sender and not answer.done():
                 sender.warn_undelivered()

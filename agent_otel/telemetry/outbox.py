@@ -7,7 +7,6 @@ after a failed export. These keep count, and leave the waiting to the caller.
 from __future__ import annotations
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -17,6 +16,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
 
+from agent_otel.core import greenlets, native
 from agent_otel.telemetry.sender import Sender
 from agent_otel.telemetry.settings import number_from, read_by_the_sdk
 from agent_otel.telemetry.worker import Worker
@@ -29,7 +29,7 @@ _SHORTEST_INTERVAL = 0.01
 CountDropped = Callable[[str, int], None]
 
 # A child forked in the middle of a collection would inherit the SDK's locks, held for ever.
-_collecting = threading.RLock()
+_collecting = native.YieldingLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_collecting.acquire,
@@ -81,7 +81,7 @@ class Outbox:
 
     def flush(self) -> Future[bool]:
         """True once all is sent, if nothing has been dropped since the last flush."""
-        answer: Future[bool] = Future()
+        answer = native.future()
         dropped_before = self._dropped_at_last_flush
 
         def conclude(sent: Future[bool]) -> None:
@@ -98,8 +98,7 @@ class Outbox:
 
     def close(self) -> None:
         self._capacity = 0
-        self.worker.stop()
-        self.sender.close()
+        _stop(self.worker, self.sender)
         if self._queue:
             self._drop(len(self._queue))
             self._queue.clear()
@@ -165,8 +164,7 @@ class MetricsOutbox:
         self.start()
 
     def close(self) -> None:
-        self.worker.stop()
-        self.sender.close()
+        _stop(self.worker, self.sender)
 
     def _send_totals(self) -> bool:
         with _collecting:
@@ -175,6 +173,14 @@ class MetricsOutbox:
             return True
         self._count_dropped("metrics", 1)
         return False
+
+
+def _stop(worker: Worker, sender: Sender) -> None:
+    if greenlets.is_patched():  # Its sockets can be closed only by the thread that opened them.
+        worker.stop(last_job=sender.close)
+    else:
+        worker.stop()
+        sender.close()
 
 
 def encoded_size(value: object) -> int:

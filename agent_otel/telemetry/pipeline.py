@@ -14,13 +14,14 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
+from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry import destination
 from agent_otel.telemetry.destination import import_logs_module
 from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox, encoded_size
 from agent_otel.telemetry.sender import LossWarning, Sender
 from agent_otel.telemetry.settings import read_by_the_sdk
-from agent_otel.telemetry.worker import Worker
+from agent_otel.telemetry.worker import AppWorker
 
 logs_api = import_logs_module("opentelemetry", "logs")
 logs_sdk = import_logs_module("opentelemetry.sdk", "logs")
@@ -54,7 +55,7 @@ class Pipeline:
         self._warn = LossWarning()
         self._spans: Outbox | None = None
         self._outboxes: dict[str, Outbox | MetricsOutbox] = {}
-        self._app_flushers: dict[str, Worker] = {}
+        self._app_flushers: dict[str, AppWorker] = {}
         self._app_providers = {
             "traces": tracer_provider or app_tracer_provider(),
             "metrics": None if metrics_by_scrape else meter_provider or app_meter_provider(),
@@ -112,7 +113,7 @@ class Pipeline:
 
     def _flush_too(self, signal: str, provider: Any) -> None:
         if hasattr(provider, "force_flush"):
-            self._app_flushers[signal] = Worker(
+            self._app_flushers[signal] = AppWorker(
                 f"flush-{signal}", lambda: provider.force_flush() is not False
             )
 
@@ -204,10 +205,10 @@ def _prepare_log(record: Any) -> tuple[Any, int]:
 
 
 def _flushed(outbox: Outbox | None, timeout_millis: float) -> bool:
-    try:
-        return outbox is None or outbox.flush().result(timeout_millis / 1000)
-    except TimeoutError:
-        return False
+    if outbox is None:
+        return True
+    answer = outbox.flush()
+    return native.wait([answer], timeout_millis / 1000) and answer.result()
 
 
 class _SpanProcessor(SpanProcessor):

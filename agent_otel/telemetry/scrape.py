@@ -6,15 +6,13 @@ import errno
 import logging
 import mmap
 import os
-import socket
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
-from wsgiref.simple_server import WSGIServer
 
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry, make_wsgi_app
 
 from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry.scrape_server import ScrapeServer
 from agent_otel.telemetry.settings import Settings
 
 log = logging.getLogger("agent_otel")
@@ -34,7 +32,7 @@ class Scrape:
                 f"prometheus_client's multiprocess mode is not supported. {_USE_OTLP}"
             )
         self.registry = CollectorRegistry() if registry is None else registry
-        self._server: WSGIServer | None = None
+        self._server: ScrapeServer | None = None
         self._counted_elsewhere = mmap.mmap(-1, 1)  # shared with forked children
         # gunicorn sets this; its workers need not have been forked after setup().
         self._maybe_one_of_many = settings.prometheus_port is None and os.environ.get(
@@ -62,22 +60,11 @@ class Scrape:
 
     def close(self) -> None:
         if self._server:
-            with suppress(OSError):  # wakes the server, which otherwise looks every half second
-                self._server.socket.shutdown(socket.SHUT_RDWR)
-            self._server.shutdown()
-            self._server.server_close()
+            self._server.stop()
             self._server = None
 
     def _listen(self, host: str, port: int) -> None:
-        try:
-            server, _ = start_http_server(port, host, self.registry)
-        except (OSError, UnicodeError) as error:
-            if getattr(error, "errno", None) == errno.EADDRINUSE:
-                cause = f"the port is in use; choose another. {_USE_OTLP}"
-            else:
-                cause = getattr(error, "strerror", None) or str(error)
-            raise ConfigError(f"cannot serve metrics on {host}:{port}: {cause}") from None
-        show_metrics: Any = server.get_app()
+        show_metrics: Any = make_wsgi_app(self.registry)
 
         def show_or_refuse(request: Any, respond: Any) -> Iterable[bytes]:
             if not self._counted_elsewhere[0]:
@@ -87,5 +74,11 @@ class Scrape:
                 f"Forked workers have run agents that are not counted here. {_USE_OTLP}.\n".encode()
             ]
 
-        server.set_app(show_or_refuse)
-        self._server = server
+        try:
+            self._server = ScrapeServer(host, port, show_or_refuse)
+        except (OSError, UnicodeError) as error:
+            if getattr(error, "errno", None) == errno.EADDRINUSE:
+                cause = f"the port is in use; choose another. {_USE_OTLP}"
+            else:
+                cause = getattr(error, "strerror", None) or str(error)
+            raise ConfigError(f"cannot serve metrics on {host}:{port}: {cause}") from None

@@ -12,6 +12,7 @@ from typing import Any
 
 from opentelemetry import context
 
+from agent_otel.core import native
 from agent_otel.telemetry import sanitise
 from agent_otel.telemetry.destination import Destination
 
@@ -28,7 +29,7 @@ class LossWarning:
 
     def __init__(self) -> None:
         self._quiet_until = -math.inf
-        self._turn = threading.Lock()
+        self._turn = native.RLock()
 
     def __call__(self, cause: str) -> None:
         if not self._turn.acquire(blocking=False):

@@ -24,6 +24,7 @@ CONTENT_VARIABLES = (
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT",
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",  # its earlier name
 )
+SIGTERM_VARIABLE = "AGENT_OTEL_HANDLE_SIGTERM"
 DEFAULT_PROMETHEUS_PORT = 9464
 _YES = ("true", "1", "yes", "on")
 _NO = ("false", "0", "no", "off")
@@ -39,6 +40,7 @@ class Settings:
     prices: Prices | None
     label_cap: int
     console: bool
+    handle_sigterm: bool
     exit_timeout: float
 
 
@@ -52,6 +54,7 @@ def resolve(
     prices: Prices | str | os.PathLike[str] | None = None,
     label_cap: int | str | None = None,
     console: bool | str | None = None,
+    handle_sigterm: bool | str | None = None,
 ) -> Settings:
     """Check the options and fill in those left as None."""
     port_name, port = _given("prometheus_port", prometheus_port, "OTEL_EXPORTER_PROMETHEUS_PORT")
@@ -68,6 +71,7 @@ def resolve(
         prices=_price_table(*_given("prices", prices, "AGENT_OTEL_PRICES")),
         label_cap=cap or 100,
         console=switch(*_given("console", console, "AGENT_OTEL_CONSOLE")),
+        handle_sigterm=switch(*_given("handle_sigterm", handle_sigterm, SIGTERM_VARIABLE), True),
         exit_timeout=number_from("AGENT_OTEL_EXIT_TIMEOUT", default=2),
     )
 
@@ -114,8 +118,8 @@ def number_from(name: str, *, default: float, least: float = 0) -> float:
     return number
 
 
-def switch(name: str, value: object) -> bool:
-    word = "no" if value is None else str(value).strip().lower()
+def switch(name: str, value: object, default: bool = False) -> bool:
+    word = str(default if value is None else value).strip().lower()
     if word not in _YES + _NO:
         raise ConfigError(f"{name} must be true or false (or 1, 0, yes, no), not {value!r}")
     return word in _YES

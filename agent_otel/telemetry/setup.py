@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import logging
 import os
-import threading
 from typing import TYPE_CHECKING, Any
 
+from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry import under_gevent
 from agent_otel.telemetry.content import Redact
 from agent_otel.telemetry.handle import Telemetry
 from agent_otel.telemetry.pipeline import app_meter_provider, resource_variables
 from agent_otel.telemetry.process import process
-from agent_otel.telemetry.settings import Prices, resolve, variable
+from agent_otel.telemetry.settings import SIGTERM_VARIABLE, Prices, resolve, variable
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("agent_otel")
 
-_lock = threading.RLock()
+_lock = native.YieldingLock()
 _current: Telemetry | None = None
 _arguments: dict[str, Any] | None = None  # None while the set-up is provisional
 
@@ -41,6 +42,7 @@ def setup(
     prices: Prices | str | os.PathLike[str] | None = None,
     label_cap: int | None = None,
     console: bool | None = None,
+    handle_sigterm: bool | None = None,
 ) -> Telemetry:
     """Record spans, metrics and logs for every operation, and deliver them until the process ends.
 
@@ -94,14 +96,18 @@ def _start(arguments: dict[str, Any], provisional: bool = False) -> Telemetry:
     if provisional_setup := _running():
         provisional_setup.flush(settings.exit_timeout)
         provisional_setup._stop()
-    _current = Telemetry(settings, provisional=provisional, **objects)
-    process.watch(_current)
+        if not settings.handle_sigterm:
+            os.environ[SIGTERM_VARIABLE] = "false"  # Spawned workers are set up for the app too.
+    under_gevent.expect_late_patch()
+    with under_gevent.forks_without_yielding():
+        _current = Telemetry(settings, provisional=provisional, **objects)
+    process.watch(_current, settings.handle_sigterm)
     return _current
 
 
 def _renew_lock() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = native.YieldingLock()
 
 
 if hasattr(os, "register_at_fork"):

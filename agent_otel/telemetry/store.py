@@ -1,6 +1,5 @@
 """The one place where numbers are counted. OTLP and the scrape are both views of it."""
 
-import threading
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from opentelemetry.trace import SpanContext
 
+from agent_otel.core import native
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import OTHER, Metric
 
@@ -96,7 +96,7 @@ class Store:
         self, label_cap: int, distribution: Callable[[Metric, Labels], Distribution]
     ) -> None:
         # Re-entrant, because a finaliser or a signal handler can end an operation at any point.
-        self.lock = threading.RLock()
+        self.lock = native.RLock()
         self._label_cap = label_cap
         self._admitted: dict[str, set[str]] = {}
         # When counting began, by the agent's label.

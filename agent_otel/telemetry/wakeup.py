@@ -1,9 +1,9 @@
-"""Makes sure that a `multiprocessing` worker's main thread hears SIGTERM.
+"""Makes sure that the main thread hears SIGTERM.
 
 Python runs a handler only when the main thread next runs. If the signal comes just as that thread
 blocks, as when a pool terminates the worker that has sent its last result, it never does, and the
-pool waits for ever. A process has one wake-up descriptor, which Trio expects to find free, so we
-take it only in workers.
+pool waits for ever. gevent's hub misses it in the same way. So in `multiprocessing` workers and
+under gevent we listen on the process's one wake-up descriptor, whenever nobody else wants it.
 """
 
 from __future__ import annotations
@@ -11,55 +11,76 @@ from __future__ import annotations
 import multiprocessing
 import os
 import signal
-import threading
-import time
 from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from agent_otel.core import greenlets, native
 
 _PAUSE_SECONDS = 0.1
 _NONE = -1
 
 
 class Wakeup:
+    """Call its methods on the main thread."""
+
     def __init__(self, is_fatal: Callable[[], bool]) -> None:
         """`is_fatal` says whether SIGTERM is to end the process, so that a repeat does no harm."""
         self._is_fatal = is_fatal
-        self._pipe: tuple[int, int] | None = None
+        self._reader = self._writer = _NONE
+        self._set_descriptor: Any = None
 
     def listen(self) -> None:
-        """Call on the main thread."""
-        if self._pipe or os.name != "posix" or not (_is_worker() and self._is_fatal()):
+        is_needed = (_is_worker() or greenlets.is_patched()) and self._is_fatal()
+        if self._writer != _NONE or os.name != "posix" or not is_needed:
             return
-        reader, writer = self._pipe = os.pipe()
-        os.set_blocking(writer, False)
-        _replace_descriptor(_NONE, writer)
-        threading.Thread(
-            target=self._repeat, args=(reader,), name="agent-otel-wakeup", daemon=True
-        ).start()
+        self._reader, self._writer = os.pipe()
+        os.set_blocking(self._writer, False)
+        if self._set_descriptor is None:
+            self._set_descriptor, signal.set_wakeup_fd = signal.set_wakeup_fd, self._lend
+        self._replace_descriptor(_NONE, self._writer)
+        native.start_thread(partial(self._repeat, self._reader, native.thread_id()))
+
+    def stop(self) -> None:
+        writer, self._reader, self._writer = self._writer, _NONE, _NONE
+        if writer != _NONE:
+            self._replace_descriptor(writer, _NONE)
+            _close(writer)
+        if signal.set_wakeup_fd == self._lend:
+            signal.set_wakeup_fd, self._set_descriptor = self._set_descriptor, None
 
     def after_fork(self) -> None:
         """A child's signals must not pass for its parent's."""
-        pipe, self._pipe = self._pipe, None
-        if pipe:
-            _replace_descriptor(pipe[1], _NONE)
-            for end in pipe:
-                os.close(end)
+        if self._reader != _NONE:
+            _close(self._reader)
+        self.stop()
 
-    def _repeat(self, reader: int) -> None:
-        main = threading.main_thread().ident
-        while main and (numbers := os.read(reader, 512)):
+    def _lend(self, descriptor: int, /, **options: bool) -> int:
+        """`signal.set_wakeup_fd`, with ours passing for none: Trio warns if it finds one."""
+        if descriptor == _NONE:
+            descriptor, options = self._writer, {"warn_on_full_buffer": False}
+        found = int(self._set_descriptor(descriptor, **options))
+        return _NONE if found == self._writer else found
+
+    def _replace_descriptor(self, expected: int, new: int) -> None:
+        """One that an event loop has set stays. Python tells which it is only by replacing it."""
+        if (found := self._set_descriptor(new, warn_on_full_buffer=False)) != expected:
+            self._set_descriptor(found)
+
+    def _repeat(self, reader: int, main_thread: int) -> None:
+        while numbers := os.read(reader, 512):
             if signal.SIGTERM in numbers:
-                time.sleep(_PAUSE_SECONDS)
+                native.sleep(_PAUSE_SECONDS)
                 if self._is_fatal():
-                    signal.pthread_kill(main, signal.SIGTERM)
+                    signal.pthread_kill(main_thread, signal.SIGTERM)
+        _close(reader)
+
+
+def _close(descriptor: int) -> None:
+    greenlets.original("os", "close")(descriptor)  # gevent's may yield, even in a new child.
 
 
 def _is_worker() -> bool:
     # A spawned worker imports the main module before it learns of its parent.
     is_starting = getattr(multiprocessing.current_process(), "_inheriting", False)
     return is_starting or multiprocessing.parent_process() is not None
-
-
-def _replace_descriptor(expected: int, new: int) -> None:
-    """One that an event loop has set stays. Python tells which it is only by replacing it."""
-    if (found := signal.set_wakeup_fd(new, warn_on_full_buffer=False)) != expected:
-        signal.set_wakeup_fd(found)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
-import threading
+from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`.
 from collections.abc import Callable
 from concurrent.futures import Future
-from queue import Empty, SimpleQueue
+
+from agent_otel.core import greenlets, native
 
 log = logging.getLogger("agent_otel")
 
@@ -23,25 +24,30 @@ class Worker:
         self._name = f"agent-otel-{name}"
         self._job = job
         self._stopped = False
+        self._last_job: Callable[[], None] | None = None
         self.start()
 
     def start(self) -> None:
         """Threads do not survive a fork, so a child calls this again."""
         self._requests: SimpleQueue[Future[bool]] = SimpleQueue()
-        threading.Thread(target=self._serve, name=self._name, daemon=True).start()
+        native.start_thread(self._serve)
 
     def request(self) -> Future[bool]:
         """The result of a run of the job that starts after this call. Safe in a signal handler."""
-        answer: Future[bool] = Future()
+        answer = native.future()
         if self._stopped:
             answer.set_result(False)
         else:
-            self._requests.put(answer)
+            self._hand_over(answer)
         return answer
 
-    def stop(self) -> None:
+    def stop(self, last_job: Callable[[], None] | None = None) -> None:
+        self._last_job = last_job
         self._stopped = True
-        self._requests.put(Future())
+        self._requests.put(native.future())
+
+    def _hand_over(self, answer: Future[bool]) -> None:
+        self._requests.put(answer)
 
     def _serve(self) -> None:
         while not self._stopped:
@@ -49,10 +55,14 @@ class Worker:
                 waiting = [self._requests.get(timeout=self._interval)]
             except Empty:
                 waiting = []
-            waiting += [self._requests.get() for _ in range(self._requests.qsize())]
-            succeeded = not self._stopped and self._run_job()
-            for answer in waiting:
-                answer.set_result(succeeded)
+            self._answer(waiting + [self._requests.get() for _ in range(self._requests.qsize())])
+        if self._last_job:
+            self._last_job()
+
+    def _answer(self, waiting: list[Future[bool]]) -> None:
+        succeeded = not self._stopped and self._run_job()
+        for answer in waiting:
+            answer.set_result(succeeded)
 
     def _run_job(self) -> bool:
         try:
@@ -60,3 +70,29 @@ class Worker:
         except Exception:
             log.exception("%s failed", self._name)
             return False
+
+
+class AppWorker(Worker):
+    """For a job that runs the app's code, whose connections under gevent work only in greenlets."""
+
+    def start(self) -> None:
+        self._for_greenlet: list[Future[bool]] = []
+        self._has_greenlet = False
+        super().start()
+
+    def _hand_over(self, answer: Future[bool]) -> None:
+        if not greenlets.are_running_here():
+            super()._hand_over(answer)
+            return
+        self._for_greenlet.append(answer)
+        if not self._has_greenlet:
+            self._has_greenlet = True
+            greenlets.spawn(self._serve_in_greenlet)
+
+    def _serve_in_greenlet(self) -> None:
+        try:
+            while waiting := self._for_greenlet:
+                self._for_greenlet = []
+                self._answer(waiting)
+        finally:
+            self._has_greenlet = False

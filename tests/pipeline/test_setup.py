@@ -141,8 +141,8 @@ def test_shutdown_leaves_no_thread_or_port_behind(programs):
         for _ in range(2):
             assert ao.setup(prometheus_port={free_port()}).shutdown()
         deadline = time.monotonic() + 60
-        while threading.active_count() > 1:
-            assert time.monotonic() < deadline, threading.enumerate()
+        while len(sys._current_frames()) > 1:
+            assert time.monotonic() < deadline, sys._current_frames()
             time.sleep(0.01)
     """)
 

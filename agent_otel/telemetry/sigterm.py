@@ -1,0 +1,223 @@
+"""Our SIGTERM handler, and all else that we do to the process's signals."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from types import FrameType
+from typing import Any, Protocol
+
+from agent_otel.core import greenlets, native
+from agent_otel.telemetry.wakeup import Wakeup
+
+# Beyond the time allowed for delivery, after which a process that is to die is killed regardless.
+_SPARE_SECONDS = 0.5
+
+
+class Listener(Protocol):
+    _exit_timeout: float
+
+    def _terminated(self) -> None:
+        """The process is about to be killed."""
+
+    def _asked_to_stop(self, yielding: bool = True) -> None:
+        """The process may end at any moment. Unless `yielding`, no other greenlet may run."""
+
+
+class Sigterm:
+    """With no listener, it touches nothing."""
+
+    def __init__(self) -> None:
+        self._listener: Listener | None = None
+        self._forker = threading.local()
+        self._wakeup = Wakeup(self._is_fatal)
+        self._pythons_own: int | None = None
+        self._dying = False
+
+    def tell(self, listener: Listener | None) -> None:
+        """None gives back whatever an earlier set-up took."""
+        earlier, self._listener = self._listener, listener
+        if earlier and not listener:
+            with suppress(ValueError):  # Off the main thread. Our handler then only passes it on.
+                self._put_back_handler()
+                self._wakeup.stop()
+
+    def watch(self) -> bool:
+        """False off the main thread, where Python allows no handler to be set."""
+        previous = signal.getsignal(signal.SIGTERM)
+        if not self._listener or isinstance(previous, _Handler) or not self._may_replace(previous):
+            return True
+        try:
+            signal.signal(signal.SIGTERM, _Handler(previous, self))
+        except ValueError:
+            return False
+        self._pythons_own = _native_handler()
+        self._wakeup.listen()
+        return True
+
+    def watch_afresh(self) -> None:
+        """The process has changed, and may now need waking."""
+        if self._is_fatal():
+            with suppress(ValueError):  # Off the main thread.
+                self._put_back_handler()
+                self.watch()
+
+    @contextmanager
+    def held_back(self) -> Iterator[None]:
+        """A closing pool terminates workers that are already on their way out."""
+        handler, held = signal.getsignal(signal.SIGTERM), []
+        is_holding = False
+        if self._listener and self._may_replace(handler):
+            with suppress(ValueError):  # Off the main thread.
+                signal.signal(signal.SIGTERM, lambda number, _: held.append(number))
+                is_holding = True
+        try:
+            yield
+        finally:
+            if is_holding:
+                signal.signal(signal.SIGTERM, handler)
+            if held:
+                signal.raise_signal(signal.SIGTERM)
+
+    def wait_if_dying(self) -> None:
+        """Greenlets go on during the last delivery, and the main one may reach the exit first."""
+        while self._dying and greenlets.can_yield():
+            greenlets.sleep(_SPARE_SECONDS)
+
+    def before_fork(self) -> None:
+        # Python forgets a signal that reaches one of its handlers in a child that is just born.
+        self._forker.has_blocked = self._listener is not None and (
+            signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        )
+
+    def after_fork_in_parent(self) -> None:
+        if getattr(self._forker, "has_blocked", False):
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+    def after_fork_in_child(self) -> None:
+        # A Python handler waits for native code to return. Until the child has something to
+        # deliver, terminate() must kill it outright, as it would without us.
+        self._dying = False
+        self._put_back_handler()
+        self._wakeup.after_fork()
+        self.after_fork_in_parent()
+
+    def _put_back_handler(self) -> None:
+        handler = signal.getsignal(signal.SIGTERM)
+        if isinstance(handler, _Handler) and self._may_replace(handler):
+            signal.signal(signal.SIGTERM, handler.previous)
+
+    def _may_replace(self, handler: object) -> bool:
+        """Not one that native code has set, as gevent and Java do: Python cannot put it back."""
+        if handler is signal.SIG_DFL:
+            return _native_handler() is None
+        if isinstance(handler, _Handler):
+            return _native_handler() == self._pythons_own
+        return callable(handler)
+
+    def _is_fatal(self) -> bool:
+        handler = signal.getsignal(signal.SIGTERM)
+        is_ours = isinstance(handler, _Handler) and self._may_replace(handler)
+        return is_ours and not callable(handler.previous)  # type: ignore[union-attr]
+
+    def _die(self) -> None:
+        listener = self._listener
+        if not listener:
+            _kill()
+        elif not greenlets.is_patched():
+            self._deliver_and_die(listener)
+        else:
+            # Watchers run in greenlets, so we must yield, and the app's may never yield back.
+            self._dying = True
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            native.start_thread(partial(_kill_after, listener._exit_timeout + _SPARE_SECONDS))
+            _now_or_in_a_greenlet(partial(self._deliver_and_die, listener))
+
+    def _deliver_and_die(self, listener: Listener) -> None:
+        try:
+            if self._dying:
+                listener._terminated()
+            else:
+                with self.held_back():
+                    listener._terminated()
+        finally:
+            _kill()
+
+    def _deliver_and_call(self, then: Callable[[], object]) -> None:
+        # A handler that interrupts a greenlet must not let others see its work half done.
+        yielding = _must_return_at_once()
+
+        def deliver() -> None:
+            try:
+                if self._listener:
+                    self._listener._asked_to_stop(yielding)
+            finally:
+                then()
+
+        _now_or_in_a_greenlet(deliver)
+
+
+class _Handler:
+    """Delivers telemetry, then does what would have happened without it."""
+
+    def __init__(self, previous: Any, sigterm: Sigterm) -> None:
+        self.previous = previous
+        self._sigterm = sigterm
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        sigterm = self._sigterm
+        if callable(self.previous):
+            sigterm._deliver_and_call(partial(self.previous, number, frame))
+        # A later handler that calls this one as a courtesy has not asked for the process to die,
+        # and the kernel does not let the signal kill a container's first process.
+        elif signal.getsignal(signal.SIGTERM) is self and os.getpid() != 1:
+            sigterm._die()
+        else:
+            sigterm._deliver_and_call(lambda: None)
+
+    def __eq__(self, other: object) -> bool:
+        """Libraries ask `handler == SIG_DFL` to learn whether the app handles the signal."""
+        return other is self or other is self.previous
+
+    __hash__ = object.__hash__
+
+
+def _must_return_at_once() -> bool:
+    """Whether the handler has interrupted a greenlet that delivery depends on."""
+    return greenlets.in_hub() or greenlets.in_one_of_ours()
+
+
+def _now_or_in_a_greenlet(job: Callable[[], None]) -> None:
+    if _must_return_at_once():
+        greenlets.spawn_from_signal_handler(job)
+    else:
+        job()
+
+
+def _kill() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _kill_after(seconds: float) -> None:
+    native.sleep(seconds)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _native_handler() -> int | None:
+    """The address that the system calls. `signal.getsignal` knows only what Python has set."""
+    return _handler_reader()(signal.SIGTERM)
+
+
+@cache
+def _handler_reader() -> Callable[[int], int | None]:
+    try:
+        import ctypes
+
+        return ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    except (ImportError, AttributeError):  # A Python built without ctypes, or linked statically.
+        return lambda _number: None
