@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 from _queue import SimpleQueue
 from collections.abc import Coroutine
 from concurrent.futures import Future
@@ -59,7 +60,7 @@ class GreenletLoop(BackgroundLoop):
     """Runs only while it has tasks, or the app's `gevent.wait()` would never return."""
 
     def __init__(self) -> None:
-        super().__init__(loops.new())
+        super().__init__(contextvars.Context().run(loops.new))  # A loop keeps its first context.
         self._greenlet: Any = None
         self._has_news = False
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, Final, TypeAlias
 
-from . import context, diagnostics, registry, services
+from . import context, diagnostics, greenlet_runs, imports, registry, services
 from .context import Lease
 
 Method: TypeAlias = Callable[..., Any]
@@ -43,6 +43,17 @@ def install() -> None:
     _patch(Future, add_done_callback=_calling_back)
     _patch(ThreadPool, __init__=_outside_any_run, **dict.fromkeys(_POOL_METHODS, _sending))
     _patch(threading.Thread, start=_starting)
+    _watch_for_gevent()
+
+
+@functools.cache
+def _watch_for_gevent() -> None:
+    imports.when_imported(
+        "gevent.greenlet", lambda found: found.Greenlet.add_spawn_callback(greenlet_runs.on_spawn)
+    )
+    imports.when_imported(
+        "gevent.threadpool", lambda found: _patch(found.ThreadPool, spawn=_submitting)
+    )
 
 
 def install_on_running_loop() -> None:
