@@ -2,41 +2,55 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar, overload
+from collections.abc import Iterable
+from typing import Any, Final, TypeAlias, TypeVar, overload
 
 from ..core import diagnostics, threads
 from ..core.errors import ConfigError
+from ..core.hooks import as_hooks
+from . import skipping, unattached
 from .base import EXCEPT_MODEL_CALLS, Adapter, Spans, adapter_for
 from .frameworks import FRAMEWORKS, Framework
 
 __all__ = ["FRAMEWORKS", "attach_everywhere", "instrument", "uninstrument"]
 
 T = TypeVar("T")
+Names: TypeAlias = str | Iterable[str]
+
+_skipped: Final[set[Framework]] = set()
 
 
 @overload
-def instrument(target: None = ..., *, hooks: object = ..., spans: Spans = ...) -> None: ...
+def instrument(
+    target: None = ..., *, hooks: object = ..., spans: Spans = ..., skip: Names = ...
+) -> None: ...
 @overload
 def instrument(target: T, *, hooks: object = ..., spans: Spans = ...) -> T: ...
-def instrument(target: Any = None, *, hooks: object = None, spans: Spans = None) -> Any:
+def instrument(
+    target: Any = None, *, hooks: object = None, spans: Spans = None, skip: Names = ()
+) -> Any:
     """Attach to an agent, and return the object to use. Twice is the same as once.
 
-    With no target, attach to every supported framework that is installed. `hooks` apply to this
-    agent and its sub-agents. `spans=False` leaves spans to the framework or another instrumentor;
-    `spans="except_model_calls"` leaves only those of model calls.
+    With no target, attach to every supported framework that is installed, but those in `skip`.
+    `hooks` apply to every run of this agent and its sub-agents. `spans=False` leaves spans to the
+    framework or another instrumentor; `spans="except_model_calls"` leaves only model calls'.
     """
     if not isinstance(spans, bool | None) and spans != EXCEPT_MODEL_CALLS:
         raise ConfigError(f'spans= must be True, False or "{EXCEPT_MODEL_CALLS}", not {spans!r}')
     threads.install()
     if target is not None:
+        if skip:
+            raise ConfigError("skip= goes with instrument(), which takes no agent")
         return _adapter_of(target).instrument(target, hooks, spans)
+    for framework in skipping.named("skip", skip) | skipping.from_environment():
+        _skipped.add(framework)
+        _detach_everywhere(framework)
     installed = [framework for framework in FRAMEWORKS if framework.is_installed()]
     if not installed:
         diagnostics.warn_once(
             "no frameworks", f"agent-otel: instrument() found none of {_supported()}"
         )
-    for framework in installed:
-        attach_everywhere(framework, hooks, spans)
+    attach_everywhere(installed, hooks, spans)
     return None
 
 
@@ -48,19 +62,33 @@ def uninstrument(target: Any = None) -> Any:
     """Undo `instrument(target)`, and return the object to use."""
     if target is not None:
         return _adapter_of(target).uninstrument(target)
-    for adapter in Adapter.loaded.values():
-        adapter.uninstrument_everywhere()
+    _skipped.clear()
+    for framework in FRAMEWORKS:
+        _detach_everywhere(framework)
     return None
 
 
-def attach_everywhere(framework: Framework, hooks: object = None, spans: Spans = None) -> None:
-    """Attach to all agents of one framework. Nobody asked for it by name, so failure only warns."""
-    try:
-        adapter = adapter_for(framework)
-    except (ConfigError, ImportError) as error:
-        diagnostics.warn_once(framework.name, f"agent-otel: not attached: {error}")
-    else:
-        adapter.instrument_everywhere(hooks, spans)
+def attach_everywhere(
+    frameworks: list[Framework], hooks: object = None, spans: Spans = None
+) -> None:
+    """Attach to all agents of these. Failure raises only if it would let them past a guard."""
+    failures = {}
+    for framework in frameworks:
+        if framework not in _skipped:
+            try:
+                adapter = adapter_for(framework)
+            except ConfigError as error:
+                failures[framework] = str(error)
+            else:
+                adapter.instrument_everywhere(hooks, spans)
+    if failures:
+        unattached.note(failures, as_hooks(hooks))
+
+
+def _detach_everywhere(framework: Framework) -> None:
+    unattached.forget(framework)
+    if (adapter := Adapter.loaded.get(framework.name)) is not None:
+        adapter.uninstrument_everywhere()
 
 
 def _adapter_of(target: object) -> Adapter:

@@ -6,19 +6,20 @@ import functools
 import inspect
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, ClassVar, Final, Literal, TypeAlias, TypeVar, cast
 
 from ..core import diagnostics
-from ..core.errors import Signal
+from ..core.errors import ConfigError, Signal
 from ..core.hooks import Hooks
 from ..core.hooks import hooks as process_wide_hooks
 from ..core.model_call import ModelCall
 from ..core.operation import Operation
 from ..core.operations import Run
+from . import pickling
 from .capabilities import obstacles
-from .frameworks import Framework
+from .frameworks import FRAMEWORKS, Framework
 
 F = TypeVar("F", bound=Callable[..., Any])
 Op = TypeVar("Op", bound=Operation)
@@ -47,25 +48,58 @@ class Attachment:
     """One `instrument` call's settings, and how to undo it."""
 
     def __init__(self, adapter: Adapter) -> None:
-        self.hooks = Hooks()
+        self.hooks: Hooks = _AttachedHooks()
         self.spans: Spans = None
         # What cannot be removed from a framework stays, and checks this.
         self.active = False
         self.target: object = None
+        self.target_class: type | None = None
+        self.is_unpickled = False
+        self._has_run_hooks = False
         self._adapter = adapter
         self._undo: list[Callable[[], object]] = []
 
-    # It is kept on agents, which must stay fit to copy and to pickle. Hooks cannot be pickled.
+    # It is kept on agents, which must stay fit to copy and to pickle.
     def __deepcopy__(self, memo: object) -> Attachment:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if next(self.hooks._flatten(), None) is not None:
+        if pickling.is_packing.get():  # A copy of the agent would be left in the hook's hands.
+            raise TypeError("a hook refers to an instrumented agent")
+        if not self.active:
+            return type(None), ()
+        packed = [pickling.pack(plugin) for plugin in self._plugins(self.hooks)]
+        return _unpickled, (self._adapter.framework.name, self.target_class, packed, self.spans)
+
+    def _plugins(self, hooks: Hooks) -> Iterator[Hooks]:
+        """Those given for this agent, or for one that it is a copy of."""
+        for entry in hooks._entries if hooks is not self._adapter.everywhere.hooks else ():
+            if isinstance(entry.item, _AttachedHooks):
+                yield from self._plugins(entry.item)
+            elif isinstance(entry.item, Hooks):
+                yield entry.item
+
+    def inherit(self, original: Attachment) -> None:
+        """Take on the hooks of the agent that this one is a copy of."""
+        hooks: object = original.hooks
+        if original.is_unpickled:  # Those that the user has given again are other objects now.
+            given = _names(self.hooks)
+            hooks = [each for each in self._plugins(original.hooks) if not _names(each) <= given]
+        self.configure(hooks, original.spans if self.spans is None else None)
+
+    def add(self, hooks: object, spans: Spans) -> None:
+        """As `configure`, for a further `instrument` call, which may be one for each request."""
+        before = {hook.identity: hook.name for _, hook in self.hooks._flatten()}
+        self.configure(hooks, spans)
+        added = [hook.name for _, hook in self.hooks._flatten() if hook.identity not in before]
+        names = list(before.values())
+        if added and (self._has_run_hooks or any(names.count(name) > 2 for name in added)):
             diagnostics.warn_once(
-                "pickled",
-                "agent-otel: a pickled agent leaves its hooks behind: instrument it once loaded",
+                "piling up",
+                f"agent-otel: hooks are piling up: instrument() added {added[0]!r} to an agent "
+                f"that has {len(before)} already, and all of them judge each of its runs. To give "
+                "hooks to one call, put it inside `with ao.Run(name, hooks=...)`",
             )
-        return type(None), ()
 
     def configure(self, hooks: object, spans: Spans) -> None:
         for plugin in hooks if isinstance(hooks, list | tuple) else [hooks]:
@@ -75,7 +109,8 @@ class Attachment:
 
     def run(self, name: str, input: Any = None, **details: Any) -> Run:
         """A run that has this attachment's hooks."""
-        if not process_wide_hooks._entries and next(self.hooks._flatten(), None) is None:
+        self._has_run_hooks = next(self.hooks._flatten(), None) is not None
+        if not (process_wide_hooks._entries or self._has_run_hooks):
             diagnostics.warn_once(
                 "unheard",
                 "agent-otel: an instrumented agent is running, but nothing is recorded: "
@@ -113,7 +148,25 @@ class Attachment:
         while self._undo:
             self._undo.pop()()
         self.hooks.clear()
-        self.spans = None
+        self.spans, self._has_run_hooks = None, False
+
+
+class _AttachedHooks(Hooks):
+    """An attachment's own collection, as against a plug-in that the user gave."""
+
+
+def _names(hooks: Hooks) -> set[str]:
+    return {hook.name for _, hook in hooks._flatten()}
+
+
+def _unpickled(name: str, kind: type, packed: list[pickling.Packed], spans: Spans) -> Attachment:
+    [framework] = [framework for framework in FRAMEWORKS if framework.name == name]
+    adapter = adapter_for(framework)
+    with _attaching:
+        attachment = adapter.new_attachment(kind, [pickling.unpack(each) for each in packed], spans)
+        attachment.is_unpickled = True
+        adapter.attach_everywhere(attachment)
+    return attachment
 
 
 def _put(owner: Any, name: str, value: Any) -> None:
@@ -162,16 +215,20 @@ class Adapter(ABC):
         """The agent's own attachment, else the process-wide one, else None."""
         return self.own_attachment(target) or (self.everywhere if self.everywhere.active else None)
 
+    def new_attachment(self, kind: type, hooks: object, spans: Spans) -> Attachment:
+        attachment = Attachment(self)
+        attachment.configure(self.everywhere.hooks, self.everywhere.spans)
+        attachment.configure(hooks, spans)
+        attachment.active, attachment.target_class = True, kind
+        return attachment
+
     def instrument(self, target: Any, hooks: object, spans: Spans) -> Any:
         with _attaching:
             attachment = self.own_attachment(target)
             if attachment is not None:
-                attachment.configure(hooks, spans)
+                attachment.add(hooks, spans)
                 return target
-            attachment = Attachment(self)
-            attachment.configure(self.everywhere.hooks, self.everywhere.spans)
-            attachment.configure(hooks, spans)
-            attachment.active = True
+            attachment = self.new_attachment(type(target), hooks, spans)
             attached = self.attach(target, attachment)
             self.remember(attached, attachment)
             return attached
@@ -184,7 +241,7 @@ class Adapter(ABC):
 
     def instrument_everywhere(self, hooks: object, spans: Spans) -> None:
         with _attaching:
-            self.everywhere.configure(hooks, spans)
+            self.everywhere.add(hooks, spans)
             if not self.everywhere.active:
                 self.everywhere.active = True
                 self.attach_everywhere(self.everywhere)
@@ -228,5 +285,13 @@ class Containment:
 def adapter_for(framework: Framework) -> Adapter:
     if framework.name not in Adapter.loaded:
         framework.check_version()
-        import_module(f".{framework.name}", __package__)
+        try:
+            import_module(f".{framework.name}", __package__)
+        except ConfigError:
+            raise
+        except Exception as error:  # Such as a name that the adapter imports, and that has moved.
+            raise ConfigError(
+                f"agent-otel does not work with this release of {framework.title} "
+                f"({type(error).__name__}: {error})"
+            ) from error
     return Adapter.loaded[framework.name]

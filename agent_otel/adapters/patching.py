@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
+import sys
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,13 +39,14 @@ class PatchingAdapter(Adapter):
         super().__init__(framework)
         self.patches = Attachment(self)
         self._users = 0
+        self._dataclasses: set[type] = set()
 
     @abstractmethod
     def seams(self) -> list[Seam]: ...
 
     def attach(self, target: Any, attachment: Attachment) -> Any:
         if (copied := _copied_attachment(target)) is not None:
-            attachment.configure(copied.hooks, copied.spans if attachment.spans is None else None)
+            attachment.inherit(copied)
         self.attach_everywhere(attachment)
         return target
 
@@ -53,6 +56,11 @@ class PatchingAdapter(Adapter):
                 self.patches.patch(owner, name, wrap)
         self._users += 1
         attachment.on_detach(self._release)
+        kind = attachment.target_class
+        if kind and dataclasses.is_dataclass(kind) and kind not in self._dataclasses:
+            self._dataclasses.add(kind)
+            self.patches.patch(kind, "__init__", self._replacing)
+            self.patches.on_detach(self._dataclasses.clear)
 
     def attachment_for(self, target: Any) -> Attachment | None:
         own = self.own_attachment(target) or _copied_attachment(target)
@@ -72,11 +80,28 @@ class PatchingAdapter(Adapter):
 
         def copy_with_attachment(agent: Any, *args: Any, **kwargs: Any) -> Any:
             copied = copy(agent, *args, **kwargs)
-            if attachment := self.own_attachment(agent) or _copied_attachment(agent):
-                vars(copied)[_COPIED] = attachment
+            self._pass_on(agent, copied)
             return copied
 
         return copy_with_attachment
+
+    def _replacing(self, initialise: Callable[..., None]) -> Callable[..., None]:
+        """`dataclasses.replace` calls nothing of the agent's but this, and passes only fields.
+
+        It cannot be wrapped itself, as programs import it by name. Its frame has the original.
+        """
+
+        def initialise_with_attachment(agent: Any, /, *args: Any, **kwargs: Any) -> None:
+            initialise(agent, *args, **kwargs)
+            caller = sys._getframe(1)
+            if caller.f_globals is vars(dataclasses):
+                self._pass_on(caller.f_locals.get(caller.f_code.co_varnames[0]), agent)
+
+        return initialise_with_attachment
+
+    def _pass_on(self, original: Any, copied: Any) -> None:
+        if attachment := self.own_attachment(original) or _copied_attachment(original):
+            vars(copied)[_COPIED] = attachment
 
     def _release(self) -> None:
         self._users -= 1

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
-from functools import partial
-from importlib.machinery import ModuleSpec, NamespaceLoader, PathFinder
-from types import ModuleType
-
-import wrapt
+from functools import cache, partial
 
 from agent_otel import adapters
 from agent_otel.adapters.frameworks import FRAMEWORKS, Framework
+from agent_otel.adapters.importing import on_import
 from agent_otel.core import diagnostics
 from agent_otel.core.errors import ConfigError
 
@@ -35,6 +31,7 @@ def start() -> None:
     """Runs as each Python process under `agent-otel run` starts."""
     if os.environ.get(PROGRAM_PID) == str(os.getpid()):
         try:
+            adapters.skipping.from_environment()
             _set_up()
         except ConfigError as error:
             print(f"Error: {error}", file=sys.stderr, flush=True)
@@ -58,15 +55,19 @@ def _set_up_or_warn() -> None:
         diagnostics.warn_once("autoload", f"agent-otel: nothing is recorded: {error}")
 
 
+@cache
 def _attach_on_import() -> None:
-    if _NamespaceFinder not in sys.meta_path:
-        sys.meta_path.insert(sys.meta_path.index(PathFinder), _NamespaceFinder)
-        for framework in FRAMEWORKS:
-            for name in framework.packages if framework.hallmark else [framework.module]:
-                wrapt.register_post_import_hook(partial(_attach, framework), name)
+    try:
+        skipped = adapters.skipping.from_environment()
+    except ConfigError as error:
+        diagnostics.warn_once("skip", f"agent-otel: nothing is skipped: {error}")
+        skipped = set()
+    for framework in FRAMEWORKS:
+        if framework not in skipped:
+            on_import(framework, partial(_attach, framework))
 
 
-def _attach(framework: Framework, module: ModuleType) -> None:
+def _attach(framework: Framework) -> None:
     if not (framework.version() if framework.distribution else framework.is_installed()):
         return  # the app's own module of that name, such as `agents`
     adapter_is_importing_it = (
@@ -77,22 +78,6 @@ def _attach(framework: Framework, module: ModuleType) -> None:
         return  # the app is calling instrument() itself
     try:
         _set_up_or_warn()
-        adapters.attach_everywhere(framework)
-    except Exception as error:  # the app's import statement must not fail
+    except Exception as error:  # telemetry must not fail the app's import statement
         diagnostics.report_crash(f"{framework.name} adapter", error)
-
-
-class _NamespaceFinder:
-    """wrapt sees only modules that have a loader, which a namespace package (LangGraph) lacks."""
-
-    @staticmethod
-    def find_spec(
-        name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if not any(name == framework.module for framework in FRAMEWORKS):
-            return None
-        spec = PathFinder.find_spec(name, path)
-        if spec and spec.loader is None and spec.submodule_search_locations:
-            folders = spec.submodule_search_locations
-            spec.loader = NamespaceLoader(name, folders, PathFinder.find_spec)
-        return spec
+    adapters.attach_everywhere([framework])  # raises only if a guard would be lost

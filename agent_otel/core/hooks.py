@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, TypeVar, Unpack, cast
 
 from . import threads
-from .hook import Hook, Options, Phase, Rule, make_rule
+from .hook import INTERCEPTING, Hook, Options, Phase, Rule, make_rule
 from .registry import process_lock
 from .selectors import Target
 
@@ -20,6 +20,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MARK: Final = "_agent_otel_rules"
 _registrations: Final = itertools.count()
 _editing: Final = process_lock()
+
+# Called after a guard is registered. One may raise, to say that the guard cannot take effect.
+listeners: Final[list[Callable[[], None]]] = []
 
 
 class _Entry(NamedTuple):
@@ -133,6 +136,11 @@ class Hooks:
         threads.install()
         with _editing:
             self._replace((*self._entries, _Entry(next(_registrations), source, item, pinned)))
+        if listeners and not pinned:
+            added = [item] if isinstance(item, Hook) else [hook for _, hook in item._flatten()]
+            if any(hook.rule.phase in INTERCEPTING for hook in added):
+                for listener in tuple(listeners):
+                    listener()
 
     def _replace(self, entries: tuple[_Entry, ...]) -> None:
         self._entries = entries

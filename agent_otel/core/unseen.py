@@ -35,6 +35,13 @@ def refuse_unseen(
     A class stands for calls of any name, and an operation that is not opened for that one call.
     `hooks` are in force besides those of the current operation. With no such guard, this warns.
     """
+    refuse_if_guarded(what, *calls, hooks=hooks)
+    diagnostics.warn_once(("unseen", what), f"agent-otel: not recorded: {what}")
+
+
+def refuse_if_guarded(
+    what: str, *calls: type[Operation] | Operation, hooks: Hooks | None = None
+) -> None:
     here = context.entered()
     in_force = PROCESS_WIDE if here is None else here._in_force
     if hooks is not None:
@@ -47,7 +54,6 @@ def refuse_unseen(
             diagnostics.report_crash(hook.name, error, here)
         if hook.rule.on_error in ("raise", "reject"):
             raise error
-    diagnostics.warn_once(("unseen", what), f"agent-otel: not recorded: {what}")
 
 
 def _bypassed(

@@ -1,0 +1,41 @@
+"""The frameworks that the user has asked `instrument()` to leave alone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Final
+
+from ..core.errors import ConfigError
+from .frameworks import FRAMEWORKS, Framework
+
+VARIABLE: Final = "AGENT_OTEL_SKIP"
+
+
+def from_environment() -> set[Framework]:
+    return named(VARIABLE, os.environ.get(VARIABLE, ""))
+
+
+def named(setting: str, names: str | Iterable[str]) -> set[Framework]:
+    """By our name, the distribution's or a package's. Text is a list with commas or spaces."""
+    if isinstance(names, str):
+        names = names.replace(",", " ").split()
+    if not isinstance(names, Iterable):
+        raise ConfigError(f"{setting} takes a list of names, not a {type(names).__name__}")
+    known = {
+        _normal(alias): framework
+        for framework in FRAMEWORKS
+        for alias in (framework.name, framework.distribution, *framework.packages)
+        if alias
+    }
+    found = set()
+    for name in names:
+        if (framework := known.get(_normal(name))) is None:
+            choices = ", ".join(framework.name for framework in FRAMEWORKS)
+            raise ConfigError(f"{setting}: no framework is called {name!r}; use {choices}")
+        found.add(framework)
+    return found
+
+
+def _normal(name: object) -> str:
+    return str(name).strip().lower().replace("-", "_").replace(" ", "_")

@@ -1,0 +1,65 @@
+"""Frameworks that `instrument()` could not attach to. Their agents would run past every guard.
+
+So once one is imported and a guard is in force, whichever comes last is refused.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from ..core import diagnostics
+from ..core.errors import ConfigError, HookError
+from ..core.hooks import Hooks, hooks, listeners
+from ..core.model_call import ModelCall
+from ..core.operations import Run, Step, ToolCall
+from ..core.unseen import needs_only, refuse_if_guarded
+from .frameworks import Framework
+from .importing import is_imported, on_import
+
+# Why each is not attached, and the hooks that were meant for its agents.
+_unattached: Final[dict[Framework, tuple[str, list[Hooks]]]] = {}
+_gate: Final = Hooks()
+
+
+def note(reasons: dict[Framework, str], own_hooks: Hooks | None) -> None:
+    if not _unattached:
+        if not _gate._entries:
+            _gate.before(Run, name="instrument")(_refuse_guarded_run)
+        hooks._pin(_gate)
+        listeners.append(_check)
+    for framework, reason in reasons.items():
+        diagnostics.warn_once(framework.name, f"agent-otel: not attached: {reason}")
+        if framework not in _unattached and not is_imported(framework):
+            on_import(framework, _check)
+        meant = _unattached.setdefault(framework, (reason, []))[1]
+        meant += [own_hooks] if own_hooks else []
+    _check()
+
+
+def forget(framework: Framework) -> None:
+    if _unattached.pop(framework, None) and not _unattached:
+        listeners.remove(_check)
+        hooks.remove(_gate)
+
+
+def _check() -> None:
+    try:
+        _refuse()
+    except HookError as error:
+        raise ConfigError(str(error)) from None
+
+
+@needs_only()
+def _refuse_guarded_run(run: Run) -> None:
+    _refuse()
+
+
+def _refuse() -> None:
+    for framework, (reason, meant) in list(_unattached.items()):
+        for own_hooks in (None, *meant) if is_imported(framework) else ():
+            refuse_if_guarded(
+                f"the agents of {framework.title} ({reason}; to leave them unguarded, "
+                f'use instrument(skip=["{framework.name}"]) or AGENT_OTEL_SKIP)',
+                *(Run, Step, ModelCall, ToolCall),
+                hooks=own_hooks,
+            )
