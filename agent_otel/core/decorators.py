@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -75,11 +76,23 @@ def _decorator(target: Any, name: str | None, opener: Opener) -> Any:
     return _wrap(target, name, opener)
 
 
+def _function_holders(fn: Any) -> list[str]:
+    """If `fn` is a framework's tool object that stands in for a function, where it keeps that."""
+    own = getattr(fn, "__dict__", {}) if "Tool" in type(fn).__name__ else {}
+    holders = [key for key, value in own.items() if value is own.get("__wrapped__", fn)]
+    return holders if len(holders) > 1 else []
+
+
 def _wrap(fn: Any, name: str | None, opener: Opener) -> Any:
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(_wrap(fn.__func__, name, opener))
     if not callable(fn) or isinstance(fn, type):
         raise TypeError(f"only a function or a method can be decorated, not {fn!r}")
+    if holders := _function_holders(fn):
+        # The framework knows its tool by its class, so the function inside is decorated instead.
+        tool = copy.copy(fn)
+        vars(tool).update(dict.fromkeys(holders, _wrap(fn.__wrapped__, name, opener)))
+        return tool
     label = name or getattr(fn, "__name__", type(fn).__name__)
     parameters = Parameters(fn)
     bound_to = fn.__self__ if inspect.ismethod(fn) else None

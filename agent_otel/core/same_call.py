@@ -40,12 +40,15 @@ def open_decorated(call: ToolCall) -> bool:
 def _is_same_call(outer: ToolCall, inner: ToolCall) -> bool:
     if outer._end_ns or not outer._awaits_function:
         return False
-    if outer.function is not None:
-        is_same_tool = _wraps(outer.function, inner.function)
-    else:
-        names = (inner.name, getattr(inner.function, "__name__", None))
-        is_same_tool = outer.name in names and outer.args.keys() <= inner.args.keys()
-    return is_same_tool and _agree(outer.args, inner.args)
+    if _wraps(outer.function, inner.function):
+        return _agree(outer.args, inner.args)
+    # The tool's own code calls a function of its name. Guards must have seen every argument.
+    if outer.name not in (inner.name, getattr(inner.function, "__name__", None)):
+        return False
+    try:
+        return outer.args == inner.args
+    except Exception:  # Arrays, for one, have no single answer.
+        return False
 
 
 def _pass_on_rejection(call: Any) -> None:

@@ -84,12 +84,11 @@ def unsupported(request, driver, monkeypatch):
             metadata, "version", lambda n: "0.0.1" if n == framework.distribution else installed(n)
         )
     else:
-        module, _, path = adapter.seams()[0].path.partition(":")
+        seam = next(seam for seam in adapter.seams() if seam.parameters)
+        module, _, path = seam.path.partition(":")
         *outer, name = path.split(".")
         owner = reduce(getattr, outer, importlib.import_module(module))
-        monkeypatch.delattr(
-            next(o for o in getattr(owner, "__mro__", [owner]) if name in vars(o)), name
-        )
+        monkeypatch.setattr(owner, name, lambda: None)
         monkeypatch.delitem(sys.modules, type(adapter).__module__)
     monkeypatch.setattr(Adapter, "loaded", {})
     return framework
