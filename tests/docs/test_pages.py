@@ -7,6 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# The samples of each page of the manual of 0.1.0. Programs were written from them: do not edit.
+RELEASED = sorted(Path(__file__).with_name("released").glob("*.txt"))
 
 
 def samples(page):
@@ -20,7 +22,15 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if samples(p)], ids=lambda page: page.name)
 def test_samples_run(page, python, tmp_path):
-    code = samples(page)
+    run_samples(samples(page), python, tmp_path)
+
+
+@pytest.mark.parametrize("page", RELEASED, ids=lambda page: page.stem)
+def test_the_samples_of_the_first_release_still_run(page, python, tmp_path):
+    run_samples(page.read_text(), python, tmp_path)
+
+
+def run_samples(code, python, tmp_path):
     (tmp_path / "sample.py").write_text(code)
     if re.search(r"^(async )?def test_", code, re.M):
         python("-m", "pytest", "sample.py")

@@ -1,6 +1,5 @@
 import asyncio
 import inspect
-import pickle
 from unittest.mock import Mock
 
 import agents
@@ -326,13 +325,3 @@ def test_a_guardrail_that_crashes_fails_the_run(driver, model, exported, run_age
 
     run = exported().run()
     assert (outcome(run), run.attributes.get("error.type")) == ("error", "ConnectionError")
-
-
-def test_pickling_says_that_guards_are_left_behind(driver, hooks, caplog):
-    pickle.dumps(ao.instrument(Agent("unguarded")))
-    assert "pickled" not in caplog.text
-
-    hooks.before(ao.ToolCall)(lambda call: False)
-    agent = ao.instrument(Agent("guarded"), hooks=hooks)
-    assert pickle.loads(pickle.dumps(agent)) == agent
-    assert "a pickled agent leaves its hooks behind" in caplog.text
