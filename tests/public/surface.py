@@ -82,7 +82,8 @@ def alerts():
 
 
 def variables():
-    source = (ROOT / "agent_otel/telemetry/settings.py").read_text()
+    readers = ("telemetry/settings.py", "adapters/skipping.py")
+    source = "".join((ROOT / "agent_otel" / path).read_text() for path in readers)
     return sorted({f"variable {name}" for name in re.findall(r'"(\w*OTEL_\w+)"', source)})
 
 
