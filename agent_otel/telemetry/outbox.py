@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -22,6 +22,7 @@ from agent_otel.telemetry.settings import number_from, read_by_the_sdk
 from agent_otel.telemetry.worker import Worker
 
 QUEUE_SIZE = 8192
+QUEUE_BYTES = 100_000_000
 BATCH_SIZE = 512
 BATCH_BYTES = 3 * 1024 * 1024  # receivers refuse 4 MiB; the rest is room for the resource
 _SHORTEST_INTERVAL = 0.01
@@ -53,29 +54,40 @@ class Outbox:
         self._count_dropped = count_dropped
         capacity = number_from(f"{variables}_MAX_QUEUE_SIZE", default=QUEUE_SIZE, least=1)
         self._capacity = int(capacity)
+        self._room = int(
+            number_from("AGENT_OTEL_QUEUE_BYTES", default=QUEUE_BYTES, least=1, below=1e12)
+        )
         batch_size = number_from(f"{variables}_MAX_EXPORT_BATCH_SIZE", default=BATCH_SIZE)
         self._batch_size = max(1, min(int(batch_size), self._capacity))
         self._interval = _interval(f"{variables}_SCHEDULE_DELAY", default_ms=1000)
         self._empty()
 
     def _empty(self) -> None:
-        self._queue: deque[Any] = deque()
+        self._queue: deque[tuple[Any, int]] = deque()
+        self._bytes = 0
+        self._lock = native.RLock()
         self._dropped = 0
         self._dropped_at_last_flush = 0
         self._woken = False
-        self._overflowed = False
+        self._overflowed = ""
 
     def start(self) -> None:
         self.worker = Worker(self.sender.destination.signal, self._send_queued, self._interval)
 
-    def put(self, item: Any) -> None:
-        waiting = len(self._queue)
-        if waiting >= self._capacity:
+    def put(self, item: Any, size: int) -> None:
+        """`size` is the bytes of memory that it holds. An empty queue takes any size."""
+        with self._lock:
+            waiting, held = len(self._queue) + 1, self._bytes + size
+            fits = waiting <= self._capacity and (held <= self._room or waiting == 1)
+            if fits:
+                self._bytes += size
+                self._queue.append((item, size))
+        if not fits:
             self._drop(1)
-            self._overflowed = True
-            return
-        self._queue.append(item)
-        if waiting + 1 >= self._batch_size and not self._woken:
+            is_count = waiting > self._capacity
+            self._overflowed = f"{self._capacity} places" if is_count else f"{self._room} bytes"
+        is_batch = waiting >= self._batch_size or held >= min(BATCH_BYTES, self._room / 2)
+        if is_batch and not self._woken:
             self._woken = True
             self.worker.request()
 
@@ -103,6 +115,12 @@ class Outbox:
             self._drop(len(self._queue))
             self._queue.clear()
 
+    def _take(self) -> Any:
+        with self._lock:
+            item, size = self._queue.popleft()
+            self._bytes -= size
+        return item
+
     def _drop(self, count: int) -> None:
         self._dropped += count
         self._count_dropped(self.sender.destination.signal, count)
@@ -113,9 +131,9 @@ class Outbox:
             if not self.sender.send(batch):
                 self._drop(len(batch))
             elif self._overflowed:
-                self._overflowed = False
+                bound, self._overflowed = self._overflowed, ""
                 signal = self.sender.destination.signal
-                self.sender.warn(f"the queue for {signal} overflowed its {self._capacity} places")
+                self.sender.warn(f"the queue for {signal} overflowed its {bound}")
         return True
 
     def _batches(self) -> Iterator[list[Any]]:
@@ -125,7 +143,7 @@ class Outbox:
             if not self._queue:
                 break  # closed meanwhile
             try:
-                item, size = self._prepare(self._queue.popleft())
+                item, size = self._prepare(self._take())
             except Exception:
                 self._drop(1)
                 continue
@@ -181,19 +199,6 @@ def _stop(worker: Worker, sender: Sender) -> None:
     else:
         worker.stop()
         sender.close()
-
-
-def encoded_size(value: object) -> int:
-    """No less than the value takes in OTLP, and far cheaper than encoding it twice."""
-    if isinstance(value, str):
-        return 16 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
-    if value is None or isinstance(value, int | float):
-        return 24
-    if isinstance(value, bytes):
-        return 16 + len(value)
-    if isinstance(value, Mapping):
-        return 16 + sum(encoded_size(key) + encoded_size(item) for key, item in value.items())
-    return 16 + sum(map(encoded_size, value)) if isinstance(value, list | tuple) else 16
 
 
 def _interval(name: str, default_ms: int) -> float:

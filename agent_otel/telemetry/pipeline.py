@@ -16,17 +16,15 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry import destination
+from agent_otel.telemetry import destination, sizes
 from agent_otel.telemetry.destination import import_logs_module
-from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox, encoded_size
+from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox
 from agent_otel.telemetry.sender import LossWarning, Sender
 from agent_otel.telemetry.settings import read_by_the_sdk
 from agent_otel.telemetry.worker import AppWorker
 
 logs_api = import_logs_module("opentelemetry", "logs")
 logs_sdk = import_logs_module("opentelemetry.sdk", "logs")
-
-_ITEM_OVERHEAD = 512  # bytes: ids, times, scope
 
 CleanSpan = Callable[[ReadableSpan], ReadableSpan]
 
@@ -156,10 +154,7 @@ class Pipeline:
 
     def _prepare_span(self, span: ReadableSpan) -> tuple[ReadableSpan, int]:
         span = self._clean_foreign_span(span)
-        size = _ITEM_OVERHEAD + encoded_size(span.name) + encoded_size(span.status.description)
-        for part in (span, *span.events, *span.links):
-            size += _ITEM_OVERHEAD + encoded_size(part.attributes)  # type: ignore[attr-defined]
-        return span, size
+        return span, sizes.encoded_span(span)
 
 
 def process_resource(attributes: dict[str, Any]) -> Resource:
@@ -200,8 +195,7 @@ def _check(name: str, provider: object, method: str) -> None:
 
 
 def _prepare_log(record: Any) -> tuple[Any, int]:
-    entry = record.log_record
-    return record, 2 * _ITEM_OVERHEAD + encoded_size(entry.body) + encoded_size(entry.attributes)
+    return record, sizes.encoded_log(record.log_record)
 
 
 def _flushed(outbox: Outbox | None, timeout_millis: float) -> bool:
@@ -217,7 +211,7 @@ class _SpanProcessor(SpanProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         if self.outbox and span.context and span.context.trace_flags.sampled:
-            self.outbox.put(span)
+            self.outbox.put(span, sizes.held_span(span))
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return _flushed(self.outbox, timeout_millis)
@@ -241,7 +235,8 @@ class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defi
         self._outbox.put(
             logs_sdk.ReadableLogRecord(
                 entry, log_record.resource, log_record.instrumentation_scope, log_record.limits
-            )
+            ),
+            sizes.held_log(entry),
         )
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:

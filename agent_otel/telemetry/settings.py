@@ -107,13 +107,13 @@ def first_variable(*names: str) -> tuple[str, str | None]:
     return name, variable(name)
 
 
-def number_from(name: str, *, default: float, least: float = 0) -> float:
+def number_from(name: str, *, default: float, least: float = 0, below: float = 1e9) -> float:
     text = variable(name)
     try:
         number = default if text is None else float(text)
     except ValueError:
         number = math.nan
-    if not least <= number < 1e9:
+    if not least <= number < below:
         raise ConfigError(f"{name} must be a number such as {default:g}, not {text!r}")
     return number
 

@@ -59,6 +59,7 @@ def test_every_attribute_of_our_own_is_described():
         ("stream_chunks", model_call._MAX_CHUNK_GAPS),
         ("stream_pieces", streams._MAX_TEXT_PIECES),
         ("agent_otel_telemetry_dropped_total", outbox.QUEUE_SIZE),
+        ("agent_otel_telemetry_dropped_total", outbox.QUEUE_BYTES),
         ("exception.stacktrace", logs.MAX_FRAMES),
     ],
 )
