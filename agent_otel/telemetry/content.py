@@ -1,17 +1,17 @@
 """The content switch: prompts, arguments, results, exception messages and reasons pass here."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from __future__ import annotations
 
-from agent_otel.core import diagnostics
-from agent_otel.core.errors import ConfigError, HookError
-from agent_otel.telemetry import messages, sanitise
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from agent_otel.telemetry import messages, redaction, sanitise
+from agent_otel.telemetry.redaction import REDACTED, Allowance, Redact
 from agent_otel.telemetry.sanitise import Copier, OnLimit
+from agent_otel.telemetry.settings import number_from
 
-Redact = Callable[[str], str] | Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
-
-REDACTED = "[redacted]"
+T = TypeVar("T")
 
 # The attributes that the conventions put under the switch.
 KEYS = frozenset(
@@ -37,15 +37,33 @@ class Content:
 
     def __init__(self, enabled: bool, redact: Redact | None, on_limit: OnLimit) -> None:
         self.enabled = enabled
-        self._rule = None if redact is None else _as_function(redact)
         self._on_limit = on_limit
+        self._allowance: Allowance | None = None
+        self._redactor = None
+        if redact is not None:
+            seconds = number_from(
+                "AGENT_OTEL_REDACT_TIMEOUT", default=redaction.SECONDS, least=0.001
+            )
+            self._redactor = redaction.redactor(redact, seconds)
+
+    def for_one_operation(self) -> Content:
+        """One whose calls all share the time allowed for redaction, which each call else has."""
+        if self._redactor is None:
+            return self
+        scoped = copy.copy(self)
+        scoped._allowance = Allowance(self._redactor.seconds)
+        return scoped
+
+    def after_fork(self) -> None:
+        if self._redactor is not None:
+            self._redactor.after_fork()
 
     def text(self, value: object, on_limit: OnLimit | None = None) -> str:
-        return self._copier(on_limit).text(value)
+        return self._copied(lambda copier: copier.text(value), on_limit)
 
     def value(self, value: object, on_limit: OnLimit | None = None) -> Any:
         """A copy as plain JSON data."""
-        return self._copier(on_limit).copy(value)
+        return self._copied(lambda copier: copier.copy(value), on_limit)
 
     def mapping(self, value: object, on_limit: OnLimit | None = None) -> dict[str, Any]:
         """A tool's arguments or result, which the conventions want as an object."""
@@ -54,7 +72,7 @@ class Content:
 
     def messages(self, value: object, role: str, on_limit: OnLimit | None = None) -> list[Any]:
         try:
-            return messages.convert(value, role, self._copier(on_limit))
+            return self._copied(lambda copier: messages.convert(value, role, copier), on_limit)
         except Exception:  # An object whose attributes raise.
             unread = {"type": "text", "content": f"<{sanitise.name(type(value).__name__)}>"}
             return [{"role": role, "parts": [unread]}]
@@ -68,59 +86,33 @@ class Content:
         others = {key: value for key, value in source.items() if key not in KEYS}
         safe = sanitise.attributes(others, on_limit, room)
         if self.enabled:
-            copier = Copier(on_limit, self._redact if self._rule else None, room)
-            given = (key for key in KEYS if source.get(key) is not None)
-            safe.update({key: copier.copy(source[key]) for key in given})
+            given = [key for key in KEYS if source.get(key) is not None]
+            safe |= self._copied(
+                lambda copier: {key: copier.copy(source[key]) for key in given}, on_limit, room
+            )
         return safe
 
-    def _copier(self, on_limit: OnLimit | None) -> Copier:
-        return Copier(on_limit or self._on_limit, self._redact if self._rule else None)
+    def _copied(
+        self,
+        read: Callable[[Copier], T],
+        on_limit: OnLimit | None,
+        room: int = sanitise.MAX_TOTAL_TEXT,
+    ) -> T:
+        report, redactor = on_limit or self._on_limit, self._redactor
+        if redactor is None:
+            return read(Copier(report, None, room))
+        allowance = self._allowance or Allowance(redactor.seconds)
+        answers: dict[str, str | None] = {}
+        if redactor.likes_batches:
+            read(Copier(redact=lambda text: answers.setdefault(text, text) or "", room=room))
+            answers = redactor.apply(answers, allowance)
 
-    def _redact(self, text: str) -> str:
-        """A rule that fails lets nothing through."""
-        assert self._rule is not None
-        try:
-            redacted = self._rule(text)
-        except Exception as error:
-            # Reported by its class alone: the message may quote the text.
-            problem = f"it raised {type(error).__name__}"
-        else:
-            if isinstance(redacted, str):
-                return redacted
-            problem = f"it returned a {type(redacted).__name__}, not a str"
-        diagnostics.report_crash("redact", HookError(f"{problem}, so the text was withheld"))
-        return REDACTED
+        def redact(text: str) -> str:
+            if text not in answers:
+                answers.update(redactor.apply([text], allowance))
+            if (redacted := answers[text]) is None:
+                report("redaction_time")
+                return REDACTED
+            return redacted
 
-
-def _as_function(redact: Redact) -> Callable[[str], str]:
-    if callable(redact):
-        return redact
-    if isinstance(redact, str | re.Pattern):
-        redact = [redact]
-    if isinstance(redact, Mapping) or not isinstance(redact, Iterable):
-        raise ConfigError(
-            f"redact: expected a list of regexes or a function, not a {type(redact).__name__}"
-        )
-    patterns = [_compile(pattern) for pattern in redact]
-
-    def apply(text: str) -> str:
-        # All are matched on the original, so that one rule's marker cannot hide text from another.
-        found = sorted(m.span() for pattern in patterns for m in pattern.finditer(text) if m[0])
-        pieces, position = [], 0
-        for start, end in found:
-            if start >= position:
-                pieces += [text[position:start], REDACTED]
-            position = max(position, end)
-        return "".join(pieces) + text[position:]
-
-    return apply
-
-
-def _compile(pattern: object) -> re.Pattern[str]:
-    source = pattern.pattern if isinstance(pattern, re.Pattern) else pattern
-    if not isinstance(source, str):
-        raise ConfigError(f"redact: a regex must be text, not a {type(source).__name__}")
-    try:
-        return pattern if isinstance(pattern, re.Pattern) else re.compile(source)
-    except re.error as error:
-        raise ConfigError(f"redact: {source!r} is not a valid regex: {error}") from None
+        return read(Copier(report, redact, room))

@@ -190,7 +190,7 @@ class Telemetry:
                 self._hooks.remove(self._claim_tracing)
 
     def _clean_foreign_span(self, span: ReadableSpan) -> ReadableSpan:
-        return foreign.cleaned(span, self._pack.content)
+        return foreign.cleaned(span, self._pack.content.for_one_operation())
 
 
 class _Deadline:

@@ -17,7 +17,6 @@ from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.telemetry import catalog, sanitise
-from agent_otel.telemetry.content import Content
 from agent_otel.telemetry.record import Record, decided_by
 from agent_otel.telemetry.spans import Attributes, totals_so_far
 
@@ -60,8 +59,7 @@ def _render(logger: object, method: str, event: Any) -> dict[str, Any]:
 
 
 class Logs:
-    def __init__(self, provider: Any, content: Content) -> None:
-        self._content = content
+    def __init__(self, provider: Any) -> None:
         self._standard = structlog.wrap_logger(
             _LOGGER,
             processors=[_render],
@@ -131,8 +129,8 @@ class Logs:
             return
         fields, noun = _about(op, record), _NOUNS[record.kind]
         said = None
-        if self._content.enabled and op.error is not None:
-            said = self._content.text(op.error, record.on_limit)
+        if record.content.enabled and op.error is not None:
+            said = record.content.text(op.error, record.on_limit)
         if is_failure:
             name = _EXCEPTION_EVENTS.get(record.kind, f"agent_otel.{noun}.exception")
             fields[catalog.ERROR_TYPE] = fields["exception.type"] = record.error_type

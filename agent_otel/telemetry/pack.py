@@ -20,11 +20,12 @@ from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.core.subject import Subject
 from agent_otel.telemetry import catalog, sanitise
 from agent_otel.telemetry.ambient import AMBIENT
-from agent_otel.telemetry.content import Content, Redact
+from agent_otel.telemetry.content import Content
 from agent_otel.telemetry.logs import Logs
 from agent_otel.telemetry.metrics import Metrics
 from agent_otel.telemetry.otlp_view import OtlpView
 from agent_otel.telemetry.record import Record, agent_of, decided_by, error_type
+from agent_otel.telemetry.redaction import Redact
 from agent_otel.telemetry.spans import Spans, totals_so_far
 
 if TYPE_CHECKING:
@@ -62,8 +63,8 @@ class Pack:
         self._prices = None if prices is None else pricing.parse(prices)
         self._isolated = False
         self.content = Content(capture_content, redact, self.count_limit)
-        self._spans = Spans(tracer_provider, self.content)
-        self._logs = Logs(logger_provider, self.content)
+        self._spans = Spans(tracer_provider)
+        self._logs = Logs(logger_provider)
         self._view = _view(meter_provider, registry)
         self._metrics = Metrics(label_cap, self._view.distribution)
 
@@ -93,6 +94,7 @@ class Pack:
 
     def after_fork(self) -> None:
         """In a forked child: count from nothing, so that the parent's totals are not repeated."""
+        self.content.after_fork()
         self._view.after_fork()
         self._metrics = Metrics(self._label_cap, self._view.distribution)
         self._view.source = self._metrics
@@ -131,6 +133,7 @@ class Pack:
 
     def _start(self, kind: type, op: Operation) -> None:
         record = Record(op, kind, self.count_limit)
+        record.content = self.content.for_one_operation()
         op._telemetry = record  # First: if the app's sampler raises, the operation still counts.
         if isinstance(op, Run):
             self._metrics.run_started(op, record.names.agent)

@@ -15,6 +15,7 @@ from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Plan, Run, ToolCall
 from agent_otel.core.subject import Subject
 from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry.content import Content
 
 _NO_CONTEXT = Context()
 
@@ -47,6 +48,7 @@ class Record:
 
     __slots__ = (
         "_count_limit",
+        "content",
         "context",
         "error_type",
         "given_name",
@@ -58,6 +60,8 @@ class Record:
         "span",
         "span_events",
     )
+
+    content: Content  # The pack sets this: the rules for content, with this operation's time.
 
     def __init__(self, op: Operation, kind: type, count_limit: Callable[[str, str], None]) -> None:
         self._count_limit = count_limit

@@ -14,7 +14,7 @@ from typing import Any
 
 from agent_otel import pricing
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry.content import Redact
+from agent_otel.telemetry.redaction import Redact
 
 log = logging.getLogger("agent_otel")
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry import under_gevent
-from agent_otel.telemetry.content import Redact
 from agent_otel.telemetry.handle import Telemetry
 from agent_otel.telemetry.pipeline import app_meter_provider, resource_variables
 from agent_otel.telemetry.process import process
+from agent_otel.telemetry.redaction import Redact
 from agent_otel.telemetry.settings import SIGTERM_VARIABLE, Prices, resolve, variable
 
 if TYPE_CHECKING:

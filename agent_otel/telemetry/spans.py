@@ -22,7 +22,7 @@ from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.telemetry import catalog, sanitise
-from agent_otel.telemetry.content import KEYS, Content
+from agent_otel.telemetry.content import KEYS
 from agent_otel.telemetry.record import Record, decided_by, time_to_first_chunk
 
 MAX_PAUSED_RUNS = 10_000
@@ -38,9 +38,8 @@ Attributes = dict[str, Any]
 
 
 class Spans:
-    def __init__(self, provider: TracerProvider, content: Content) -> None:
+    def __init__(self, provider: TracerProvider) -> None:
         self._tracer = provider.get_tracer(catalog.SCOPE, catalog.VERSION, catalog.SCHEMA_URL)
-        self._content = content
         self._paused: OrderedDict[Hashable, tuple[SpanContext, int]] = OrderedDict()
 
     def start(self, op: Operation, record: Record) -> None:
@@ -101,7 +100,7 @@ class Spans:
             add_details(op, record, attributes)
         if op.outcome != outcomes.OK:
             self._explain(op, record, attributes)
-        if self._content.enabled:
+        if record.content.enabled:
             self._add_content(op, record, attributes)
         record.span.set_attributes(attributes)
         if record.kind is Run:
@@ -109,15 +108,15 @@ class Spans:
 
     def _own_attributes(self, op: Operation, record: Record) -> Attributes:
         """Those that the user or an adapter set, less those that must match the metrics."""
-        attributes = self._content.attributes(op.attributes, record.on_limit)
+        attributes = record.content.attributes(op.attributes, record.on_limit)
         for key in (*record.names.span_attributes, catalog.OPERATION, catalog.ERROR_TYPE):
             attributes.pop(key, None)
         return attributes
 
     def _explain(self, op: Operation, record: Record, attributes: Attributes) -> None:
         said = None
-        if self._content.enabled and op.error is not None:
-            said = self._content.text(op.error, record.on_limit)
+        if record.content.enabled and op.error is not None:
+            said = record.content.text(op.error, record.on_limit)
         if op.outcome == outcomes.ERROR:
             attributes[catalog.ERROR_TYPE] = record.error_type
             record.span.set_status(StatusCode.ERROR, said or record.error_type)
@@ -128,7 +127,7 @@ class Spans:
             attributes["agent_otel.reason"] = said
 
     def _add_content(self, op: Any, record: Record, attributes: Attributes) -> None:
-        content, kind, on_limit = self._content, record.kind, record.on_limit
+        content, kind, on_limit = record.content, record.kind, record.on_limit
         # Other code may have written content on this span while it was current.
         written = getattr(record.span, "attributes", None) or {}
         for key in KEYS.intersection(written).difference(attributes):

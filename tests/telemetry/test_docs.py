@@ -6,7 +6,16 @@ from pathlib import Path
 import pytest
 
 from agent_otel.core import background, model_call, registry, streams
-from agent_otel.telemetry import catalog, logs, outbox, sanitise, spans, store
+from agent_otel.telemetry import (
+    catalog,
+    logs,
+    outbox,
+    redaction,
+    sanitise,
+    spans,
+    store,
+    timed_calls,
+)
 
 ROOT = Path(__file__).parents[2]
 SIGNALS, LIMITS = ROOT / "docs/signals.md", ROOT / "docs/limits.md"
@@ -60,6 +69,9 @@ def test_every_attribute_of_our_own_is_described():
         ("stream_pieces", streams._MAX_TEXT_PIECES),
         ("agent_otel_telemetry_dropped_total", outbox.QUEUE_SIZE),
         ("agent_otel_telemetry_dropped_total", outbox.QUEUE_BYTES),
+        ("redaction_time", redaction.SECONDS),
+        ("redaction_time", round(100 * redaction.RULE_SHARE)),
+        ("redaction_time", timed_calls.MAX_OVERDUE),
         ("exception.stacktrace", logs.MAX_FRAMES),
     ],
 )

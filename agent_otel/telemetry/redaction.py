@@ -1,0 +1,255 @@
+"""Applies the user's `redact` within a time limit. Text that is not done in time is withheld."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Final
+
+from agent_otel.core import diagnostics, native
+from agent_otel.core.errors import ConfigError, HookError
+from agent_otel.telemetry.timed_calls import TimedCalls
+
+if TYPE_CHECKING:
+    import regex
+
+Redact = Callable[[str], str] | Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
+
+REDACTED: Final = "[redacted]"
+SECONDS: Final = 0.5
+# What one regex may spend on one text, as a share of the operation's time.
+RULE_SHARE: Final = 0.4
+MAX_REMEMBERED: Final = 20_000
+MAX_REMEMBERED_CHARACTERS: Final = 4_000_000
+_ATTEMPTS: Final = 3
+
+
+class Allowance:
+    """The seconds that one operation has left."""
+
+    def __init__(self, seconds: float) -> None:
+        self.left = seconds
+
+
+class Redactor:
+    """Each answer is the redacted text, or None for one that is withheld for lack of time."""
+
+    # Whether to ask for all of a value's texts at once.
+    likes_batches = False
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._memory = _Memory()
+
+    def apply(self, texts: Iterable[str], allowance: Allowance) -> dict[str, str | None]:
+        answers: dict[str, str | None] = dict.fromkeys(texts)
+        if new := [text for text in answers if not self._memory.recall(text, answers)]:
+            answers |= self._work_out(new, allowance)
+        return answers
+
+    def after_fork(self) -> None:
+        self._memory = _Memory()
+
+    def _work_out(self, texts: list[str], allowance: Allowance) -> dict[str, str | None]:
+        raise NotImplementedError
+
+
+def redactor(redact: Redact, seconds: float) -> Redactor:
+    if callable(redact):
+        return _ByFunction(redact, seconds)
+    if isinstance(redact, str | re.Pattern):
+        redact = [redact]
+    if isinstance(redact, Mapping) or not isinstance(redact, Iterable):
+        raise ConfigError(
+            f"redact: expected a list of regexes or a function, not a {type(redact).__name__}"
+        )
+    return _ByPatterns([_compile(pattern) for pattern in redact], seconds)
+
+
+class _ByPatterns(Redactor):
+    """Counts the thread's own processor time, so that a busy machine withholds no more."""
+
+    def __init__(self, patterns: list[regex.Pattern[str]], seconds: float) -> None:
+        super().__init__(seconds)
+        self._patterns = patterns
+        self._rule_seconds = seconds * RULE_SHARE
+
+    def _work_out(self, texts: list[str], allowance: Allowance) -> dict[str, str | None]:
+        return {text: self._redact(text, allowance) for text in texts}
+
+    def _redact(self, text: str, allowance: Allowance) -> str | None:
+        had_its_turn = allowance.left >= self._rule_seconds
+        # All are matched on the original, so that one rule's marker cannot hide text from another.
+        found: list[tuple[int, int]] = []
+        for number, pattern in enumerate(self._patterns, 1):
+            has_full_share = allowance.left >= self._rule_seconds
+            if (spans := self._find(pattern, text, allowance)) is None:
+                if has_full_share:
+                    _warn(f"regex number {number}", self._rule_seconds)
+                else:
+                    _warn("the set of regexes", self.seconds)
+                if had_its_turn:  # Else another operation may have time for it.
+                    self._memory.keep(text, None)
+                return None
+            found += spans
+        pieces, position = [], 0
+        for start, end in sorted(found):
+            if start >= position:
+                pieces += [text[position:start], REDACTED]
+            position = max(position, end)
+        redacted = "".join(pieces) + text[position:]
+        self._memory.keep(text, redacted)
+        return redacted
+
+    def _find(
+        self, pattern: regex.Pattern[str], text: str, allowance: Allowance
+    ) -> list[tuple[int, int]] | None:
+        left = min(self._rule_seconds, allowance.left)
+        # The library's clock also runs while this thread does not, so it may give up too soon.
+        for _ in range(_ATTEMPTS):
+            if left <= 0:
+                break
+            began = time.thread_time()
+            try:
+                # Keeping the GIL, like `re`: getting it back after each match would take longer.
+                matches = pattern.finditer(text, concurrent=False, timeout=left)
+                return [match.span() for match in matches if match.end() > match.start()]
+            except (TimeoutError, MemoryError):
+                pass
+            finally:
+                spent = time.thread_time() - began
+                allowance.left -= spent
+                left -= spent
+        allowance.left -= max(left, 0)  # Or each later text would be started, only to be given up.
+        return None
+
+
+class _ByFunction(Redactor):
+    """A function cannot be interrupted, so it runs on another thread, and we stop waiting."""
+
+    likes_batches = True
+
+    def __init__(self, function: Callable[[str], str], seconds: float) -> None:
+        super().__init__(seconds)
+        self._function = function
+        self._calls = TimedCalls()
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._calls = TimedCalls()
+
+    def _work_out(self, texts: list[str], allowance: Allowance) -> dict[str, str | None]:
+        answers: dict[str, str | None] = {}
+        under_way: list[str] = []
+        turn = native.RLock()
+
+        def work() -> None:
+            for text in texts:
+                with turn:
+                    if allowance.left <= 0:
+                        return
+                    under_way.append(text)
+                redacted = self._call(text)
+                with turn:
+                    under_way.clear()
+                    answers[text] = REDACTED if redacted is None else redacted
+                    if redacted is None:
+                        self._memory.forget(text)
+                    else:
+                        self._memory.keep(text, redacted)  # Even late, for the next model call.
+
+        if allowance.left <= 0:
+            return {}
+        began = time.monotonic()
+        in_time = self._calls.run(work, allowance.left)
+        with turn:
+            allowance.left = allowance.left - (time.monotonic() - began) if in_time else 0
+            for text in under_way:
+                self._memory.keep(text, None)
+            done = dict(answers)
+        if not in_time:
+            _warn("the function", self.seconds)
+        return done
+
+    def _call(self, text: str) -> str | None:
+        """A rule that fails lets nothing through."""
+        try:
+            redacted = self._function(text)
+        except (Exception, SystemExit) as error:
+            # Reported by its class alone: the message may quote the text.
+            problem = f"it raised {type(error).__name__}"
+        else:
+            if isinstance(redacted, str):
+                return redacted
+            problem = f"it returned a {type(redacted).__name__}, not a str"
+        diagnostics.report_crash("redact", HookError(f"{problem}, so the text was withheld"))
+        return None
+
+
+class _Memory:
+    """The latest answers. It holds a digest of each text, and never the text itself."""
+
+    _UNCHANGED: Final = object()
+
+    def __init__(self) -> None:
+        self._answers: OrderedDict[bytes, object] = OrderedDict()
+        self._characters = 0
+        self._lock = native.RLock()
+
+    def recall(self, text: str, into: dict[str, str | None]) -> bool:
+        key = _digest(text)
+        with self._lock, suppress(KeyError):
+            self._answers.move_to_end(key)
+            answer = self._answers[key]
+            into[text] = answer if answer is None or isinstance(answer, str) else text
+            return True
+        return False
+
+    def keep(self, text: str, answer: str | None) -> None:
+        key, kept = _digest(text), self._UNCHANGED if answer == text else answer
+        with self._lock:
+            self._characters += _length(kept) - _length(self._answers.pop(key, None))
+            self._answers[key] = kept
+            while self._answers and (
+                len(self._answers) > MAX_REMEMBERED or self._characters > MAX_REMEMBERED_CHARACTERS
+            ):
+                self._characters -= _length(self._answers.popitem(last=False)[1])
+
+    def forget(self, text: str) -> None:
+        key = _digest(text)
+        with self._lock:
+            self._characters -= _length(self._answers.pop(key, None))
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+def _length(answer: object) -> int:
+    return len(answer) if isinstance(answer, str) else 0
+
+
+def _warn(rule: str, seconds: float) -> None:
+    diagnostics.warn_once(
+        ("redact", rule),
+        f"agent-otel: {rule} in `redact` was not done in {seconds:g} s, so text was withheld. "
+        "Make it faster, or raise AGENT_OTEL_REDACT_TIMEOUT. Repeats are counted, not logged.",
+    )
+
+
+def _compile(pattern: object) -> regex.Pattern[str]:
+    from agent_otel.telemetry.patterns import (
+        translate,
+    )  # Most set-ups have no regex to load it for.
+
+    source = pattern.pattern if isinstance(pattern, re.Pattern) else pattern
+    if not isinstance(source, str):
+        raise ConfigError(f"redact: a regex must be text, not a {type(source).__name__}")
+    try:
+        return translate(pattern if isinstance(pattern, re.Pattern) else re.compile(source))
+    except re.error as error:
+        raise ConfigError(f"redact: {source!r} is not a valid regex: {error}") from None

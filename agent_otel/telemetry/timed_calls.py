@@ -1,0 +1,90 @@
+"""Runs the app's code for a caller who can wait only so long, and may walk away from it."""
+
+from __future__ import annotations
+
+import contextvars
+import weakref
+from _queue import SimpleQueue  # gevent replaces the one in `queue`.
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Final, TypeAlias
+
+from agent_otel.core import greenlets, native
+
+MAX_OVERDUE: Final = 4
+
+_Inbox: TypeAlias = "SimpleQueue[tuple[Callable[[], None], Future[None]] | None]"
+
+
+class TimedCalls:
+    """Threads are reused, as a job may keep a model or a connection for each."""
+
+    def __init__(self) -> None:
+        self._idle: list[_Inbox] = []
+        self._overdue: set[Future[None]] = set()
+        self._inboxes: list[_Inbox] = []
+        weakref.finalize(self, _dismiss, self._inboxes).atexit = False
+        with suppress(RuntimeError):  # Now, because Python 3.12 starts no thread while exiting.
+            self._idle.append(self._new_thread())
+
+    def run(self, job: Callable[[], None], timeout: float) -> bool:
+        """Whether `job` ended in time. It is not started while too many others are overdue."""
+        if len(self._overdue) >= MAX_OVERDUE:
+            return False
+        job, done = partial(contextvars.copy_context().run, job), native.future()
+        try:
+            if greenlets.are_running_here() and greenlets.can_yield():
+                greenlets.spawn(partial(_call, job, done)).join(timeout)
+            else:
+                self._hand_over(job, done)
+                native.wait([done], timeout, yielding=False)
+        except RuntimeError:  # No thread could be started.
+            return False
+        finally:
+            self._note_if_overdue(done)
+        return done.done()
+
+    def _note_if_overdue(self, done: Future[None]) -> None:
+        if done.running():
+            self._overdue.add(done)
+            done.add_done_callback(self._overdue.discard)
+
+    def _hand_over(self, job: Callable[[], None], done: Future[None]) -> None:
+        idle = self._idle
+        try:
+            inbox = idle.pop()
+        except IndexError:
+            inbox = self._new_thread()
+
+        def job_then_rest() -> None:
+            job()
+            idle.append(inbox)  # Before the caller wakes, who would else start another thread.
+
+        inbox.put((job_then_rest, done))
+
+    def _new_thread(self) -> _Inbox:
+        inbox: _Inbox = SimpleQueue()
+        native.start_thread(partial(_serve, inbox))
+        self._inboxes.append(inbox)
+        return inbox
+
+
+def _dismiss(inboxes: list[_Inbox]) -> None:
+    for inbox in inboxes:
+        inbox.put(None)
+
+
+def _serve(inbox: _Inbox) -> None:
+    while request := inbox.get():
+        _call(*request)
+        del request  # It holds the caller's text and run.
+
+
+def _call(job: Callable[[], None], done: Future[None]) -> None:
+    done.set_running_or_notify_cancel()
+    try:
+        job()
+    finally:
+        done.set_result(None)
