@@ -1,8 +1,10 @@
 """What a model call cost: the user's prices, else those that ship with genai-prices."""
 
 import math
+import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from time import time
 from typing import Any, NamedTuple
@@ -14,6 +16,11 @@ from agent_otel.core.usage import Usage
 
 _FIELDS = ("input", "output", "cache_read", "cache_write")
 _MAX_NAME = 256
+# In a comment or a model's name. Other dates in the list may be of changes still to come.
+_PAST_DAY = re.compile(
+    r"(?:(?:verified|checked|released|launched|recorded)[a-z ]{0,40} |[a-z0-9]-)(20\d\d-\d\d-\d\d)",
+    re.IGNORECASE,
+)
 
 # Where genai-prices does not recognise the conventions' name for a provider.
 _PROVIDER_IDS = {
@@ -178,3 +185,20 @@ def _in_tier(price: Any, start: int) -> float | None:
         reached = [tier.price for tier in price.tiers if tier.start <= start]
         price = reached[-1] if reached else price.base
     return None if price is None else float(price)
+
+
+def list_date() -> date | None:
+    """When the installed price list was last known to be current, if it tells.
+
+    The list has no date of its own. This is the newest day on which it says that a price was
+    checked or a model came out, so the list itself may be a little younger.
+    """
+    from genai_prices.data import providers
+
+    days = []
+    for entry in (each for provider in providers for each in (provider, *provider.models)):
+        texts = f"{entry.price_comments} {getattr(entry, 'match', '')}"
+        for text in _PAST_DAY.findall(texts):
+            with suppress(ValueError):
+                days.append(date.fromisoformat(text))
+    return max(days, default=None)

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import genai_prices
 import pytest
@@ -142,3 +142,10 @@ def test_geminis_long_model_name_has_the_short_ones_price(seen):
             call.usage = ao.Usage(1000, 1000)
         costs.append(call.cost)
     assert costs[0] == costs[1] > 0
+
+
+def test_the_lists_date_is_its_newest_check_and_not_a_change_to_come(monkeypatch):
+    assert pricing.list_date() >= date(2025, 12, 11)
+    comment = "Rates verified on 2090-03-04. They double from 2091-01-01. Checked 2090-13-01."
+    monkeypatch.setattr(providers[0].models[0], "price_comments", comment)
+    assert pricing.list_date() == date(2090, 3, 4)
