@@ -7,7 +7,7 @@ from typing import Any, Final
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import END
 
-from ...core import outcomes
+from ...core import context, outcomes
 from ...core.operation import Operation
 from ...core.operations import Run
 from ..base import Adapter, Attachment
@@ -57,12 +57,15 @@ def streamed(
         return None
     attachment, parent = adapter.attachment_for(graph), None
     nodes = agent_nodes(graph)
-    if (found := locate(config and config.get("callbacks"))) and not _has_ended(found[1]):
+    found = locate(config and config.get("callbacks"))
+    # A config that was kept from an ended run does not make this its leftover work.
+    if found and (found[1] is context.entered() or not _has_ended(found[1])):
         outer, here = found
         is_plumbing = graph.name == _UNNAMED and not nodes and isinstance(here, Run)
         if is_plumbing and attachment in (None, adapter.everywhere, outer.attachment):
             return None
-        attachment, parent = attachment or outer.attachment, outer.parent(here)
+        attachment = attachment or outer.attachment
+        parent = None if _has_ended(here) else outer.parent(here)
     if attachment is None:
         return None
     return GraphCall(_new_run(attachment, graph, input, config, nodes, parent), config, options)

@@ -13,6 +13,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult, LLMResult
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables.config import ensure_config, merge_configs
 
+from ...core import context
 from ...core.model_call import ModelCall
 from ...core.responses import ResponseReader, field
 from ...core.usage import Usage, add_known
@@ -139,7 +140,9 @@ def new_call(
     scope, here = found
     if isinstance(here, ModelCall) and not here._end_ns:
         return None  # A model delegating to another, or `stream` falling back on `invoke`.
-    refuse_hosted(options.get("tools"), field(getattr(model, "model_kwargs", None), "tools"))
+    offers = options.get("tools"), field(getattr(model, "model_kwargs", None), "tools")
+    if any(offers):  # A worker thread may know of the run only from the config.
+        context.call_in(context.handed_on(here), refuse_hosted, *offers)
     op = scope.attachment.prepare(ModelCall(messages=messages, parent=scope.parent(here)))
     is_started = isinstance(callbacks, BaseRunManager)  # Then it is this model's own.
     _name(op, model, callbacks.metadata if is_started else {}, options)

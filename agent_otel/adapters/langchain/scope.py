@@ -42,7 +42,7 @@ class Scope:
 
 
 class RunHandler(GraphCallbackHandler):
-    """Hears how a graph ends, and carries its run to threads that are given only a config."""
+    """Hears how a graph ends, and carries its run to a job queue's worker in a config."""
 
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_custom_event = True

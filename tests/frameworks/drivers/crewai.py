@@ -13,7 +13,6 @@ _storage = tempfile.TemporaryDirectory()
 os.environ["CREWAI_STORAGE_DIR"] = _storage.name
 
 from crewai import LLM, Agent, Crew, Task  # noqa: E402
-from crewai.events import crewai_event_bus  # noqa: E402
 from crewai.hooks import before_tool_call, clear_before_tool_call_hooks  # noqa: E402
 from crewai.tools import BaseTool, tool  # noqa: E402
 from crewai.tools.tool_failure import ToolFailure  # noqa: E402
@@ -45,8 +44,6 @@ class CrewAIDriver(Driver):
         super().__init__(*args)
         # Its clients take a tenth of a second to make, so a test's agents share one.
         self.llm = self.new_llm()
-        # The bus keeps the context that it starts in, which would be some test's run.
-        crewai_event_bus._ensure_executor_initialized()
         self._asked, self._answers = threading.Event(), queue.SimpleQueue()
         self._terminal = mock.patch("builtins.input", self._person)
 

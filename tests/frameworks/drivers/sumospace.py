@@ -7,6 +7,7 @@ by turn. It is tested in `specific/test_sumospace.py`.
 import asyncio
 import collections
 import dataclasses
+import functools
 import inspect
 import json
 import uuid
@@ -28,18 +29,27 @@ OWN_CALL = Tokens(input=2, output=1)
 """What each of the kernel's own calls uses: to classify, to plan, to criticise, to resolve."""
 
 
-class FunctionTool(BaseTool):
-    def __init__(self, fn):
-        self.fn, self.name, self.description = fn, fn.__name__, fn.__doc__
-        names = list(inspect.signature(fn).parameters)
-        self.schema = {"type": "object", "properties": {n: {} for n in names}, "required": names}
+def as_tool(fn):
+    """SumoSpace's tools are classes."""
+    names = list(inspect.signature(fn).parameters)
 
-    async def run(self, **args):
-        if inspect.iscoroutinefunction(self.fn):
-            output = await self.fn(**args)
-        else:
-            output = await asyncio.to_thread(self.fn, **args)
-        return output if isinstance(output, ToolResult) else ToolResult(self.name, True, output)
+    class Tool(BaseTool):
+        name, description = fn.__name__, fn.__doc__
+        schema: ClassVar = {
+            "type": "object",
+            "properties": {name: {} for name in names},
+            "required": names,
+        }
+
+        @functools.wraps(fn)
+        async def run(self, **args):
+            if inspect.iscoroutinefunction(fn):
+                output = await fn(**args)
+            else:
+                output = await asyncio.to_thread(fn, **args)
+            return output if isinstance(output, ToolResult) else ToolResult(self.name, True, output)
+
+    return Tool()
 
 
 def action(tool, parameters):
@@ -47,6 +57,7 @@ def action(tool, parameters):
 
 
 class SumoSpaceDriver(Driver):
+    knows_tool_functions = True
     renames: ClassVar = {"unused": ["_model"], "needed": ["_execute_react"]}
     calls_tools_together = False
     uses_openai_client = True
@@ -88,7 +99,7 @@ class SumoSpaceDriver(Driver):
             # None of the built-in tools, which reach the shell and the web.
             kernel.tools._tools = {"invalid_tool": kernel.tools.get("invalid_tool")}
             for fn in tools:
-                kernel.tools.register(FunctionTool(fn))
+                kernel.tools.register(as_tool(fn))
 
         return kernel
 

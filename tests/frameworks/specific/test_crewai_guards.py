@@ -1,14 +1,22 @@
-"""Tools asked for in text, tools that the provider runs, and tokens that arrive late."""
+"""Tools asked for in text, tools that the provider runs, late tokens, and the event bus."""
 
 import asyncio
+import gc
+import weakref
 from unittest import mock
 
 import pytest
+from crewai.events.base_events import BaseEvent
+from crewai.events.event_bus import CrewAIEventsBus
 
 import agent_otel as ao
-from tests.frameworks.tools import ANSWER
+from tests.frameworks.tools import ANSWER, one_call
 from tests.frameworks.waiting import until
 from tests.support.model_script import Hang, Say
+
+
+class Ping(BaseEvent):
+    type: str = "ping"
 
 
 @pytest.fixture
@@ -60,3 +68,30 @@ async def test_late_tokens_count_against_the_budget_of_a_run_that_goes_on(driver
         script.release()
         await driver.join_threads()
         await driver.run(ao.instrument(driver.build()), model.script(Say(ANSWER)).prompt)
+
+
+def test_an_event_bus_that_starts_in_one_run_ties_no_other_to_it(driver, model, exported):
+    bus, heard = object.__new__(CrewAIEventsBus), []  # The real one is a singleton, long started.
+    bus._initialize()
+
+    @bus.on(Ping)
+    async def handle(source, event):
+        heard.append(ao.current() and ao.current().run.name)
+
+    def ping() -> str:
+        """Emit an event."""
+        bus.emit(None, Ping()).result()
+        return "sent"
+
+    runs = weakref.WeakSet()
+    ao.hooks.on_start(ao.Run)(runs.add)
+    for name in ("first", "second"):
+        driver.run_sync(
+            ao.instrument(driver.build([ping], name=name)), one_call(model, "ping").prompt
+        )
+    ping()
+
+    assert heard == ["first", "second", None]
+    assert len(exported().traces) == 2
+    asyncio.run(until(lambda: gc.collect() >= 0 and not runs))
+    bus.shutdown()

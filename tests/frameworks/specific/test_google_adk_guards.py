@@ -120,3 +120,13 @@ async def test_a_guard_on_a_hosted_tool_fails_closed(driver, model, hooks, crash
 
     assert script.requests == []
     crashes.clear()
+
+
+def test_a_run_around_the_blocking_runner_reaches_its_thread(driver, model, tools, hooks, exported):
+    hooks.before(ao.ToolCall)(lambda call: False)
+    runner = ao.instrument(driver.build(tools.all))
+    with ao.Run("request", hooks=hooks):
+        driver.run_sync(runner, one_call(model, "add", a=1, b=2).prompt)
+
+    assert tools.ran == []
+    assert len(exported().traces) == 1

@@ -2,10 +2,8 @@
 
 import asyncio
 import gc
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
@@ -102,24 +100,6 @@ def test_a_tool_that_a_node_calls_itself_is_steered(driver, exported):
     graph = chain_of(lambda state: {"messages": [echo.run("original")]})
     assert driver.run_sync(ao.instrument(graph, hooks=hooks), "go") == "rewritten"
     assert outcome(exported().tool("echo")) == "ok"
-
-
-def test_a_config_carries_the_run_into_a_plain_thread(driver, model, tools, exported):
-    hooks, chat, add = ao.Hooks(), driver.chat_model(), tool(tools.add)
-    hooks.before(ao.ToolCall)(lambda call: False)
-
-    def node(state, config):
-        with ThreadPoolExecutor() as pool:
-            asked = pool.submit(chat.invoke, state["messages"], config).result()
-            return {"messages": [pool.submit(add.invoke, asked.tool_calls[0], config).result()]}
-
-    graph = ao.instrument(chain_of(node), hooks=hooks)
-    [*_, told] = graph.invoke(question(one_call(model, "add", a=1, b=2).prompt))["messages"]
-
-    seen = exported()
-    assert isinstance(told, ToolMessage)
-    assert tools.ran == []
-    assert (len(seen.traces), len(seen.spans)) == (1, 3)
 
 
 @pytest.mark.parametrize("disable_streaming", [False, True])
