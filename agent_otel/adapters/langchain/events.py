@@ -15,7 +15,7 @@ from langchain_core.messages import convert_to_messages
 
 from ...core.model_call import ModelCall
 from .calls import Call, Method, as_async_generator, as_generator
-from .models import count_unparsed, new_call, read_message, reporting_usage
+from .models import count_unparsed, new_call, read_message
 
 
 class _Events(Call):
@@ -28,8 +28,8 @@ class _Events(Call):
 
     def send(self, method: Method) -> Any:
         tap = _Tap(self.op, self._stream)
-        model, messages = reporting_usage(self._model, self.op), self.op.messages
-        return method(model, convert_to_messages(messages), **{**self._options, "stream": tap})
+        messages = convert_to_messages(self.op.messages)
+        return method(self._model, messages, **{**self._options, "stream": tap})
 
     def drained(self) -> None:
         count_unparsed(self.op)

@@ -17,7 +17,6 @@ from ...core import context
 from ...core.model_call import ModelCall
 from ...core.responses import ResponseReader, field
 from ...core.usage import Usage, add_known
-from ..clients import is_budgeted
 from ..hosted import refuse_hosted
 from ..private import peek
 from ..providers import provider_name
@@ -37,8 +36,7 @@ class Generation(Call):
 
     def send(self, method: Method) -> Any:
         messages = convert_to_messages(self.op.messages)
-        model = reporting_usage(self._model, self.op)
-        return method(model, messages, run_manager=self._run_manager, **self._options)
+        return method(self._model, messages, run_manager=self._run_manager, **self._options)
 
     def read(self, result: ChatResult) -> Any:
         self._result = result
@@ -71,8 +69,7 @@ class Stream(Call):
 
     def send(self, method: Method) -> Any:
         config = merge_configs(self._config, {"callbacks": [_ChunkHandler(self.op)]})
-        model = reporting_usage(self._model, self.op)
-        return method(model, self.op.messages, config, **self._options)
+        return method(self._model, self.op.messages, config, **self._options)
 
     def drained(self) -> None:
         count_unparsed(self.op)
@@ -123,13 +120,6 @@ def streamed(model: Any, /, input: Any, config: Any = None, **options: Any) -> S
 
 def as_ai_message(output: Any) -> BaseMessage:
     return output if isinstance(output, BaseMessage) else AIMessage(output or "")
-
-
-def reporting_usage(model: Any, op: ModelCall) -> Any:
-    """With a `base_url`, `ChatOpenAI` leaves a stream's usage unasked for. A budget needs it."""
-    if getattr(model, "stream_usage", False) is None and is_budgeted(op):
-        return model.model_copy(update={"stream_usage": True})
-    return model
 
 
 def new_call(

@@ -1,13 +1,14 @@
 """Guards hold on LangChain's side roads: handled errors, middleware, and other kinds of model."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, after_model
 from langchain.tools import InjectedState, ToolRuntime
-from langchain_core.language_models import BaseLLM
+from langchain_core.language_models import BaseLLM, FakeListChatModel
 from langchain_core.messages import ToolMessage
 from langchain_core.outputs import Generation, GenerationChunk, LLMResult
 from langchain_core.tools import StructuredTool, ToolException
@@ -164,6 +165,28 @@ def test_a_guard_on_a_hosted_tool_fails_closed(driver, model, hooks, crashes, ho
         driver.run_sync(ao.instrument(driver.build([hosted]), hooks=hooks), script.prompt)
 
     assert script.requests == []
+    crashes.clear()
+
+
+@pytest.mark.parametrize(
+    ("offer", "is_hosted"),
+    [
+        ({"type": "web_fetch_20250910", "name": "web_fetch"}, True),
+        ({"type": "mcp_toolset", "mcp_server_name": "git"}, True),
+        ({"type": "shell", "environment": {"type": "container_auto"}}, True),
+        ({"google_search": {}}, True),
+        ({"systemTool": {"name": "nova_grounding"}}, True),
+        ({"type": "shell", "environment": {"type": "local"}}, False),
+        ({"type": "text_editor_20250728", "name": "str_replace_based_edit_tool"}, False),
+        ({"name": "web_fetch", "input_schema": {}}, False),
+        ({"function_declarations": [{"name": "add"}]}, False),
+    ],
+)
+def test_a_guard_on_all_tools_refuses_only_hosted_ones(driver, hooks, crashes, offer, is_hosted):
+    hooks.before(ao.ToolCall)(lambda call: None)
+    chat = FakeListChatModel(responses=[ANSWER]).bind(tools=[offer])
+    with pytest.raises(ao.HookError) if is_hosted else nullcontext():
+        assert in_a_graph(lambda prompt: chat.invoke(prompt).text, hooks)("hello") == ANSWER
     crashes.clear()
 
 

@@ -88,17 +88,3 @@ async def test_tokens_are_exact_whole_or_streamed(
     seen = exported()
     assert [call.attributes.get("error.type") for call in seen.model_calls] == [None, None]
     assert {seen.span_tokens([call]) for call in seen.model_calls} == {expected}
-
-
-async def test_a_budget_counts_a_stream_from_vllm(driver, model, exported, monkeypatch):
-    async def connect(provider):
-        provider._client = httpx.AsyncClient(base_url=model.origin)
-
-    monkeypatch.setattr(PROVIDERS["vllm"], "initialize", connect)
-    kernel = driver.build(provider="vllm", execution_mode="plan")
-    ao.instrument(kernel, hooks=ao.policies.budget(tokens=1_000_000))
-    kernel._cache.get = lambda task, context: ExecutionPlan(reasoning="", steps=[])
-    trace = await kernel.run(model.script(*[Say(TEXT, tokens=USED)] * 2).prompt)
-
-    assert trace.final_answer == TEXT
-    assert exported().span_tokens() == USED + USED
