@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 import time
 from _thread import RLock as RLock  # gevent leaves this one alone.
@@ -24,6 +25,8 @@ def start_thread(job: Callable[[], object]) -> None:
     `threading` does not know of it: gevent leaves existing locks unpatched if it finds a second
     thread, and the app's thread pools then deadlock.
     """
+    if sys.is_finalizing():  # Python 3.11 would start one that never runs.
+        raise RuntimeError("can't create new thread at interpreter shutdown")
     greenlets.original("_thread", "start_new_thread")(job, ())
 
 

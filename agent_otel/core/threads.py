@@ -48,8 +48,13 @@ def install() -> None:
 
 @functools.cache
 def _watch_for_gevent() -> None:
+    def on_gevent(gevent: Any) -> None:
+        gevent.Greenlet.add_spawn_callback(greenlet_runs.on_spawn)
+        _patch(gevent, spawn_raw=greenlet_runs.spawning_raw)
+
+    imports.when_imported("gevent", on_gevent)
     imports.when_imported(
-        "gevent.greenlet", lambda found: found.Greenlet.add_spawn_callback(greenlet_runs.on_spawn)
+        "gevent.pool", lambda found: _patch(found.GroupMappingMixin, apply_async=_applying)
     )
     imports.when_imported(
         "gevent.threadpool", lambda found: _patch(found.ThreadPool, spawn=_submitting)
@@ -133,6 +138,15 @@ def _sending(send: Method) -> Method:
         return send(pool, _in_current_run(func), *args, **kwargs)
 
     return send_in_run
+
+
+def _applying(apply_async: Method) -> Method:
+    def apply_in_run(
+        pool: Any, func: Any, args: Any = None, kwds: Any = None, callback: Any = None
+    ) -> Any:
+        return apply_async(pool, func, args, kwds, callback and _in_current_run(callback))
+
+    return apply_in_run
 
 
 def _in_current_run(fn: Method) -> Method:

@@ -89,7 +89,7 @@ class _Process:
 
 def _threads_that_exit_waits_for() -> list[threading.Thread]:
     others = set(threading.enumerate()) - {threading.main_thread()}
-    return [t for t in others if t.is_alive() and not t.daemon]
+    return [t for t in others if not t.daemon and t.is_alive()]
 
 
 process = _Process()

@@ -50,11 +50,14 @@ def test_every_way_to_start_work_is_guarded_and_in_the_trace(programs, receiver,
             thread = threading.Thread(target=delete, args=(16,))
             thread.start()
             thread.join()
-            leftovers = gevent.spawn(delete, 17), pool.map_async(delete, [18, 19, 20])
+            gevent.spawn_raw(delete, 17)
+            pool.apply_async(int, (18,), callback=delete).get()
+            gevent.sleep(0.01)
+            leftovers = gevent.spawn(delete, 19), pool.map_async(delete, [20, 21, 22])
         for leftover in leftovers:
             leftover.get()
 
-        assert (ran, sorted(refused)) == ([], list(range(21))), (ran, refused)
+        assert (ran, sorted(refused)) == ([], list(range(23))), (ran, refused)
         pool.map(delete, [0])
         gevent.get_hub().threadpool.apply(delete)
         assert len(ran) == 2
@@ -62,7 +65,7 @@ def test_every_way_to_start_work_is_guarded_and_in_the_trace(programs, receiver,
     run(programs, source, order)
 
     trace_id = receiver.span("invoke_agent support").trace_id
-    assert sum(span.trace_id == trace_id for span in receiver.spans) == 22
+    assert sum(span.trace_id == trace_id for span in receiver.spans) == 24
 
 
 @pytest.mark.parametrize(
