@@ -6,15 +6,12 @@ late or never. So each connection gets hooks of ours, and its transport is liste
 
 from __future__ import annotations
 
-import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from typing import Any, Final
 
-import claude_agent_sdk
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
@@ -29,12 +26,12 @@ from ..frameworks import CLAUDE_AGENT_SDK
 from ..loops import LoopAdapter
 from ..patching import Seam
 from ..private import peek
+from . import in_process
 from .connection import ESSENTIALS, Connection
 from .extras import Extras
 from .options import carried, carry, drop, wrap_assignment
 from .runs import new_run
 from .thread import Thread
-from .tools import mcp_is_muted
 
 
 @dataclass
@@ -84,12 +81,7 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
         return target
 
     def seams(self) -> list[Seam]:
-        details = []
-        if find_spec("mcp.server._otel"):
-            path = "mcp.server._otel:OpenTelemetryMiddleware.__call__"
-            details.append(Seam(path, _wrap_mcp_spans))
-        if peek(claude_agent_sdk, "_tool_error_result", "the class of a tool's exception"):
-            details.append(Seam("claude_agent_sdk:_tool_error_result", _wrap_tool_error))
+        details = in_process.seams()
         if peek(SubprocessCLITransport, "_build_command", "each model call's output tokens"):
             path = f"{SubprocessCLITransport.__module__}:SubprocessCLITransport._build_command"
             details.append(Seam(path, _wrap_command))
@@ -141,9 +133,17 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
 
     def _wrap_start(self, original: Any) -> Any:
         async def start(query: Any) -> Any:
-            if (launch := _launching.get()) is not None:
-                self._connect(launch, query)
-            return await original(query)
+            if (launch := _launching.get()) is None:
+                return await original(query)
+            self._connect(launch, query)
+            # The task that starts here also serves later prompts, and calls the user's callbacks.
+            here, op = context.snapshot(), context.entered()
+            if op is not None and op.outcome is None:
+                context.swap_in(context.leased(context.Lease(op), here[1]))
+            try:
+                return await original(query)
+            finally:
+                context.swap_in(here)
 
         return start
 
@@ -166,32 +166,6 @@ def _wrap_command(original: Any) -> Any:
         return launch.extras.ask_for(transport, command) if launch and is_launching else command
 
     return build_command
-
-
-def _wrap_tool_error(original: Any) -> Any:
-    """An in-process tool's exception is being turned into text."""
-
-    def tool_error_result(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(call := context.entered(), ToolCall) and (error := sys.exception()):
-            call.fail(error)
-        return original(*args, **kwargs)
-
-    return tool_error_result
-
-
-def _wrap_mcp_spans(original: Any) -> Any:
-    """From version 2, an in-process server makes a second tool span, and a trace per handshake."""
-
-    async def trace_request(middleware: Any, request: Any, call_next: Any) -> Any:
-        if not mcp_is_muted.get():
-            return await original(middleware, request, call_next)
-        token = mcp_is_muted.set(False)  # Not for other servers that the tool itself calls.
-        try:
-            return await call_next(request)
-        finally:
-            mcp_is_muted.reset(token)
-
-    return trace_request
 
 
 ADAPTER: Final = ClaudeAgentSDKAdapter(CLAUDE_AGENT_SDK, Thread)

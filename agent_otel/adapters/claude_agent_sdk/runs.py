@@ -52,6 +52,7 @@ class Runs:
         self._latest: Thread | None = None
         # Prompts sent in mid-run, and where from. Each joins that run or gets a turn of its own.
         self._queued: list[tuple[Any, context.Snapshot]] = []
+        self._connected_from = context.snapshot()
         self._refused: dict[str, Exception] = {}  # Sub-agents that may not start, by their id.
 
     async def judge_prompt(self, prompt: Any) -> Any:
@@ -74,16 +75,17 @@ class Runs:
         queued = self._queued.pop(0) if self._queued and prompt and not is_notice else None
         if self.main is not None:
             return self.main
-        if queued is None:
-            cause, self._behind_ended_task = self._behind_ended_task, None
-            return await self._start_main("", cause or self._prompted)
-        here = context.snapshot()
-        context.swap_in(queued[1])
+        if queued is None and (cause := self._behind_ended_task or self._prompted) is not None:
+            self._behind_ended_task = None
+            return await self._start_main("", cause)
+        # With neither, it is taking up a deferred tool call for whoever connected.
+        here, (given, source) = context.snapshot(), queued or ("", self._connected_from)
+        context.swap_in(source)
         try:
             thread = await self._start_main("")
         finally:
             context.swap_in(here)
-        thread.run.input = queued[0]  # Only now: guards have judged it already.
+        thread.run.input = given  # Only now: guards have judged it already.
         return thread
 
     async def agent(self, event: dict[str, Any]) -> Thread:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import time_ns
 from typing import Any, Final, NamedTuple
 
-from ...core import outcomes
+from ...core import interceptors, outcomes
 from ...core.chain import Chain
 from ...core.lifecycle import report
 from ...core.model_call import ModelCall
@@ -264,13 +264,13 @@ class Thread(Loop):
 
     def _new_call(self, model: str | None) -> ModelCall:
         # Under the run and not the step, which ends before a sub-agent's last usage is known.
+        model = model or (self._last_call.name if self._last_call else None)
         call = ModelCall(self._model or model, self.provider, list(self.messages), parent=self.run)
         return self.attachment.prepare(call)
 
     async def _begin_call(self, model: str | None, part: dict[str, Any], is_whole: bool) -> None:
         expected, self._expected = self._expected, None
         call = self._call = self._last_call = expected or self._ledger.watch(self._new_call(model))
-        call.name = call.name or model or ""
         asked_at, self._asked_at = self._asked_at, 0
         self._record(call, part, is_whole)
         if expected is None:
@@ -279,6 +279,8 @@ class Thread(Loop):
             except Exception:
                 self._call = None
                 raise
+        elif model and not call.name:
+            await _name_late(call, model)
 
     async def _end_call(self, outcome: str | None = None) -> None:
         call, self._call = self._call, None
@@ -291,6 +293,17 @@ class Thread(Loop):
         if call is not None:
             call._executed = False
             await call.aend(outcome=None if self._step_is_answered else outcomes.CANCELLED)
+
+
+async def _name_late(call: ModelCall, model: str) -> None:
+    """Only the first answer tells which model an agent has. Guards that select it judge it now."""
+    unasked = tuple(hook for hook in call._chain.before if not hook.may_select(call))
+    call.name = model
+    try:
+        await interceptors.consult(unasked, call, call._inputs, True)
+    except Exception as refusal:
+        await call.aend(refusal)
+        raise
 
 
 def error_type(about: dict[str, Any]) -> str:

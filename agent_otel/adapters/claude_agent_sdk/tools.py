@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from contextlib import nullcontext
-from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, Final
@@ -17,7 +16,7 @@ from ...core.lifecycle import report, report_unguarded
 from ...core.operations import ToolCall
 from ...core.responses import field, text_of
 from ..base import Attachment, refusal
-from . import results
+from . import in_process, results
 from .halt import Halt
 from .other_hooks import OtherHooks
 from .runs import Runs
@@ -25,8 +24,6 @@ from .thread import MCP_SERVER, STRUCTURED_OUTPUT, Thread
 
 ENDED: Final = "A hook ended this run."
 _FIXED_SHAPE: Final = "Claude Code ignores a result that lacks its built-in tool's shape"
-
-mcp_is_muted: Final = ContextVar("mcp_is_muted", default=False)
 
 
 class Tools:
@@ -116,7 +113,7 @@ class Tools:
     def wrap_in_process_tool(self, handle: Any) -> Any:
         async def handle_within_call(server: str, message: dict[str, Any]) -> Any:
             params = message.get("params") or {}
-            call_id = field(params.get("_meta"), "claudecode/toolUseId")
+            call_id = field(params.get("_meta"), in_process.CALL_ID)
             call, reason = self._calls.get(call_id), None
             if call is None and call_id is not None:
                 with self._halt.catching():
@@ -129,10 +126,7 @@ class Tools:
             if reason is not None:
                 result = {"content": [{"type": "text", "text": reason}], "isError": True}
                 return {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
-            # Each request has a task of its own, so neither of these needs undoing.
-            mcp_is_muted.set(self._attachment.spans is not False)
-            if call is not None:
-                context.enter(call)
+            in_process.enter(self._calls, call_id, mute=self._attachment.spans is not False)
             return await handle(server, message)
 
         return handle_within_call

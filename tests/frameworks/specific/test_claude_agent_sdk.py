@@ -5,7 +5,13 @@ import os
 import signal
 
 import pytest
-from claude_agent_sdk import ClaudeSDKClient, CLIConnectionError, ProcessError, tool
+from claude_agent_sdk import (
+    ClaudeSDKClient,
+    CLIConnectionError,
+    PermissionResultAllow,
+    ProcessError,
+    tool,
+)
 
 import agent_otel as ao
 from tests.frameworks.drivers.claude_helpers import answer, ask_helper, configured_hook, with_helper
@@ -45,6 +51,26 @@ async def test_a_client_does_not_keep_the_run_that_connected_it(
 
     assert tools.ran == [("add", 2, 0)]
     assert len(exported().traces) == 2
+
+
+async def test_a_callback_does_not_keep_the_run_that_connected_its_client(
+    driver, model, tools, hooks
+):
+    hooks.before(ao.ToolCall)(lambda call: False)
+    audit = ao.tool(tools.lookup)
+
+    async def allow(*_):
+        await audit("policy")
+        return PermissionResultAllow()
+
+    options = driver.build(tools.all, allowed_tools=[], can_use_tool=allow)
+    client = ClaudeSDKClient(ao.instrument(options))
+    with ao.Run("start-up", hooks=hooks):
+        await client.connect()
+    await answer(client, one_call(model, "add", a=2, b=0).prompt)
+    await client.disconnect()
+
+    assert tools.ran == [("lookup", "policy"), ("add", 2, 0)]
 
 
 async def test_a_prompt_that_waits_for_its_turn_is_a_run_of_its_own(driver, model, exported):

@@ -144,6 +144,28 @@ async def test_a_guard_keeps_a_request_from_being_sent(driver, model, tools, ref
     assert len({"worker": outer, "helper": inner}[refused].requests) == number - 1
 
 
+async def test_a_guarded_sub_agents_calls_name_their_model(driver, model, tools, exported):
+    outer = model.script(Use(ask_helper(workload(model))), Say(ANSWER))
+    options = with_helper(driver, tools.all, model=SONNET, helpers_model=HAIKU)
+    await driver.run(ao.instrument(options, hooks=ao.policies.budget(cost=9)), outer.prompt)
+
+    seen = exported()
+    calls = [span for span in seen.model_calls if seen.run_of(span) is seen.run("helper")]
+    assert [span.name for span in calls] == [f"chat {HAIKU}"] * 3
+    assert seen.count("gen_ai.client.inference.duration", gen_ai_request_model=HAIKU) == 3
+
+
+async def test_a_guard_on_a_model_that_is_named_late_still_ends_the_run(driver, model, tools):
+    hooks = ao.Hooks()
+    hooks.before(ao.ModelCall, "claude-haiku*")(lambda call: False)
+    inner = workload(model)
+    outer = model.script(Use(ask_helper(inner)), Say(ANSWER))
+    options = with_helper(driver, tools.all, model=SONNET, helpers_model=HAIKU)
+    with pytest.raises(ao.Reject):
+        await driver.run(ao.instrument(options, hooks=hooks), outer.prompt)
+    assert (len(inner.requests), tools.ran) == (1, [])
+
+
 @pytest.mark.parametrize("hooks", [None, ao.policies.budget(steps=9)], ids=["watched", "guarded"])
 async def test_a_retried_request_is_a_failed_call_in_a_good_run(driver, model, exported, hooks):
     driver.server.failures += [Fail(529), Fail(429)]

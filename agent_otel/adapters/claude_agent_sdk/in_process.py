@@ -1,0 +1,81 @@
+"""Makes the body of an in-process MCP tool run inside its tool call, and so under its guards."""
+
+from __future__ import annotations
+
+import sys
+from contextvars import ContextVar
+from importlib.util import find_spec
+from typing import Any, Final
+
+import claude_agent_sdk
+from mcp.server.lowlevel import Server
+
+from ...core import context
+from ...core.operations import ToolCall
+from ...core.responses import field
+from ...core.tracker import Tracker
+from ..patching import Seam
+from ..private import peek
+
+CALL_ID: Final = "claudecode/toolUseId"  # In a request's `_meta`.
+
+_is_muted: Final = ContextVar("mcp_is_muted", default=False)
+_calls: Final[ContextVar[Tracker[ToolCall] | None]] = ContextVar("calls", default=None)
+
+
+def seams() -> list[Seam]:
+    if find_spec("mcp.server._otel"):
+        found = [Seam("mcp.server._otel:OpenTelemetryMiddleware.__call__", _wrap_spans)]
+    elif hasattr(Server, "_handle_request"):
+        found = [Seam("mcp.server.lowlevel:Server._handle_request", _wrap_request, ("req",))]
+    else:
+        found = []
+    if peek(claude_agent_sdk, "_tool_error_result", "the class of a tool's exception"):
+        found.append(Seam("claude_agent_sdk:_tool_error_result", _wrap_tool_error))
+    return found
+
+
+def enter(calls: Tracker[ToolCall], call_id: str | None, mute: bool) -> None:
+    """Each request has a task of its own, so none of this needs undoing."""
+    _is_muted.set(mute)
+    _calls.set(calls)
+    if (call := calls.get(call_id)) is not None:
+        context.enter(call)
+
+
+def _wrap_request(original: Any) -> Any:
+    """Before version 2, a request is handled in the context in which the server was started."""
+
+    async def handle_request(server: Any, message: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
+        call_id, calls = field(field(field(req, "params"), "meta"), CALL_ID), _calls.get()
+        if calls is not None and (call := calls.get(call_id)) is not None:
+            context.enter(call)
+        return await original(server, message, req, *args, **kwargs)
+
+    return handle_request
+
+
+def _wrap_spans(original: Any) -> Any:
+    """From version 2, an in-process server makes a second tool span, and a trace per handshake."""
+
+    async def trace_request(middleware: Any, request: Any, call_next: Any) -> Any:
+        if not _is_muted.get():
+            return await original(middleware, request, call_next)
+        token = _is_muted.set(False)  # Not for other servers that the tool itself calls.
+        try:
+            return await call_next(request)
+        finally:
+            _is_muted.reset(token)
+
+    return trace_request
+
+
+def _wrap_tool_error(original: Any) -> Any:
+    """A tool's exception is being turned into text."""
+
+    def tool_error_result(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(call := context.entered(), ToolCall) and (error := sys.exception()):
+            call.fail(error)
+        return original(*args, **kwargs)
+
+    return tool_error_result
