@@ -279,6 +279,8 @@ class Thread(Loop):
             except Exception:
                 self._call = None
                 raise
+            if not is_whole:
+                call.first_chunk()  # It was recorded before the call had a clock.
         elif model and not call.name:
             await _name_late(call, model)
 

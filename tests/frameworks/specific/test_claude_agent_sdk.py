@@ -10,8 +10,10 @@ from claude_agent_sdk import (
     CLIConnectionError,
     PermissionResultAllow,
     ProcessError,
+    StreamEvent,
     tool,
 )
+from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 import agent_otel as ao
 from tests.frameworks.drivers.claude_helpers import answer, ask_helper, configured_hook, with_helper
@@ -113,6 +115,24 @@ async def test_an_interrupt_cancels_the_run(driver, model, exported):
     seen = exported()
     assert [outcome(span) for span in (seen.run(), seen.model_calls[0])] == ["cancelled"] * 2
     assert seen.count("agent_otel.runs") == 1
+
+
+async def test_an_answer_left_at_its_first_event_is_cancelled(driver, model, exported, monkeypatch):
+    read_messages = SubprocessCLITransport.read_messages
+
+    async def up_to_the_first_event(transport):
+        async for frame in read_messages(transport):
+            yield frame
+            if frame["type"] == "stream_event":
+                await asyncio.Event().wait()
+
+    monkeypatch.setattr(SubprocessCLITransport, "read_messages", up_to_the_first_event)
+    options = ao.instrument(driver.build(include_partial_messages=True))
+    async with ClaudeSDKClient(options) as client:
+        await client.query(model.script(Say(ANSWER)).prompt)
+        await anext(m async for m in client.receive_messages() if isinstance(m, StreamEvent))
+
+    assert [outcome(span) for span in exported().model_calls] == ["cancelled"]
 
 
 async def test_structured_output_is_the_last_step(driver, model, exported):
