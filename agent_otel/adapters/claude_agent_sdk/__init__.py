@@ -58,7 +58,7 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
                 "it starts: instrument the client or its options first"
             )
         if given := carried(target.options if isinstance(target, ClaudeSDKClient) else target):
-            attachment.configure(given.hooks, given.spans if attachment.spans is None else None)
+            attachment.inherit(given)
         return super().attach(target, attachment)
 
     def remember(self, target: Any, attachment: Attachment) -> None:
@@ -74,6 +74,11 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
 
     def attachment_for(self, target: Any) -> Attachment | None:
         return carried(target) or super().attachment_for(target)
+
+    def _pass_on(self, original: Any, copied: Any) -> None:
+        # Not under a key of its own, which `ClaudeAgentOptions(**vars(copied))` would refuse.
+        if (attachment := carried(original)) is not None and carried(copied) is None:
+            carry(copied, attachment)
 
     def uninstrument(self, target: Any) -> Any:
         super().uninstrument(target)

@@ -15,7 +15,7 @@ _FIELD: Final = "debug_stderr"
 
 class _Carrier:
     def __init__(self, attachment: Attachment | None, displaced: Any) -> None:
-        self.attachment, self.displaced = attachment, displaced  # Pickling leaves None.
+        self.attachment, self.displaced = attachment, displaced  # None once detached and pickled.
 
 
 def carried(options: Any) -> Attachment | None:

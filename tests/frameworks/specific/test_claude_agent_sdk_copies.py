@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import io
+import pickle
 
 import pytest
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
@@ -14,6 +15,10 @@ COPIES = {
     "replace": lambda options: dataclasses.replace(options, max_turns=9),
     "replace hooks": lambda options: dataclasses.replace(options, hooks={}, env={**options.env}),
     "replace twice": lambda options: dataclasses.replace(dataclasses.replace(options)),
+    "replace the carrier": lambda options: dataclasses.replace(
+        copy.copy(options), debug_stderr=None
+    ),
+    "vars of a copy": lambda options: ClaudeAgentOptions(**vars(dataclasses.replace(options))),
     "copy": copy.copy,
     "vars": lambda options: ClaudeAgentOptions(**{**vars(options), "max_turns": 9}),
 }
@@ -85,6 +90,14 @@ async def test_a_client_keeps_the_guards_of_a_copy(driver, model, tools, guarded
         await client.query(script.prompt)
         _ = [message async for message in client.receive_response()]
     assert (script.finished, tools.ran) == (True, [])
+
+
+async def test_pickled_options_keep_their_policies(driver, model):
+    options = driver.build(debug_stderr=None)
+    options.mcp_servers = {}
+    ao.instrument(options, hooks=ao.policies.budget(steps=1))
+    with pytest.raises(ao.Stop):
+        await driver.run(pickle.loads(pickle.dumps(options)), one_call(model, "add").prompt)
 
 
 async def test_setting_the_field_that_carries_the_guards_keeps_them(guarded, allowed):
