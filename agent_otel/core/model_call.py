@@ -7,18 +7,20 @@ from collections.abc import Callable, Mapping
 from time import perf_counter_ns
 from typing import Any, Final
 
-from . import diagnostics, unbound
+from . import diagnostics, outcomes, unbound
+from .bills import PLAIN, Charge
 from .lifecycle import LAZY_RESULTS
 from .operation import Operation
 from .operations import totals_lock
 from .responses import ResponseReader, is_whole_response
-from .usage import NO_USAGE, Usage, add_known
+from .usage import NO_USAGE, UNPRICED_INPUT, Usage, add_known, unpriced_cost
 
 _MAX_CHUNK_GAPS: Final = 100_000
 _NOT_RESPONSES: Final = (str, *LAZY_RESULTS)
+FINISH_REASONS: Final = "gen_ai.response.finish_reasons"
 
-# Dollars for a usage on a call's model, or None if unknown. Set by `agent_otel.pricing`.
-pricer: Callable[[ModelCall, Usage], float | None] | None = None
+# Set by `agent_otel.pricing`, to its `cost`: dollars for a usage on a call's model, or None.
+pricer: Callable[..., float | None] | None = None
 
 
 class ModelCall(Operation):
@@ -34,6 +36,9 @@ class ModelCall(Operation):
         "_earlier_unpriced",
         "_earlier_usage",
         "_first_chunk_ns",
+        "_heard",
+        "_is_asking",
+        "_last_chunk",
         "_last_chunk_at",
         "_priced",
         "_reader",
@@ -63,7 +68,11 @@ class ModelCall(Operation):
         self._earlier_cost: float | None = None
         self._priced: tuple[Usage, str | None, float | None] | None = None
         self._reader: ResponseReader | None = None
+        # What an adapter has overheard the provider say in this attempt. It outranks the rest.
+        self._heard: tuple[ResponseReader, ...] = ()
+        self._is_asking = False  # Whether the body is running, rather than a hook.
         self._first_chunk_ns = self._last_chunk_at = 0
+        self._last_chunk: Any = None
         self._chunk_gaps: list[float] = []  # Seconds between each chunk and the one before.
 
     @property
@@ -82,9 +91,13 @@ class ModelCall(Operation):
 
     @property
     def cost(self) -> float | None:
-        """Dollars: what was assigned, else the listed price. None if unknown."""
+        """Dollars: what was assigned, else the price. None if any part of that is unknown."""
+        if self._earlier_unpriced and self._stated_cost is None:
+            return None
         earlier, latest = self._earlier_cost, self._attempt_cost()
-        return latest if earlier is None else earlier + (latest or 0)
+        if earlier is None or (latest is None and self._usage):
+            return latest
+        return earlier + (latest or 0)
 
     @cost.setter
     def cost(self, dollars: Any) -> None:
@@ -108,7 +121,7 @@ class ModelCall(Operation):
             self._first_chunk_ns = tick + self._epoch
 
     def record(self, response: Any) -> None:
-        """Read an OpenAI, Anthropic or Gemini response, or the next chunk of a stream."""
+        """Read a provider's response, or the next chunk of a stream."""
         try:
             if self._reader is not None and self._reader.is_followed_by(response):
                 self._set_attempt_aside()  # The body has asked again.
@@ -123,12 +136,27 @@ class ModelCall(Operation):
             self._note_chunk()
         elif is_whole and self.output is None:
             self.output = response
-        self._usage = reader.usage or self._usage
-        self.response_model = reader.model or self.response_model
+        self._tell(reader.usage or self._usage, reader.model)
         if reader.id:
             self.attributes["gen_ai.response.id"] = reader.id
         if reader.finish_reasons:
-            self.attributes["gen_ai.response.finish_reasons"] = reader.finish_reasons
+            self.attributes[FINISH_REASONS] = reader.finish_reasons
+
+    def _tell(self, usage: Usage, model: str | None = None) -> None:
+        """Take a framework's account of the answer, as far as the provider's own is missing."""
+        heard, self._priced = self._heard, None
+        if not (heard and any(reader.usage for reader in heard)):
+            self._usage = usage
+        if model and not (heard and heard[-1].model):
+            self.response_model = model
+
+    def _overhear(self, heard: tuple[ResponseReader, ...]) -> None:
+        """Take the provider's own account: a reader for each response in this attempt."""
+        self._heard, self._priced = heard, None
+        if usages := [usage for reader in heard if (usage := reader.usage)]:
+            self._usage = sum(usages, NO_USAGE)
+        if heard and heard[-1].model:
+            self.response_model = heard[-1].model
 
     def _note_chunk(self) -> None:
         self.first_chunk()
@@ -140,23 +168,66 @@ class ModelCall(Operation):
                 diagnostics.report_limit("stream_chunks", message, self)
         self._last_chunk_at = tick
 
+    def _readers(self) -> tuple[ResponseReader, ...]:
+        own = () if self._reader is None else (self._reader,)
+        return self._heard if any(reader.usage for reader in self._heard) else (*self._heard, *own)
+
+    def _charges(self) -> list[Charge]:
+        """This attempt's usage, request by request."""
+        if not self._heard:
+            if self._reader is None:
+                return [Charge(self._usage, PLAIN)]
+            if self._reader.bill.usage is self._usage:
+                return self._reader.bill.charges()
+        readers = self._readers()
+        billed = [reader for reader in readers if reader.usage] or readers[-1:]
+        charges = [
+            Charge(usage, terms._replace(answered=terms.answered or reader.model))
+            for reader in billed[:-1]
+            for usage, terms in reader.bill.charges()
+        ]
+        last = billed[-1].bill.charges()
+        if sum((usage for usage, _ in (*charges, *last)), NO_USAGE) != self._usage:
+            return [Charge(self._usage, last[0].terms)]  # Other tokens have been assigned.
+        return charges + last
+
+    def _price(self, partly: bool = False) -> float | None:
+        if pricer is None:
+            return None
+        total = 0.0
+        try:
+            for usage, terms in self._charges():
+                if (dollars := pricer(self, usage, terms, partly)) is None and not partly:
+                    return None
+                total += dollars or 0
+        except Exception as error:
+            diagnostics.report_crash("pricing", error, self)
+            return None
+        return total
+
     def _attempt_cost(self) -> float | None:
         usage = self._usage
         if self._stated_cost is not None or pricer is None or usage is NO_USAGE:
             return self._stated_cost
         priced = self._priced
         if priced is None or priced[0] is not usage or priced[1] is not self.response_model:
-            try:
-                dollars = pricer(self, usage)
-            except Exception as error:
-                diagnostics.report_crash("pricing", error, self)
-                dollars = None
-            priced = self._priced = (usage, self.response_model, dollars)
+            priced = self._priced = (usage, self.response_model, self._price())
         return priced[2]
 
     def _unpriced_usage(self) -> Usage:
-        earlier = self._earlier_unpriced
-        return earlier + self._usage if self._attempt_cost() is None else earlier
+        """The tokens that a budget charges at its high rate, for what `cost` leaves out."""
+        unpriced = self._unpriced_attempts()
+        if unpriced and self.cost is None:
+            unpriced += _worth(add_known(self._earlier_cost, self._attempt_cost()) or 0)
+        return unpriced
+
+    def _unpriced_attempts(self) -> Usage:
+        usage = self._usage
+        if not usage or self._attempt_cost() is not None:
+            return self._earlier_unpriced
+        # Fees, or a costly model, may have cost more than these tokens do at the high rate.
+        shortfall = (self._price(partly=True) or 0) - unpriced_cost(usage)
+        return self._earlier_unpriced + usage + _worth(shortfall)
 
     def _join(self) -> None:
         if self._run is None:
@@ -166,11 +237,13 @@ class ModelCall(Operation):
         if self._executed:
             self._set_attempt_aside()
         super()._begin_attempt()
+        self._is_asking = True
 
     def _set_attempt_aside(self) -> None:
-        self._earlier_unpriced = self._unpriced_usage()
-        self._earlier_usage, self._earlier_cost = self.usage, self.cost
-        self._usage, self._stated_cost, self._reader = NO_USAGE, None, None
+        self._earlier_unpriced = self._unpriced_attempts()
+        self._earlier_usage = self.usage
+        self._earlier_cost = add_known(self._earlier_cost, self._attempt_cost())
+        self._usage, self._stated_cost, self._reader, self._heard = NO_USAGE, None, None, ()
         self._last_chunk_at = 0
 
     def _count(self) -> None:
@@ -182,6 +255,7 @@ class ModelCall(Operation):
 
     def _take_result(self, result: Any) -> None:
         super()._take_result(result)
+        self._is_asking = type(result) in LAZY_RESULTS
         is_unread = self._usage is NO_USAGE and self._reader is None
         if is_unread and result is not None and not issubclass(type(result), _NOT_RESPONSES):
             self.record(result)
@@ -190,9 +264,38 @@ class ModelCall(Operation):
         if isinstance(item, str):
             self.first_chunk()
         else:
+            self._last_chunk = item
             self.record(item)
 
+    def _check_output(self) -> None:
+        self._is_asking = False
+
+    def _read_ending(self, reader: ResponseReader) -> None:
+        """Left until guards have run, because they do not judge a call that has failed."""
+        if reader.finish_reasons:
+            self.attributes.setdefault(FINISH_REASONS, reader.finish_reasons)
+        if (failure := reader.failure) is None:
+            return
+        self.attributes[FINISH_REASONS] = reader.finish_reasons
+        if self.outcome in (outcomes.OK, outcomes.CANCELLED):
+            self.outcome, self.error = outcomes.ERROR, failure.message or "the response failed"
+        if self.outcome == outcomes.ERROR and failure.code:
+            self.attributes["error.type"] = failure.code
+
+    def _add_tool_requests(self, reader: ResponseReader) -> None:
+        """A stream's output is its text, or else its last chunk. Neither tells of tool calls."""
+        output = self.output
+        if output is None or output is self._last_chunk:
+            output = "".join(reader.text_parts)
+        if type(output) is str:
+            self.output = reader.tool_requests.beside(output)
+
     def _settle(self) -> None:
+        self._is_asking, reader = False, self._reader
+        if last := (self._heard[-1] if self._heard else reader):
+            self._read_ending(last)
+            if reader is not None and reader.tool_requests:
+                self._add_tool_requests(reader)
         if self._run is None:
             return
         usage, cost, unpriced = self.usage, self.cost, self._unpriced_usage()
@@ -202,3 +305,8 @@ class ModelCall(Operation):
                 run._usage += usage
                 run._unpriced += unpriced
                 run._cost = add_known(run._cost, cost)
+
+
+def _worth(dollars: float) -> Usage:
+    """The unpriced tokens for which a budget charges this much."""
+    return Usage(math.ceil(dollars * 1e6 / UNPRICED_INPUT)) if dollars > 0 else NO_USAGE

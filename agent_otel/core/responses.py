@@ -1,13 +1,36 @@
-"""Reads OpenAI, Anthropic and Gemini responses and stream chunks, as objects or as dicts."""
+"""Reads responses and stream chunks in OpenAI's, Anthropic's, Gemini's and Bedrock's formats."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from .usage import Usage, add_known, token_count
+from .bills import Bill
+from .fields import Fields, fields, first, listed, string
+from .tool_requests import ToolRequests
+from .usage import Usage
 
 _SCALARS = (str, bytes, int, float)
+_REASONS = ("finish_reason", "finishReason", "stop_reason", "stopReason")
+_CONVERSE_EVENTS = (
+    "messageStart",
+    "contentBlockStart",
+    "contentBlockDelta",
+    "contentBlockStop",
+    "messageStop",
+    "internalServerException",
+    "modelStreamErrorException",
+    "serviceUnavailableException",
+    "throttlingException",
+    "validationException",
+)
+
+
+class Failure(NamedTuple):
+    """What a provider says of a request that failed after it was accepted."""
+
+    code: str | None
+    message: str | None
 
 
 def field(value: Any, *names: str) -> Any:
@@ -22,16 +45,6 @@ def field(value: Any, *names: str) -> Any:
     return None
 
 
-def _listed(value: Any) -> list[Any] | tuple[Any, ...]:
-    # Anything else might be an iterator, which reading would use up.
-    return value if isinstance(value, list | tuple) else ()
-
-
-def _is_stream_event(response: Any) -> bool:
-    kind = field(response, "type")
-    return isinstance(kind, str) and kind.startswith(("response.", "message_", "content_block_"))
-
-
 def is_whole_response(value: Any) -> bool:
     return field(value, "choices", "role", "output") is not None
 
@@ -39,51 +52,52 @@ def is_whole_response(value: Any) -> bool:
 class ResponseReader:
     """What one response, or one stream of chunks, has said so far."""
 
-    __slots__ = ("_counts", "finish_reasons", "id", "model", "text_parts")
+    __slots__ = ("bill", "failure", "finish_reasons", "id", "text_parts", "tool_requests")
 
     def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
+        self.bill = Bill()
+        self.failure: Failure | None = None
         self.finish_reasons: list[str] = []
         self.id: str | None = None
-        self.model: str | None = None
         self.text_parts: list[str] = []
+        self.tool_requests = ToolRequests()
+
+    @property
+    def model(self) -> str | None:
+        return self.bill.model
+
+    @property
+    def usage(self) -> Usage | None:
+        """In a stream, zeros stand for a usage that has not come."""
+        usage = self.bill.usage
+        return None if usage is None or (self.text_parts and not usage.total_tokens) else usage
 
     def read(self, response: Any) -> bool:
         """Take in a response or a chunk; say whether it was a chunk."""
-        if _string(field(response, "type")) == "chunk":  # From OpenAI's stream helper.
-            response = field(response, "chunk") or response
-        body, is_event = response, _is_stream_event(response)
-        if is_event:
-            body = field(response, "response", "message") or response
-        self._read_counts(field(body, "usage", "usage_metadata", "usageMetadata"))
-        self.model = _string(field(body, "model", "model_version", "modelVersion")) or self.model
-        self.id = _string(field(body, "id", "response_id", "responseId")) or self.id
-
-        choices = _listed(field(body, "choices"))
-        candidates = _listed(field(body, "candidates"))
-        was_streaming = bool(self.text_parts)
-        reasons = [
-            name
-            for source in (*choices, *candidates, body, field(body, "delta"))
-            if (name := _string(field(source, "finish_reason", "finishReason", "stop_reason")))
-        ]
-        self.finish_reasons = reasons or self.finish_reasons
-
-        if is_event:
-            delta = field(response, "delta")
-            is_text = field(response, "type") == "response.output_text.delta"
-            piece = delta if is_text else field(delta, "text")
-        elif field(body, "object") == "chat.completion.chunk" or (
-            choices and field(choices[0], "delta") is not None
-        ):
-            piece = field(field(choices[0], "delta"), "content") if choices else None
-        elif candidates and (was_streaming or not reasons):
-            # Gemini's chunks look like whole responses, but only the last has a finish reason.
-            piece = text_of(candidates[0])
+        piece: str | None
+        get = fields(response)
+        kind = string(get("type")) or ""
+        if kind == "chunk" and get("chunk") is not None:  # From OpenAI's stream helper.
+            return self.read(get("chunk"))
+        if kind.startswith(("response.", "message_", "content_block_")):
+            piece = self._read_event(kind, get)
+        elif kind == "error":
+            self._read_error_event(get)
+            return self.failure is not None
+        elif (choices := get("choices")) is not None:
+            piece = self._read_chat(listed(choices), get)
+        elif candidates := listed(get("candidates")):
+            piece = self._read_gemini(candidates, get)
+        elif fields(data := get("data"))("choices") is not None:  # From Mistral's SDK.
+            return self.read(data)
+        elif type(response) is dict and len(response) == 1 and _is_converse_event(response):
+            piece = self._read_converse(*next(iter(response.items())))
         else:
-            return bool(field(body, "choices") == [])
-        self.text_parts.append(_string(piece) or "")
-        return True
+            self._read_body(get)
+            return False
+        if piece is not None:
+            self.text_parts.append(piece)
+        return piece is not None
 
     def is_followed_by(self, response: Any) -> bool:
         """Whether this has read one whole response, and `response` is a different whole one."""
@@ -94,64 +108,108 @@ class ResponseReader:
             return False
         return bool(other.finish_reasons) or is_whole_response(response)
 
-    def _read_counts(self, usage: Any) -> None:
-        if usage is None:
-            return
-        sent = field(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
-        received = field(
-            usage, "completion_tokens_details", "output_tokens_details", "output_token_details"
-        )
-        found = {
-            "input": field(
-                usage, "prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount"
-            ),
-            "output": field(
-                usage,
-                "completion_tokens",
-                "output_tokens",
-                "candidates_token_count",
-                "candidatesTokenCount",
-            ),
-            "cache_read": field(sent, "cached_tokens", "cache_read"),
-            "cache_write": field(sent, "cache_write_tokens", "cache_creation"),
-            "reasoning": field(received, "reasoning_tokens", "thinking_tokens", "reasoning"),
-            "gemini_cache": field(usage, "cached_content_token_count", "cachedContentTokenCount"),
-            "thoughts": field(usage, "thoughts_token_count", "thoughtsTokenCount"),
-            "tool_prompt": field(usage, "tool_use_prompt_token_count", "toolUsePromptTokenCount"),
-        }
-        # Anthropic counts its cache apart from the input; gateways that copy these two fields
-        # into OpenAI's shape have already added them in.
-        apart = "_apart" if field(usage, "prompt_tokens") is None else ""
-        for name, anthropic in (("cache_read", "cache_read"), ("cache_write", "cache_creation")):
-            if (count := field(usage, f"{anthropic}_input_tokens")) is not None:
-                found[name + apart] = count
-        for name, value in found.items():
-            # Chunks carry running totals, and some carry zeros before or after the real ones.
-            if (count := token_count(value)) is not None:
-                self._counts[name] = max(count, self._counts.get(name, 0))
+    def _read_body(self, body: Fields) -> None:
+        self.bill.read(body)
+        if (id := first(body, "id", "response_id", "responseId")) is None:
+            id = fields(body("ResponseMetadata"))("RequestId")  # Bedrock's has no other.
+        self.id = string(id) or self.id
+        self._read_reasons(body)
+        if body("object") == "response":
+            self._read_status(body("status"), body)
+        elif body("stopReason") is not None:
+            message = fields(fields(body("output"))("message"))
+            for block in listed(message("content")):
+                self._read_converse_tool(fields(block))
 
-    @property
-    def usage(self) -> Usage | None:
-        if not any(self._counts.values()) and (self.text_parts or not self._counts):
+    def _read_reasons(self, *sources: Fields) -> None:
+        reasons = [reason for source in sources if (reason := string(first(source, *_REASONS)))]
+        self.finish_reasons = reasons or self.finish_reasons
+
+    def _read_status(self, status: Any, response: Fields) -> None:
+        if status == "failed":
+            self._fail(fields(response("error")))
+        elif status == "incomplete":
+            self.finish_reasons = [
+                string(fields(response("incomplete_details"))("reason")) or status
+            ]
+
+    def _fail(self, error: Fields) -> None:
+        code = first(error, "code", "type")
+        self.failure = Failure(None if code is None else str(code), string(error("message")))
+        self.finish_reasons = ["error"]
+
+    # These give a chunk's text, or None for a whole response.
+
+    def _read_event(self, kind: str, event: Fields) -> str:
+        delta = event("delta")
+        if kind == "response.output_text.delta":
+            return string(delta) or ""
+        if (inner := first(event, "response", "message")) is not None:
+            self._read_body(fields(inner))
+            self._read_status(kind.removeprefix("response."), fields(inner))
+        elif kind == "message_delta":
+            self.bill.read(event)
+            self._read_reasons(fields(delta))
+        else:
+            self.tool_requests.read_event(event)
+        if kind == "response.error":
+            self._read_error_event(event)
+        return string(fields(delta)("text")) or ""
+
+    def _read_error_event(self, event: Fields) -> None:
+        if first(error := fields(event("error")), "code", "type") is not None:
+            self._fail(error)
+        elif event("sequence_number") is not None:
+            self._fail(event)
+
+    def _read_chat(self, listed_choices: Sequence[Any], body: Fields) -> str | None:
+        self._read_body(body)
+        choices = [fields(choice) for choice in listed_choices]
+        self._read_reasons(*choices)
+        choice = choices[0] if choices else fields(None)
+        if error := body("error") or choice("error"):  # OpenRouter's, once it has sent a 200.
+            self._fail(fields(error))
+        delta = choice("delta")
+        said = fields(choice("message") if delta is None else delta)
+        if said("executed_tools"):  # Groq's
+            self.bill.note_tool()
+        if choices and delta is None and body("object") != "chat.completion.chunk":
             return None
-        return Usage(
-            self._sum("input", "cache_read_apart", "cache_write_apart", "tool_prompt"),
-            self._sum("output", "thoughts"),
-            self._sum("cache_read", "cache_read_apart", "gemini_cache"),
-            self._sum("cache_write", "cache_write_apart"),
-            self._sum("reasoning", "thoughts"),
-        )
+        self.tool_requests.read_chat(said("tool_calls"))
+        return string(said("content")) or ""
 
-    def _sum(self, *names: str) -> int | None:
-        total = None
-        for name in names:
-            total = add_known(total, self._counts.get(name))
-        return total
+    def _read_gemini(self, candidates: Sequence[Any], body: Fields) -> str | None:
+        self._read_body(body)
+        self._read_reasons(*map(fields, candidates))
+        # Its chunks look like whole responses, but only the last has a finish reason.
+        if self.finish_reasons and not self.text_parts:
+            return None
+        self.tool_requests.read_gemini(fields(candidates[0]))
+        return text_of(candidates[0]) or ""
+
+    def _read_converse(self, kind: str, payload: Any) -> str:
+        event = fields(payload)
+        if kind == "metadata":
+            self.bill.read(event)
+        elif kind == "messageStop":
+            self._read_reasons(event)
+        elif kind.endswith("Exception"):
+            self._fail({"code": kind, "message": event("message")}.get)
+        else:
+            self._read_converse_tool(fields(event("start")))
+            self.tool_requests.read_converse(event)
+        return string(fields(event("delta"))("text")) or ""
+
+    def _read_converse_tool(self, block: Fields) -> None:
+        if fields(block("toolUse"))("type") == "server_tool_use":
+            self.bill.note_tool()
 
 
-def _string(value: Any) -> str | None:
-    value = getattr(value, "value", value)  # Gemini's finish reasons are enums.
-    return value if isinstance(value, str) and value else None
+def _is_converse_event(event: dict[Any, Any]) -> bool:
+    [(kind, payload)] = event.items()
+    if kind == "metadata":
+        return fields(fields(payload)("usage"))("inputTokens") is not None
+    return kind in _CONVERSE_EVENTS
 
 
 def text_of(value: Any, depth: int = 6) -> str | None:
@@ -160,9 +218,9 @@ def text_of(value: Any, depth: int = 6) -> str | None:
         return value
     if depth == 0:
         return None
-    if alternatives := _listed(field(value, "choices", "candidates")):
+    if alternatives := listed(field(value, "choices", "candidates")):
         return text_of(alternatives[0], depth - 1) or ""
-    if messages := _listed(field(value, "messages")):
+    if messages := listed(field(value, "messages")):
         return text_of(messages[-1], depth - 1)
     is_message = field(value, "role") is not None
     if isinstance(value, Mapping) and not (is_message or _is_envelope(value)):
@@ -180,4 +238,4 @@ def _is_envelope(value: Mapping[Any, Any]) -> bool:
     """Tells a provider's dict from a tool's result that happens to have a `content` key."""
     if value.keys() <= {"content", "parts", "text", "message", "index", "isError"}:
         return True
-    return field(value, "type", "object", "finish_reason", "finishReason") is not None
+    return field(value, "type", "object", "finish_reason", "finishReason", "stopReason") is not None

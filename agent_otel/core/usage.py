@@ -7,6 +7,9 @@ from typing import Any, Final
 
 # Far above any real call, and low enough that sums stay inside OTLP's 64-bit integers.
 MAX_TOKENS: Final = 10**12
+# What a budget charges for a million tokens that have no price. Few models cost more.
+UNPRICED_INPUT: Final = 15
+UNPRICED_OUTPUT: Final = 75
 
 
 def token_count(value: Any) -> int | None:
@@ -79,3 +82,8 @@ class Usage:
 
 
 NO_USAGE: Final = Usage()
+
+
+def unpriced_cost(usage: Usage) -> float:
+    sent, received = usage.input_tokens or 0, usage.output_tokens or 0
+    return (sent * UNPRICED_INPUT + received * UNPRICED_OUTPUT) / 1e6

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from agent_otel.core.tool_requests import StreamedAnswer
 from agent_otel.telemetry import sanitise
 from agent_otel.telemetry.sanitise import Copier
 
@@ -74,9 +75,13 @@ def _unwrap(value: object) -> Sequence[object]:
     """The messages inside a response, a graph's state or a list."""
     if isinstance(value, list | tuple):
         return value
+    if isinstance(value, StreamedAnswer):
+        return [{"role": "assistant", "content": str(value), "tool_calls": value.tool_calls}]
     for field, inner in (("choices", "message"), ("candidates", "content")):
         if isinstance(options := _get(value, field), list):
             return [_get(option, inner, "delta") for option in options[: sanitise.MAX_ITEMS]]
+    if _word(value, "stopReason") and (message := _get(_get(value, "output"), "message")):
+        return [message]  # From Bedrock's Converse.
     inside = _get(value, "messages")
     if inside is None and _word(value, "object") == "response":
         inside = _get(value, "output")

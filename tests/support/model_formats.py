@@ -1,7 +1,9 @@
-"""A scripted `Reply` in three providers' wire formats, whole or as a list of stream events."""
+"""A scripted `Reply` in five wire formats, whole or as a list of stream events."""
 
 import json
 import re
+import struct
+import zlib
 
 from tests.support.model_script import RESPONSE_MODEL
 
@@ -10,15 +12,27 @@ def _pieces(text):
     return re.findall(r"\s*\S+", text or "")
 
 
-class ChatCompletions:
-    stream_end = "data: [DONE]\n\n"
+def _without(fields, *names):
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+class _ServerSentEvents:
+    content_type = "text/event-stream"
+    stream_end = b""
+
+    def encode(self, event):
+        return f"data: {json.dumps(event)}\n\n".encode()
+
+
+class ChatCompletions(_ServerSentEvents):
+    stream_end = b"data: [DONE]\n\n"
 
     def whole(self, reply):
         message = {"role": "assistant", "content": reply.text}
         if reply.calls:
             message["tool_calls"] = [self._call(call) for call in reply.calls]
         choice = {"index": 0, "message": message, "finish_reason": self._finish(reply)}
-        return self._envelope(reply, "chat.completion", [choice], usage=self._usage(reply.tokens))
+        return self._envelope(reply, "chat.completion", [choice], usage=self._usage(reply))
 
     def events(self, reply, request):
         def chunk(delta, finish=None):
@@ -33,12 +47,13 @@ class ChatCompletions:
         yield chunk({}, self._finish(reply))
         # As at OpenAI, a stream carries usage only if the client asked for it.
         if (request.get("stream_options") or {}).get("include_usage"):
-            usage = self._usage(reply.tokens)
-            yield self._envelope(reply, "chat.completion.chunk", [], usage=usage)
+            # OpenRouter's usage chunk ends the answer a second time.
+            again = chunk({}, self._finish(reply))["choices"] if "provider" in reply.extra else []
+            yield self._envelope(reply, "chat.completion.chunk", again, usage=self._usage(reply))
 
     def _envelope(self, reply, kind, choices, **rest):
         head = {"id": reply.id, "object": kind, "created": 1, "model": RESPONSE_MODEL}
-        return {**head, "choices": choices, **rest}
+        return {**head, **_without(reply.extra, "usage"), "choices": choices, **rest}
 
     def _finish(self, reply):
         return "tool_calls" if reply.calls else "stop"
@@ -47,8 +62,9 @@ class ChatCompletions:
         function = {"name": call.name, "arguments": json.dumps(call.args)}
         return {"id": call.id, "type": "function", "function": function}
 
-    def _usage(self, tokens):
-        return {
+    def _usage(self, reply):
+        tokens = reply.tokens
+        return reply.extra.get("usage") or {
             "prompt_tokens": tokens.input,
             "completion_tokens": tokens.output,
             "total_tokens": tokens.input + tokens.output,
@@ -57,9 +73,7 @@ class ChatCompletions:
         }
 
 
-class Responses:
-    stream_end = ""
-
+class Responses(_ServerSentEvents):
     def whole(self, reply):
         tokens = reply.tokens
         usage = {
@@ -69,17 +83,19 @@ class Responses:
             "input_tokens_details": {"cached_tokens": tokens.cached, "cache_write_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": tokens.reasoning},
         }
+        output = [self._call(call) for call in reply.calls] or [self._message(reply)]
         return {
             "id": f"resp_{reply.id}",
             "object": "response",
             "created_at": 1,
             "model": RESPONSE_MODEL,
             "status": "completed",
-            "output": [self._call(call) for call in reply.calls] or [self._message(reply)],
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": [],
             "usage": usage,
+            **reply.extra,
+            "output": [*reply.extra.get("output", ()), *output],
         }
 
     def events(self, reply, request):
@@ -88,6 +104,7 @@ class Responses:
 
     def _events(self, response):
         begun = {**response, "status": "in_progress", "output": [], "usage": None}
+        begun |= {"error": None, "incomplete_details": None, "service_tier": "auto"}
         yield "created", {"response": begun}
         for index, item in enumerate(response["output"]):
             where = {"output_index": index, "item_id": item["id"]}
@@ -99,7 +116,7 @@ class Responses:
                 arguments = item["arguments"]
                 yield "function_call_arguments.delta", {**where, "delta": arguments}
                 yield "function_call_arguments.done", {**where, "arguments": arguments}
-            else:
+            elif item["type"] == "message":
                 [part] = item["content"]
                 where["content_index"] = 0
                 yield "content_part.added", {**where, "part": {**part, "text": ""}}
@@ -108,7 +125,7 @@ class Responses:
                 yield "output_text.done", {**where, "text": part["text"], "logprobs": []}
                 yield "content_part.done", {**where, "part": part}
             yield "output_item.done", {"output_index": index, "item": item}
-        yield "completed", {"response": response}
+        yield response["status"], {"response": response}
 
     def _call(self, call):
         return {
@@ -130,9 +147,7 @@ class Responses:
         }
 
 
-class Gemini:
-    stream_end = ""
-
+class Gemini(_ServerSentEvents):
     def whole(self, reply):
         return self._last(reply, reply.text)
 
@@ -144,7 +159,8 @@ class Gemini:
 
     def _chunk(self, reply, parts, **rest):
         candidate = {"index": 0, "content": {"role": "model", "parts": parts}, **rest}
-        return {"responseId": reply.id, "modelVersion": RESPONSE_MODEL, "candidates": [candidate]}
+        model = reply.extra.get("modelVersion", RESPONSE_MODEL)
+        return {"responseId": reply.id, "modelVersion": model, "candidates": [candidate]}
 
     def _last(self, reply, text):
         calls = [{"functionCall": {"name": call.name, "args": call.args}} for call in reply.calls]
@@ -157,5 +173,110 @@ class Gemini:
             "thoughtsTokenCount": tokens.reasoning,
             "totalTokenCount": tokens.input + tokens.output,
         }
-        chunk = self._chunk(reply, calls or [{"text": text}], finishReason="STOP")
-        return {**chunk, "usageMetadata": usage}
+        [more] = reply.extra.get("candidates", [{}])
+        chunk = self._chunk(reply, calls or [{"text": text}], finishReason="STOP", **more)
+        return {"usageMetadata": usage, **reply.extra, **chunk}
+
+
+class Anthropic(_ServerSentEvents):
+    def encode(self, event):
+        return f"event: {event['type']}\n".encode() + super().encode(event)
+
+    def whole(self, reply):
+        tokens = reply.tokens
+        uses = [
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": call.args}
+            for call in reply.calls
+        ]
+        return {
+            "id": f"msg_{reply.id}",
+            "type": "message",
+            "role": "assistant",
+            "model": RESPONSE_MODEL,
+            "content": uses or [{"type": "text", "text": reply.text}],
+            "stop_reason": "tool_use" if uses else "end_turn",
+            "stop_sequence": None,
+            "usage": {
+                "input_tokens": tokens.input - tokens.cached,
+                "cache_read_input_tokens": tokens.cached,
+                "output_tokens": tokens.output,
+            },
+            **reply.extra,
+        }
+
+    def events(self, reply, request):
+        message = self.whole(reply)
+        usage = message["usage"]
+        early = {**_without(usage, "iterations", "server_tool_use"), "output_tokens": 1}
+        begun = {**message, "content": [], "stop_reason": None, "usage": early}
+        yield {"type": "message_start", "message": begun}
+        for index, block in enumerate(message["content"]):
+            if block["type"] == "text":
+                empty = {**block, "text": ""}
+                deltas = [{"type": "text_delta", "text": text} for text in _pieces(block["text"])]
+            else:
+                empty, pieces = {**block, "input": {}}, _pieces(json.dumps(block["input"]))
+                deltas = [{"type": "input_json_delta", "partial_json": text} for text in pieces]
+            yield {"type": "content_block_start", "index": index, "content_block": empty}
+            for delta in deltas:
+                yield {"type": "content_block_delta", "index": index, "delta": delta}
+            yield {"type": "content_block_stop", "index": index}
+        late = _without(usage, "cache_creation", "service_tier", "speed", "inference_geo")
+        ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+        yield {"type": "message_delta", "delta": ending, "usage": late}
+        yield {"type": "message_stop"}
+
+
+class Converse:
+    """Bedrock's. Its events are given as boto3 yields them."""
+
+    content_type = "application/vnd.amazon.eventstream"
+    stream_end = b""
+
+    def encode(self, event):
+        [(kind, payload)] = event.items()
+        named = {":message-type": "event", ":event-type": kind, ":content-type": "application/json"}
+        headers = b"".join(
+            bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+            for name, value in named.items()
+        )
+        body = json.dumps(payload).encode()
+        frame = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
+        frame += struct.pack(">I", zlib.crc32(frame)) + headers + body
+        return frame + struct.pack(">I", zlib.crc32(frame))
+
+    def whole(self, reply):
+        tokens = reply.tokens
+        uses = [
+            {"toolUse": {"toolUseId": call.id, "name": call.name, "input": call.args}}
+            for call in reply.calls
+        ]
+        return {
+            "output": {"message": {"role": "assistant", "content": uses or [{"text": reply.text}]}},
+            "stopReason": "tool_use" if uses else "end_turn",
+            "metrics": {"latencyMs": 1},
+            "usage": {
+                "inputTokens": tokens.input - tokens.cached,
+                "cacheReadInputTokens": tokens.cached,
+                "outputTokens": tokens.output,
+                "totalTokens": tokens.input + tokens.output,
+            },
+            **reply.extra,
+        }
+
+    def events(self, reply, request):
+        response = self.whole(reply)
+        yield {"messageStart": {"role": "assistant"}}
+        for index, block in enumerate(response["output"]["message"]["content"]):
+            where = {"contentBlockIndex": index}
+            if use := block.get("toolUse"):
+                start = {"toolUse": _without(use, "input")}
+                yield {"contentBlockStart": {**where, "start": start}}
+                deltas = [{"toolUse": {"input": p}} for p in _pieces(json.dumps(use["input"]))]
+            else:
+                deltas = [{"text": piece} for piece in _pieces(block["text"])]
+            for delta in deltas:
+                yield {"contentBlockDelta": {**where, "delta": delta}}
+            yield {"contentBlockStop": where}
+        yield {"messageStop": {"stopReason": response["stopReason"]}}
+        yield {"metadata": _without(response, "output", "stopReason")}

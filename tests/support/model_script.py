@@ -51,6 +51,8 @@ class Reply:
     tokens: Tokens | None = None
     stall: bool = False
     id: str = ""
+    extra: dict = field(default_factory=dict)
+    """Fields of the response, in its wire format, that replace or add to the usual ones."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ class Fail:
     message: str = "the scripted model failed"
 
 
-def Say(text, *, tokens=None):
-    return Reply(text=text, tokens=tokens)
+def Say(text, *, tokens=None, extra=None):
+    return Reply(text=text, tokens=tokens, extra=extra or {})
 
 
 def Use(*calls, tokens=None):

@@ -1,4 +1,4 @@
-"""A scripted model on loopback that speaks OpenAI Chat Completions, OpenAI Responses and Gemini.
+"""A scripted model on loopback that speaks the wire formats in `model_formats`.
 
     with ModelServer() as model:
         script = model.script(Use(Call("add", a=1, b=2)), Say("3"))
@@ -12,7 +12,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.model_formats import ChatCompletions, Gemini, Responses
+from tests.support.model_formats import Anthropic, ChatCompletions, Converse, Gemini, Responses
 from tests.support.model_script import Fail, ScriptedModel
 
 
@@ -53,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(body)
         if isinstance(turn, Fail):
             self._send_json(turn.status, {"error": {"code": turn.status, "message": turn.message}})
-        elif request.get("stream") or ":streamGenerateContent" in self.path:
+        elif request.get("stream") or "stream" in self.path.lower():
             self._send_stream(wire, script, turn, request)
         else:
             if turn.stall:
@@ -61,11 +61,16 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(200, wire.whole(turn))
 
     def _wire_format(self):
-        if self.path.endswith("/chat/completions"):
+        path = self.path.partition("?")[0]
+        if path.endswith("/messages"):
+            return Anthropic()
+        if path.endswith(("/converse", "/converse-stream")):
+            return Converse()
+        if path.endswith("/chat/completions"):
             return ChatCompletions()
-        if self.path.endswith("/responses"):
+        if path.endswith("/responses"):
             return Responses()
-        if "generatecontent" in self.path.lower():
+        if "generatecontent" in path.lower():
             return Gemini()
         raise LookupError(f"the scripted model does not serve {self.path}")
 
@@ -79,13 +84,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_stream(self, wire, script, reply, request):
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", wire.content_type)
         self.end_headers()
-        *early, last = (f"data: {json.dumps(event)}\n\n" for event in wire.events(reply, request))
-        self.wfile.write("".join(early).encode())
+        *early, last = map(wire.encode, wire.events(reply, request))
+        self.wfile.write(b"".join(early))
         if reply.stall:
             script.hang()
-        self.wfile.write((last + wire.stream_end).encode())
+        self.wfile.write(last + wire.stream_end)
 
     def log_message(self, *args):
         pass
