@@ -1,8 +1,8 @@
 """OpenTelemetry traces, Prometheus alerts and steering hooks for AI agents."""
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from .core import sandbox as _sandbox
 from .core.context import bind, current
 from .core.decorators import agent, hookable, tool
 from .core.errors import ConfigError, HookError, Reject, Stop
@@ -57,7 +57,10 @@ if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in ("policies", "testing"):
-            return _import_module(f".{name}", __name__)
+            return _sandbox.load(f"{__name__}.{name}")
         if name in _LAZY:
-            return getattr(_import_module(_LAZY[name], __name__), name)
+            return getattr(_sandbox.load(__name__ + _LAZY[name]), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+_sandbox.replace_copy()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Final, TypeAlias, TypeVar, overload
 
-from ..core import diagnostics, threads
+from ..core import diagnostics, sandbox, threads
 from ..core.errors import ConfigError
 from ..core.hooks import as_hooks
 from . import skipping, unattached
@@ -42,6 +42,8 @@ def instrument(
         if skip:
             raise ConfigError("skip= goes with instrument(), which takes no agent")
         return _adapter_of(target).instrument(target, hooks, spans)
+    if sandbox.is_reimporting():
+        return None
     for framework in skipping.named("skip", skip) | skipping.from_environment():
         _skipped.add(framework)
         _detach_everywhere(framework)

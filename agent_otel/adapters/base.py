@@ -7,10 +7,9 @@ import inspect
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any, ClassVar, Final, Literal, TypeAlias, TypeVar, cast
 
-from ..core import diagnostics
+from ..core import diagnostics, sandbox
 from ..core.errors import ConfigError, Signal
 from ..core.hooks import Hooks
 from ..core.hooks import hooks as process_wide_hooks
@@ -286,7 +285,7 @@ def adapter_for(framework: Framework) -> Adapter:
     if framework.name not in Adapter.loaded:
         framework.check_version()
         try:
-            import_module(f".{framework.name}", __package__)
+            sandbox.load(f"{__package__}.{framework.name}")
         except ConfigError:
             raise
         except Exception as error:  # Such as a name that the adapter imports, and that has moved.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import perf_counter_ns, time_ns
 from typing import Any
 
-from . import context
+from . import context, replay
 from .bridge import drive
 from .chain import PROCESS_WIDE
 from .operation import Operation
@@ -41,5 +41,5 @@ def emit_in(parent: Operation | None, name: str, attributes: dict[str, Any]) -> 
     if parent is not None:
         parent._touch(perf_counter_ns())
         in_force = parent._in_force
-    if watchers := in_force.chain(Event).on_event:
+    if (watchers := in_force.chain(Event).on_event) and not replay.is_replaying():
         drive(notify(watchers, Event(name, attributes, parent), False))

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, TypeVar, Unpack, cast
 
-from . import threads
+from . import sandbox, threads
 from .hook import INTERCEPTING, Hook, Options, Phase, Rule, make_rule
 from .registry import process_lock
 from .selectors import Target
@@ -143,6 +143,8 @@ class Hooks:
                     listener()
 
     def _replace(self, entries: tuple[_Entry, ...]) -> None:
+        if self is hooks and sandbox.is_reimporting():
+            return
         self._entries = entries
         Hooks._edition += 1
 

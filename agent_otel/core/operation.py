@@ -10,7 +10,7 @@ from time import perf_counter_ns, time_ns
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeAlias
 
-from . import blocks, context, lifecycle, outcomes, registry, streams
+from . import blocks, context, lifecycle, outcomes, registry, replay, streams
 from .bridge import drive
 from .chain import NO_HOOKS, PROCESS_WIDE
 from .errors import Reject, Stop
@@ -45,6 +45,7 @@ class Operation(Subject):
         "_cleanups",
         "_end_ns",
         "_ending",
+        "_engine",
         "_entry",
         "_epoch",
         "_executed",
@@ -96,6 +97,7 @@ class Operation(Subject):
         # veto there) or "stop"; and whether the framework has a span for this already.
         self._cannot = _UNRESTRICTED
         self._own_span = True
+        self._engine: replay.Engine | None = None
         # For telemetry: the context to make current on entry, and its own record.
         self._ambient: Any = None
         self._telemetry: Any = None
@@ -251,6 +253,11 @@ class Operation(Subject):
         self._start_ns = at_ns or tick + self._epoch
         self._join()
         self._chain = self._in_force.chain(type(self))
+        if self._engine is None and replay.engine_here is not None:
+            self._engine = replay.engine_here()
+        if self._engine is not None:
+            self._start_ns = at_ns or self._now()
+            self._engine.adopt(self)
         self._touch(tick)
         registry.open_operations[self] = True
 
@@ -263,7 +270,7 @@ class Operation(Subject):
         if outcome == outcomes.OK:
             self.error = None
         tick = perf_counter_ns()
-        end_ns = at_ns or tick + self._epoch
+        end_ns = at_ns or (tick + self._epoch if self._engine is None else self._now())
         self._end_ns = end_ns if end_ns > self._start_ns else self._start_ns
         self._touch(tick)
         self._settle()
@@ -283,7 +290,7 @@ class Operation(Subject):
         self._cleanups.append(cleanup)
 
     def _now(self) -> int:
-        return perf_counter_ns() + self._epoch
+        return (self._engine and self._engine.now_ns()) or perf_counter_ns() + self._epoch
 
     def _touch(self, tick: int) -> None:
         run = self._run

@@ -45,6 +45,10 @@ class Metrics:
                 for outcome in outcomes.OUTCOMES:
                     self.store.add(catalog.RUNS, (agent, outcome), 0)
 
+    def forget(self, op: Operation) -> None:
+        if isinstance(op, Run):
+            self._open_runs.pop(op, None)
+
     def end(self, op: Operation, record: Record) -> None:
         if recorder := self._recorders.get(record.kind):
             # Only a sampled trace can be looked up.

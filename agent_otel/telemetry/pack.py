@@ -10,7 +10,7 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from agent_otel import pricing
-from agent_otel.core import context, diagnostics, outcomes
+from agent_otel.core import context, diagnostics, outcomes, replay
 from agent_otel.core.errors import ConfigError
 from agent_otel.core.events import Event
 from agent_otel.core.hooks import Hooks, hooks
@@ -71,7 +71,7 @@ class Pack:
         self._hooks = Hooks()
         for kind in (Run, Step, Plan, ModelCall, ToolCall, Action):
             self._hooks.on_start(kind, priority=_FIRST, name="telemetry")(
-                partial(self._start, kind)
+                replay.hears_replays(partial(self._start, kind))
             )
         self._hooks.on_end(priority=_LAST, name="telemetry")(self._end)
         self._hooks.on_event(priority=_LAST, name="telemetry")(self._event)
@@ -138,14 +138,19 @@ class Pack:
         if isinstance(op, Run):
             self._metrics.run_started(op, record.names.agent)
             self._spans.start(op, record)
-            self._logs.run_started(op, record)
+            if not replay.is_replaying():
+                self._logs.run_started(op, record)
         else:
             self._spans.start(op, record)
         self._view.catch_up()
 
+    @replay.hears_replays
     def _end(self, op: Operation) -> None:
         record: Record | None = op._telemetry
         if record is None:
+            return
+        if op._engine is not None and op._engine.is_replaying():
+            self._metrics.forget(op)  # Its span is never ended, and so never exported.
             return
         # Callbacks often learn a model's or an agent's name only at the end.
         if op.name is not record.given_name or (
@@ -191,7 +196,8 @@ class Pack:
         return self.content.attributes(subject.attributes, on_limit, _EVENT_ROOM)
 
     def _on_crash(self, hook: str, error: BaseException, subject: Subject | None) -> None:
-        self._metrics.store.add(catalog.HOOK_ERRORS, (agent_of(subject), sanitise.name(hook)))
+        if not replay.is_replaying():
+            self._metrics.store.add(catalog.HOOK_ERRORS, (agent_of(subject), sanitise.name(hook)))
 
     def _on_limit(self, limit: str, subject: Subject | None) -> None:
         self.count_limit(limit, agent_of(subject))

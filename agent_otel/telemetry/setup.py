@@ -7,7 +7,7 @@ import logging
 import os
 from typing import TYPE_CHECKING, Any
 
-from agent_otel.core import native
+from agent_otel.core import native, sandbox
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry import under_gevent
 from agent_otel.telemetry.handle import Telemetry
@@ -56,7 +56,8 @@ def setup(
     global _arguments
     with _lock:
         if (running := _running()) and _arguments is not None:
-            if ignored := [name for name in arguments if arguments[name] != _arguments.get(name)]:
+            ignored = [name for name in arguments if arguments[name] != _arguments.get(name)]
+            if ignored and not sandbox.is_reimporting():
                 log.warning("setup() was called before, so it ignores %s", ", ".join(ignored))
             return running
         telemetry = _start(arguments)

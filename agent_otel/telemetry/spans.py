@@ -23,6 +23,7 @@ from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.telemetry import catalog, sanitise
 from agent_otel.telemetry.content import KEYS
+from agent_otel.telemetry.ids import with_ids_of
 from agent_otel.telemetry.record import Record, decided_by, time_to_first_chunk
 
 MAX_PAUSED_RUNS = 10_000
@@ -49,7 +50,8 @@ class Spans:
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
                 attributes |= sanitise.attributes({key: op.attributes[key] for key in early})
             kind = _CLIENT if record.kind is ModelCall else _INTERNAL
-            record.span = self._tracer.start_span(name, outer, kind, attributes, None, op._start_ns)
+            tracer = self._tracer if op._engine is None else with_ids_of(op, self._tracer)
+            record.span = tracer.start_span(name, outer, kind, attributes, None, op._start_ns)
             record.context = set_span_in_context(record.span, outer)
             record.owns_span = True
         else:

@@ -1,0 +1,33 @@
+"""Durable execution. Guards judge a replay as they did the first time, and watchers hear none."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from ...core.hook import Hook
+from ...core.imports import when_imported
+from ...core.replay import Engine, is_deaf_to_replays
+
+
+def support_temporal() -> None:
+    """Now, or once the app imports Temporal's worker."""
+    when_imported("temporalio.worker", lambda _: import_module(f"{__name__}.temporal"))
+
+
+def unless_replayed(
+    watchers: tuple[Hook, ...], engine: Engine, wrap: Callable[[Hook], Any] | None = None
+) -> tuple[Hook, ...]:
+    """Copies of `watchers` that select nothing in a replay, and that call `wrap(watcher)`."""
+
+    def adapted(watcher: Hook) -> Hook:
+        hook, test = copy.copy(watcher), watcher.test
+        if is_deaf_to_replays(watcher):
+            hook.test = lambda op: not engine.is_replaying() and (test is None or test(op))
+        if wrap is not None:
+            hook.fn = hook.awaiting = wrap(watcher)
+        return hook
+
+    return tuple(map(adapted, watchers))
