@@ -48,6 +48,11 @@ install() {
         mkdir bin
         cp -L env/bin/docker-compose bin
         ;;
+    temporal-1.7.0)
+        micromamba create --quiet --yes --prefix "$work/env" -c conda-forge temporalio-cli=1.7.0
+        mkdir bin
+        cp -L env/bin/temporal bin
+        ;;
     *)
         echo "$0: nothing is called '$name'" && exit 2
         ;;

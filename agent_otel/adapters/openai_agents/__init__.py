@@ -10,9 +10,11 @@ from __future__ import annotations
 import agents
 
 from ...core import outcomes
+from ..durable import support_temporal
+from ..durable.copies import SandboxedAdapter
 from ..frameworks import OPENAI_AGENTS
-from ..patching import PatchingAdapter, Seam
-from . import models, runs, tools
+from ..patching import Seam
+from . import models, realtime, runs, tools
 
 outcomes.register_control_flow(agents.MaxTurnsExceeded, outcomes.STOPPED, outcomes.STEP_LIMIT)
 for _tripwire in (
@@ -22,9 +24,10 @@ for _tripwire in (
     agents.ToolOutputGuardrailTripwireTriggered,
 ):
     outcomes.register_control_flow(_tripwire, outcomes.REJECTED, "guardrail")
+support_temporal()
 
 
-class OpenAIAgentsAdapter(PatchingAdapter):
+class OpenAIAgentsAdapter(SandboxedAdapter):
     def accepts(self, target: object) -> bool:
         return isinstance(target, agents.Agent)
 
@@ -34,6 +37,7 @@ class OpenAIAgentsAdapter(PatchingAdapter):
             *runs.seams(self),
             *models.seams(self),
             *tools.seams(self),
+            *realtime.seams(self),
         ]
 
 

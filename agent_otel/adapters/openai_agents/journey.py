@@ -10,6 +10,8 @@ from ...core.errors import Stop
 from ...core.operation import Operation
 from ...core.operations import Run, Step
 from ..base import Adapter, Attachment, Op
+from ..durable.copies import original_of
+from .temporal import as_written
 
 
 class Journey:
@@ -32,13 +34,18 @@ class Journey:
         self.refused: set[str] = set()
 
     def new_run(self, agent: Any) -> Run | None:
+        agent = as_written(agent)
         self.attachment = self._adapter.attachment_for(agent) or self.attachment
         if self.attachment is None or not self.attachment.active:
             return None
         parent = self.runs[-1] if self.runs else None
         input = self.input if parent is None else parent.input
         return self.attachment.run(
-            agent.name, input, session_id=self.session_id, instance=agent, parent=parent
+            agent.name,
+            input,
+            session_id=self.session_id,
+            instance=original_of(agent),
+            parent=parent,
         )
 
     def child(self, op: Op) -> Op:
@@ -48,8 +55,9 @@ class Journey:
 
     async def reach(self, agent: Any) -> None:
         """Follow a hand-off, if there was one. Handing back ends the runs in between."""
-        if any(run.instance is agent for run in self.runs):
-            while self.runs[-1].instance is not agent:
+        instance = original_of(as_written(agent))
+        if any(run.instance is instance for run in self.runs):
+            while self.runs[-1].instance is not instance:
                 await self.runs.pop().aend()
         elif (run := self.new_run(agent)) is not None:
             run._cannot = dict.fromkeys(("input", "args", "around"), "it began with a hand-off")

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 from typing import Any, Final
 
-from agents import OpenAIChatCompletionsModel, OpenAIResponsesModel
+import wrapt
+from agents import ModelBehaviorError, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from agents.models.fake_id import FAKE_RESPONSES_ID
-from agents.util._error_tracing import get_current_task_model_timeout_error
 from openai import AsyncAzureOpenAI
 
 from ...core import context, lifecycle
 from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
 from ...core.usage import Usage
+from .. import optional
 from ..base import UnknownTool, _attaching
 from ..patching import PatchingAdapter, Seam
+from ..private import peek
 from ..providers import provider_name
+from .hosted import refuse_hosted_tools
 from .journey import Turn, current_turn
+from .temporal import is_stub
 
 _PARAMETERS: Final = ("instructions", "input", "settings", "tools", "schema", "handoffs")
+_TIMEOUT: Final = "agents.util._error_tracing:get_current_task_model_timeout_error"
 _FAILURE_EVENTS: Final = ("error", "response.error", "response.failed", "response.incomplete")
 
 
@@ -31,25 +37,55 @@ def seams(adapter: PatchingAdapter) -> list[Seam]:
 
 
 def _wrap_get_model(adapter: PatchingAdapter, original: Any) -> Any:
-    """The SDK looks at a model's class, so no proxy will do: each class is wrapped when met."""
-    wrapped: set[type] = set()
+    """The SDK looks at a model's class, so each class is wrapped when met."""
+    wrappers: dict[type, dict[str, Any]] = {}
 
     def get_model(*args: Any, **kwargs: Any) -> Any:
         model = original(*args, **kwargs)
         if (turn := current_turn.get()) is not None:
             turn.model = model
-            if type(model) not in wrapped:
+            if type(model) not in wrappers:
                 wrap(type(model))
+            ours = wrappers[type(model)]
+            if not all(_is_bound(model, name, ours.get(name)) for name in _METHODS):
+                return _Replaced(model, adapter)
         return model
 
     def wrap(kind: type) -> None:
-        with _attaching, adapter.contain:
-            if kind not in wrapped:
-                adapter.patches.patch(kind, "get_response", partial(_wrap_whole, adapter))
-                adapter.patches.patch(kind, "stream_response", partial(_wrap_stream, adapter))
-                wrapped.add(kind)
+        with _attaching:
+            if kind not in wrappers:
+                ours = wrappers[kind] = {}
+                for name, wrapper in _METHODS.items():
+                    if inspect.isfunction(getattr(kind, name, None)):
+                        adapter.patches.patch(kind, name, partial(wrapper, adapter))
+                        ours[name] = getattr(kind, name)
 
     return get_model
+
+
+def _is_bound(model: Any, name: str, function: Any) -> bool:
+    method = getattr(model, name, None)
+    return inspect.ismethod(method) and method.__func__ is function and method.__self__ is model
+
+
+class _Replaced(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """Stands in for a model whose methods are not those of its class, and leaves it as it is."""
+
+    def __init__(self, model: Any, adapter: PatchingAdapter) -> None:
+        super().__init__(model)
+        self._self_adapter = adapter
+
+    def get_response(self, *args: Any, **kwargs: Any) -> Any:
+        return self._watch("get_response")(self.__wrapped__, *args, **kwargs)
+
+    def stream_response(self, *args: Any, **kwargs: Any) -> Any:
+        return self._watch("stream_response")(self.__wrapped__, *args, **kwargs)
+
+    def _watch(self, name: str) -> Any:
+        def send(model: Any, *args: Any, **kwargs: Any) -> Any:
+            return getattr(model, name)(*args, **kwargs)
+
+        return _METHODS[name](self._self_adapter, send)
 
 
 def _turn_of(model: Any) -> Turn | None:
@@ -140,14 +176,26 @@ def _wrap_stream(adapter: PatchingAdapter, original: Any) -> Any:
     return stream_response
 
 
+_METHODS: Final = {"get_response": _wrap_whole, "stream_response": _wrap_stream}
+
+
 async def _new_call(turn: Turn, request: _Request) -> ModelCall:
     messages = await turn.messages(request.named["input"])
+    frame = context.enter(turn.step)  # The hooks of an agent that was handed to are in force there.
+    try:
+        refuse_hosted_tools(request.named.get("tools"))
+    finally:
+        context.leave(frame)
     model = turn.model
     name, provider = getattr(model, "model", None), None
+    if is_stub(model):
+        name = peek(model, "model_name", "the name of a workflow's model")
     if not isinstance(name, str):
         name = type(model).__name__
     elif isinstance(model, OpenAIResponsesModel | OpenAIChatCompletionsModel):
-        is_azure = isinstance(getattr(model, "_client", None), AsyncAzureOpenAI)
+        is_azure = isinstance(
+            peek(model, "_client", "whether a model is Azure's"), AsyncAzureOpenAI
+        )
         provider = "azure.ai.openai" if is_azure else "openai"
     elif "/" in name:  # LiteLLM and any-llm
         prefix, name = name.split("/", 1)
@@ -156,13 +204,15 @@ async def _new_call(turn: Turn, request: _Request) -> ModelCall:
 
 
 async def _note_failure(call: ModelCall, error: BaseException) -> None:
-    if (spent := getattr(error, "_terminal_usage", None)) is not None:
-        call.usage = _usage(spent)
+    if isinstance(error, ModelBehaviorError):
+        spent = peek(error, "_terminal_usage", "the usage of a failed call")
+        if spent is not None:
+            call.usage = _usage(spent)
     # The SDK enforces its timeout by cancelling, but a model that never answers has failed.
-    if isinstance(error, asyncio.CancelledError) and (
-        late := get_current_task_model_timeout_error()
-    ):
-        await lifecycle.close(call, False, late)
+    if isinstance(error, asyncio.CancelledError):
+        timeout = optional.find(_TIMEOUT, "a model call that times out is recorded as cancelled")
+        if timeout and (late := timeout()):
+            await lifecycle.close(call, False, late)
 
 
 def _usage(usage: Any) -> Usage:

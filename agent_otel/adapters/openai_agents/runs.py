@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from agents import RunContextWrapper, RunResult, RunState
+from agents import FunctionTool, RunContextWrapper, RunResult, RunState
 from agents.items import InputItem
 from agents.run_internal.run_steps import (
     NextStepFinalOutput,
@@ -16,13 +16,16 @@ from agents.run_internal.run_steps import (
     QueueCompleteSentinel,
 )
 
-from ...core import diagnostics, lifecycle, outcomes
+from ...core import lifecycle, outcomes
 from ...core.errors import HookError, Reject
+from ...core.model_call import ModelCall
 from ...core.operations import Run, Step, ToolCall
 from ...core.responses import field
+from ...core.unseen import refuse_unseen
 from ..base import Adapter
 from ..endings import step_limit, stop_behind
 from ..patching import Seam
+from ..private import peek
 from .journey import Journey, Turn, current_journey, current_turn
 
 _STREAMED = "its text has already been streamed"
@@ -79,11 +82,19 @@ def _wrap_streamed_run(adapter: Adapter, original: Any) -> Any:
         try:
             stream.final_output = await invocation.perform(loop)
         finally:
-            if not began:  # The reader is waiting for a loop that never ran.
-                stream.is_complete = True
-                stream._event_queue.put_nowait(QueueCompleteSentinel())
+            if not began:
+                _release_reader(stream)
 
     return start_streaming
+
+
+def _release_reader(stream: Any) -> None:
+    """It is waiting for a loop that never ran."""
+    stream.is_complete = True
+    if (events := peek(stream, "_event_queue", "the end of a stream")) is not None:
+        events.put_nowait(QueueCompleteSentinel())
+    else:  # Not at once: that would cancel this task, whose exception the reader must get.
+        stream.run_loop_task.add_done_callback(lambda _: stream.cancel())
 
 
 class _Invocation:
@@ -100,7 +111,7 @@ class _Invocation:
     ) -> None:
         self._contain = adapter.contain
         self._agent, self._input, self._state, self._stream = agent, input, state, stream
-        asked = input if state is None else getattr(state, "_original_input", None)
+        asked = input if state is None else peek(state, "_original_input", "a resumed run's input")
         self._journey = Journey(adapter, asked, _session_id(options))
         self.result: Any = None
 
@@ -129,7 +140,8 @@ class _Invocation:
         journey, keep = self._journey, 0 if run is None else 1
         try:
             if self._state is not None:
-                await journey.reach(getattr(self._state, "_current_agent", None) or self._agent)
+                for agent in _paused_agents(self._state):
+                    await journey.reach(agent)
             is_fresh = run is not None and self._state is None
             result = self.result = await loop(run.input if run and is_fresh else self._input)
             if journey.runs:
@@ -161,7 +173,8 @@ class _Invocation:
         """A stream's input guardrail that raises cancels the loop, and tells only the reader."""
         if self._stream is None or not isinstance(error, asyncio.CancelledError):
             return None
-        checks: asyncio.Task[None] | None = self._stream._input_guardrails_task
+        checks: asyncio.Task[None] | None
+        checks = peek(self._stream, "_input_guardrails_task", "the crash of an input guardrail")
         return checks.exception() if checks and checks.done() and not checks.cancelled() else None
 
     def _outcome(self, result: Any) -> str | None:
@@ -176,14 +189,26 @@ class _Invocation:
             return None
         if result.max_turns is not None and result.current_turn > result.max_turns:
             return outcomes.STOPPED
-        return None if result._cancel_mode == "none" else outcomes.CANCELLED
+        mode = peek(result, "_cancel_mode", "the cancellation of a stream", "none")
+        return None if mode == "none" else outcomes.CANCELLED
 
     def _pause(self, run: Run) -> None:
         with self._contain:
             run._pauses_as = _pause_key(run, self.result.interruptions)
             caller = run.parent
-            if isinstance(caller, ToolCall) and field(caller.instance, "_is_agent_tool"):
+            if (
+                isinstance(caller, ToolCall)
+                and isinstance(caller.instance, FunctionTool)
+                and peek(caller.instance, "_is_agent_tool", "the pause of an agent used as a tool")
+            ):
                 caller.outcome = outcomes.PAUSED
+
+
+def _paused_agents(state: Any) -> list[Any]:
+    """The agent whose approved tools are about to run, so that its hooks judge them."""
+    if (agent := peek(state, "_current_agent", "the agent that a run paused in")) is not None:
+        return [agent]
+    return [waiting.agent for waiting in state.get_interruptions()]
 
 
 def _session_id(options: dict[str, Any]) -> str | None:
@@ -213,7 +238,7 @@ def _wrap_turn(original: Any) -> Any:
             if turn is not None and turn.step._start_ns:
                 await _end_step(turn.step, result, agent, is_streamed=bool(args))
             elif turn is not None:
-                _warn_of_unseen(turn.model)
+                refuse_unseen(f"further calls of {type(turn.model).__name__}", Step, ModelCall)
             return result
         except BaseException as error:
             if turn is not None:
@@ -225,14 +250,6 @@ def _wrap_turn(original: Any) -> Any:
                 journey.step = None
 
     return run_turn
-
-
-def _warn_of_unseen(model: Any) -> None:
-    diagnostics.warn_once(
-        type(model),
-        f"agent-otel: a call of {type(model).__name__} was not recorded, and no hook applied to "
-        "it; subclass the model instead of replacing a method on the object",
-    )
 
 
 async def _end_step(step: Step, result: Any, agent: Any, is_streamed: bool) -> None:

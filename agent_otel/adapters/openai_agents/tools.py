@@ -19,6 +19,7 @@ from ...core.responses import field
 from ..base import Adapter, refusal
 from ..endings import acall_seeing_failures
 from ..patching import Seam
+from ..private import peek
 from .journey import Journey, current_journey
 
 _LOOP: Final = "agents.run_internal"
@@ -96,6 +97,7 @@ def _wrap_function_tool(original: Any) -> Any:
             return await run(arguments=arguments)
         call = journey.child(ToolCall(function_tool.name, arguments, context.tool_call_id))
         call.instance, asked = function_tool, call.args
+        call.function = getattr(function_tool, "__wrapped__", None)
         result: Any = None
 
         async def body(call: ToolCall) -> Any:
@@ -103,7 +105,9 @@ def _wrap_function_tool(original: Any) -> Any:
             given = arguments
             if call.args is not asked:
                 given = context.tool_arguments = json.dumps(call.args)
-                context._function_tool_arguments = None  # Parsed early, for an approval.
+                # Parsed early, for an approval. If they stay, the SDK fails the call as a mismatch.
+                if peek(context, "_function_tool_arguments", "a rewrite of an approved call"):
+                    context._function_tool_arguments = None
             began = monotonic()
             result = await run(arguments=given)
             if call.error is None and _timed_out(function_tool, result, began):

@@ -11,14 +11,20 @@ from typing import Any, Final
 from pydantic_ai import Agent, exceptions
 from pydantic_ai.agent import WrapperAgent
 
-from ...core import diagnostics, outcomes
-from ..base import Spans
+from ...core import outcomes
+from ...core.model_call import ModelCall
+from ...core.operations import Run, Step, ToolCall
+from ...core.unseen import refuse_unseen
+from ..base import Attachment, Spans
+from ..durable import support_temporal
+from ..durable.copies import SandboxedAdapter
 from ..frameworks import PYDANTIC_AI
 from ..loops import LoopAdapter
 from ..patching import Seam
-from . import outputs
+from . import durable, outputs
 from .capability import Translation
 from .loop import PydanticLoop
+from .recovery import support_recovery
 
 outcomes.register_control_flow(exceptions.ApprovalRequired, outcomes.PAUSED)
 outcomes.register_control_flow(exceptions.CallDeferred, outcomes.PAUSED)
@@ -26,9 +32,11 @@ outcomes.register_control_flow(exceptions.SkipToolExecution, outcomes.OK)
 outcomes.register_control_flow(exceptions.UsageLimitExceeded, outcomes.STOPPED)
 outcomes.register_control_flow(exceptions.RunTimedOut, outcomes.STOPPED)
 outcomes.register_control_flow(exceptions.RunCancelled, outcomes.CANCELLED)
+support_temporal()
+support_recovery()
 
 
-class PydanticAIAdapter(LoopAdapter):
+class PydanticAIAdapter(LoopAdapter, SandboxedAdapter):
     def accepts(self, target: object) -> bool:
         return isinstance(target, Agent | WrapperAgent)
 
@@ -40,10 +48,20 @@ class PydanticAIAdapter(LoopAdapter):
         super().uninstrument(_innermost(target))
         return target
 
+    def attachment_for(self, target: Any) -> Attachment | None:
+        found = super().attachment_for(target)
+        if PydanticLoop.here() is None and durable.in_activity():
+            # A sub-agent, in a tool whose caller's run is in the workflow.
+            return self.joined([found, *self.attached(durable.is_caller_of_this_activity)])
+        return found
+
     def seams(self) -> list[Seam]:
+        # The first is called as each session opens; the second only once for them all.
+        realtime = "_resolve_realtime_session"
+        realtime = f"Agent.{realtime}" if hasattr(Agent, realtime) else "AbstractAgent.realtime"
         return [
             Seam("pydantic_ai:Agent.iter", self._wrap_iter, ("capabilities",)),
-            Seam("pydantic_ai.agent:AbstractAgent.realtime", self._wrap_realtime),
+            Seam(f"pydantic_ai.agent:{realtime}", self._wrap_realtime),
             *outputs.seams(),
         ]
 
@@ -51,19 +69,16 @@ class PydanticAIAdapter(LoopAdapter):
         def iterate(agent: Any, *args: Any, **options: Any) -> Any:
             if (attachment := self.attachment_for(agent)) is not None:
                 own = options.get("capabilities") or ()
-                options["capabilities"] = [*own, Translation(attachment, agent)]
+                options["capabilities"] = [*own, *Translation(attachment, agent).and_companion()]
             return original(agent, *args, **options)
 
         return iterate
 
     def _wrap_realtime(self, original: Any) -> Any:
         def unwatched(agent: Any, *args: Any, **options: Any) -> Any:
-            if self.attachment_for(_innermost(agent)) is not None:
-                diagnostics.warn_once(
-                    "pydantic_ai.realtime",
-                    "agent-otel: a Pydantic AI realtime session is not recorded, "
-                    "and no hook applies to it",
-                )
+            if (attachment := self.attachment_for(_innermost(agent))) is not None:
+                what = "a Pydantic AI realtime session"
+                refuse_unseen(what, Run, Step, ModelCall, ToolCall, hooks=attachment.hooks)
             return original(agent, *args, **options)
 
         return unwatched

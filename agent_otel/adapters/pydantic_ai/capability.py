@@ -18,7 +18,9 @@ from ...core.errors import HookError, Reject, Stop
 from ...core.operations import Run, ToolCall
 from ...core.responses import field
 from ..base import Attachment, UnknownTool, refusal
-from . import outputs
+from ..durable.copies import original_of
+from ..private import peek
+from . import durable, outputs
 from .loop import STREAMED, PydanticLoop, contain, use_tool
 from .models import WatchedModel
 
@@ -31,6 +33,9 @@ class Translation(AbstractCapability):
     def __init__(self, attachment: Attachment, agent: Any) -> None:
         self._attachment, self._agent = attachment, agent
 
+    def and_companion(self) -> list[Any]:
+        return [self, durable.WatchingFromOutside(lambda: self._loop)]
+
     def durable_traits(self) -> Any:
         return DurableTraits(safe_at_runtime=True)
 
@@ -40,7 +45,7 @@ class Translation(AbstractCapability):
             ctx.prompt,
             session_id=ctx.conversation_id,
             user_id=ctx.user_id,
-            instance=self._agent,
+            instance=original_of(self._agent),
         )
         if not isinstance(self._attachment.spans, bool):
             # Whoever turned on its own spans relies on them, as Logfire does.
@@ -55,12 +60,13 @@ class Translation(AbstractCapability):
             if began:
                 raise HookError("an around hook cannot repeat a Pydantic AI run")
             began = True
+            durable.refuse_untested_engine(ctx)
             try:
                 result = await handler()
             except BaseException as error:
                 await loop.end_step(error=error)
                 # The run's `timeout` arrives as a cancellation, and gets its name only later.
-                if field(field(ctx, "_cancellation"), "timed_out"):
+                if field(peek(ctx, "_cancellation", "a run's timeout"), "timed_out"):
                     await lifecycle.close(run, False, Stop("timed out", by="RunTimedOut"))
                 raise
             run._raise_if_stopped()
@@ -126,7 +132,7 @@ class Translation(AbstractCapability):
 
     def get_wrapper_model(self, model: Any) -> Any:
         # Not `wrap_model_request`: it holds all attempts at once, and its handler runs only once.
-        return WatchedModel(model, lambda call: self._loop.adopt(call))
+        return None if self._loop.is_watched_outside else WatchedModel(model, self._loop.adopt)
 
     async def wrap_tool_validate(
         self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any
@@ -142,6 +148,8 @@ class Translation(AbstractCapability):
         self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any
     ) -> Any:
         op = self._loop.adopt(ToolCall(call.tool_name, args, call.tool_call_id))
+        with contain:
+            op.function = _function_of(ctx, call.tool_name)
         try:
             return await use_tool(op, handler)
         except Reject as veto:
@@ -183,3 +191,11 @@ class Translation(AbstractCapability):
     def _report(self, part: Any, error: Exception) -> None:
         call = ToolCall(part.tool_name, part.args, part.tool_call_id)
         lifecycle.report(self._loop.adopt(call), error)
+
+
+def _function_of(ctx: Any, name: str) -> Any:
+    """Toolsets that rename, prefix or combine tools keep the tool that they were given."""
+    tool = (field(ctx.tool_manager, "tools") or {}).get(name)
+    while (source := field(tool, "source_tool")) is not None:
+        tool = source
+    return field(field(field(tool, "call_func"), "__self__"), "function")

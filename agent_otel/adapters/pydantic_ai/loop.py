@@ -12,6 +12,7 @@ from ..base import Containment, Op
 from ..endings import acall_seeing_failures
 from ..frameworks import PYDANTIC_AI
 from ..loops import Loop
+from .recovery import Results
 
 contain: Final = Containment(f"{PYDANTIC_AI.name} adapter")
 
@@ -19,10 +20,13 @@ STREAMED: Final = "it is streamed straight to its reader"
 
 
 class PydanticLoop(Loop):
-    is_streamed = False
+    is_streamed = is_watched_outside = False
 
     def adopt(self, op: Op) -> Op:
         super().adopt(op)._own_span &= self.run._own_span
+        results = self.step and self.step._engine
+        if isinstance(op, ToolCall) and isinstance(results, Results) and results.were_recorded:
+            op._engine = Results(follows_replay=op)
         return op
 
 

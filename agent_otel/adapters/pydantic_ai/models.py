@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
 
 from pydantic_ai import exceptions
-from pydantic_ai._model_request_attempts import carried_attempts
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
@@ -17,7 +16,10 @@ from ...core.errors import Reject
 from ...core.model_call import ModelCall
 from ...core.usage import Usage
 from ...core.watchers import notify
+from .. import optional
+from ..private import peek
 from ..providers import provider_name
+from .hosted import refuse_native_tools
 from .loop import STREAMED, contain
 
 
@@ -33,10 +35,14 @@ class WatchedModel(WrapperModel):
     async def __aexit__(self, *exception: object) -> None:
         pass
 
-    async def request(self, messages: Any, *args: Any, **kwargs: Any) -> Any:
+    async def request(
+        self, messages: Any, model_settings: Any, model_request_parameters: Any
+    ) -> Any:
+        args = (model_settings, model_request_parameters)
+
         async def body(call: ModelCall) -> Any:
             try:
-                response = await self.wrapped.request(call.messages, *args, **kwargs)
+                response = await self.wrapped.request(call.messages, *args)
             except BaseException as error:
                 self._read_failure(call, error)
                 raise
@@ -44,11 +50,19 @@ class WatchedModel(WrapperModel):
             self._read(call, response)
             return response
 
-        return await self._new_call(messages).acall(body)
+        return await self._new_call(messages, *args).acall(body)
 
     @asynccontextmanager
-    async def request_stream(self, messages: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        call = self._new_call(messages)
+    async def request_stream(
+        self,
+        messages: Any,
+        model_settings: Any,
+        model_request_parameters: Any,
+        *more: Any,
+        **kwargs: Any,
+    ) -> AsyncIterator[Any]:
+        args = (model_settings, model_request_parameters, *more)
+        call = self._new_call(messages, model_settings, model_request_parameters)
         call._cannot = {"output": STREAMED, "around": STREAMED}
         await call.astart()
         stream = None
@@ -64,7 +78,8 @@ class WatchedModel(WrapperModel):
                 finally:
                     context.leave(frame)
                 self._report_fallbacks(call, stream)
-                stream._get_event_iterator = _noting_chunks(stream._get_event_iterator, call)
+                if events := peek(stream, "_get_event_iterator", "the timing of chunks"):
+                    stream._get_event_iterator = _noting_chunks(events, call)
                 try:
                     yield stream
                 finally:
@@ -77,7 +92,8 @@ class WatchedModel(WrapperModel):
         is_whole = getattr(call.output, "state", None) not in ("incomplete", "interrupted")
         await call.aend(outcome=None if is_whole else outcomes.CANCELLED)
 
-    def _new_call(self, messages: Any) -> ModelCall:
+    def _new_call(self, messages: Any, settings: Any, parameters: Any) -> ModelCall:
+        refuse_native_tools(self._candidates, settings, parameters)
         model = self._candidates[0]  # A FallbackModel writes on any span that bears its own name.
         call = ModelCall(model.model_name, provider_name(model.system), messages)
         return self._adopt(call)
@@ -107,7 +123,7 @@ class WatchedModel(WrapperModel):
                 self._report_attempts(call, earlier)
                 call.name, call.provider = last.model_name, provider_name(last.provider_name)
                 call.usage = _usage(last.usage)
-            elif self._is_chain and (attempts := carried_attempts(error)):
+            elif self._is_chain and (attempts := _carried_attempts(error)):
                 # A cancellation, or an error that is no reason to fall back, has cut it short.
                 self._report_attempts(call, attempts)
                 model = self._candidates[min(len(attempts), len(self._candidates) - 1)]
@@ -137,6 +153,12 @@ def _candidates(model: Any) -> list[Any]:
     if isinstance(inner, FallbackModel):
         return [candidate for each in inner.models for candidate in _candidates(each)]
     return [model]
+
+
+def _carried_attempts(error: BaseException) -> Any:
+    lost = "a fallback that is cut short is recorded as one call"
+    read = optional.find("pydantic_ai._model_request_attempts:carried_attempts", lost)
+    return read and read(error)
 
 
 def _usage(used: Any) -> Usage:

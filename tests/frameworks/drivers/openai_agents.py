@@ -38,6 +38,7 @@ class OpenAIAgentsDriver(Driver):
     uses_openai_client = True
     model_class = OpenAIResponsesModel
     max_turns = 20
+    temporal_app = "tests.frameworks.durable.openai_agents_app"
 
     def client(self):
         return AsyncOpenAI(**self.client_options())

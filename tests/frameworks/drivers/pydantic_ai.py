@@ -21,6 +21,7 @@ class PydanticAIDriver(Driver):
     uses_openai_client = True
     step_limit_name = "UsageLimitExceeded"  # The same exception is raised for tokens.
     limits = None
+    temporal_app = "tests.frameworks.durable.pydantic_ai_app"
 
     def chat_model(self, name=REQUEST_MODEL):
         client = AsyncOpenAI(**self.client_options())

@@ -161,15 +161,13 @@ async def test_the_sdks_tool_guardrail_is_a_rejection(driver, model, tools, expo
     assert exported().count("agent_otel.tool.rejections", rejected_by="guardrail") == 1
 
 
-async def test_a_model_that_is_out_of_reach_is_named_in_a_warning(driver, model, caplog):
+async def test_a_model_that_was_patched_earlier_is_seen(driver, model, exported):
     agent = driver.build()
     # As a patch of this one object leaves it, if made before anything was instrumented.
     agent.model.get_response = inspect.unwrap(type(agent.model).get_response).__get__(agent.model)
     await driver.run(ao.instrument(agent), model.script(Say(ANSWER)).prompt)
 
-    [warning] = caplog.messages
-    assert "OpenAIResponsesModel" in warning
-    assert "no hook" in warning
+    assert len(exported().model_calls) == 1
 
 
 def test_a_tripwire_rejects_the_run(driver, model, exported, run_agent):

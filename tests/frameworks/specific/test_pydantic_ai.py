@@ -264,12 +264,3 @@ async def test_a_wrapped_fallbacks_discarded_answers_count(driver, model, export
     await driver.run(ao.instrument(Agent(WrapperModel(chain), name="worker")), script.prompt)
 
     assert exported().span_tokens() == script.total
-
-
-@pytest.mark.parametrize("is_watched", [True, False])
-async def test_a_realtime_session_says_that_it_is_not_watched(driver, caplog, is_watched):
-    watched, other = ao.instrument(driver.build()), driver.build()
-    for _ in range(2):
-        WrapperAgent(watched if is_watched else other).realtime("openai:gpt-realtime")
-
-    assert caplog.text.count("realtime session is not recorded") == is_watched

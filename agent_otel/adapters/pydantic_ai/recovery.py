@@ -1,0 +1,70 @@
+"""DBOS and Prefect resume a run by running it again, with the recorded results of what finished.
+
+Neither says that it is replaying, so an operation is a replay if all its results were recorded.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from ...core import context
+from ...core.imports import when_imported
+from ...core.operation import Operation
+from ...core.replay import Engine
+from .. import optional
+from ..durable import unless_replayed
+
+_DBOS: Final = "dbos._sys_db:SystemDatabase.check_operation_execution"
+_PREFECT: Final = "prefect.task_engine:AsyncTaskRunEngine.call_task_fn"
+_LOST: Final = "a recovered run's calls are counted again"
+
+
+class Results(Engine):
+    """Where one operation's results came from."""
+
+    def __init__(self, follows_replay: Operation | None = None) -> None:
+        self.were_recorded = self.were_computed = False
+        self._follows_replay = follows_replay
+
+    def adopt(self, op: Operation) -> None:
+        op._engine = self
+        op._chain = op._chain._replace(on_end=unless_replayed(op._chain.on_end, self))
+
+    def is_replaying(self) -> bool:
+        # A refused call has no result to record, so it goes by the answer that asked for it.
+        was_refused_before = self._follows_replay and not self._follows_replay._executed
+        return bool(self.were_recorded or was_refused_before) and not self.were_computed
+
+
+def support_recovery() -> None:
+    """For each engine now, or once the app imports it."""
+    when_imported("dbos", lambda _: optional.wrap(_DBOS, _wrap_dbos, _LOST))
+    when_imported("prefect.task_engine", lambda _: optional.wrap(_PREFECT, _wrap_prefect, _LOST))
+
+
+def _wrap_dbos(look_up: Any) -> Any:
+    def noting(*args: Any, **kwargs: Any) -> Any:
+        recorded = look_up(*args, **kwargs)
+        _note(recorded is not None)
+        return recorded
+
+    return noting
+
+
+def _wrap_prefect(call: Any) -> Any:
+    async def noting(engine: Any, transaction: Any, *args: Any, **kwargs: Any) -> Any:
+        _note(transaction.is_committed())
+        return await call(engine, transaction, *args, **kwargs)
+
+    return noting
+
+
+def _note(is_recorded: bool) -> None:
+    here = context.entered()
+    for op in here._lineage() if here else ():
+        if op.run is not None and isinstance(op.run._engine, Results):
+            if op._engine is None:
+                Results().adopt(op)
+            if isinstance(results := op._engine, Results):
+                results.were_recorded |= is_recorded
+                results.were_computed |= not is_recorded
