@@ -103,6 +103,7 @@ def _start(arguments: dict[str, Any], provisional: bool = False) -> Telemetry:
     with under_gevent.forks_without_yielding():
         _current = Telemetry(settings, provisional=provisional, **objects)
     process.watch(_current, settings.handle_sigterm)
+    under_gevent.let_idle_greenlets_end()
     return _current
 
 

@@ -26,6 +26,11 @@ def _subscribe(events: Any) -> None:
     def on_event(event: Any) -> None:
         if isinstance(event, events.GeventWillPatchModuleEvent) and event.module_name == "ssl":
             _replace_in_urllib3(event.target.SSLContext, event.source.SSLContext)
+        elif isinstance(event, events.GeventWillPatchAllEvent):
+            # Reading these imports what a hub needs. Once imports take gevent's locks, two threads
+            # that each make their first hub deadlock over that.
+            config = sys.modules["gevent"].config
+            _ = config.loop, config.format_context
         elif isinstance(event, events.GeventDidPatchAllEvent):
             process.sigterm.watch_afresh()
 
@@ -40,6 +45,12 @@ def _replace_in_urllib3(original: type, patched: type) -> None:
             and getattr(module, "__dict__", {}).get("SSLContext") is original
         ):
             vars(module)["SSLContext"] = patched
+
+
+def let_idle_greenlets_end() -> None:
+    """SDK 1.45 leaves some behind, and they would swallow the `SystemExit` of a signal handler."""
+    if greenlets.can_yield():
+        greenlets.sleep(0.001)
 
 
 @contextmanager

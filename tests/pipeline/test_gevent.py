@@ -358,6 +358,10 @@ def test_starting_a_subprocess_runs_none_of_the_apps_greenlets_in_the_child(star
     finish(start(source, order))
 
 
+def test_setup_leaves_no_greenlet_running(start):
+    finish(start("assert threading.active_count() == 1, threading.enumerate()"))
+
+
 def test_greenlets_that_set_up_together_share_one_pipeline(programs):
     source = "assert len(set(each(lambda _: ao.setup(), 5))) == 1"
 
