@@ -46,7 +46,13 @@ def refuse_hosted(*offers: Any) -> None:
                 if name is None:
                     refuse_unseen("the tools of an MCP server that the provider calls", ToolCall)
                 else:
-                    refuse_unseen(f"the tool {name!r}, which the provider runs", ToolCall(name))
+                    refuse_unseen(f"the tool {name!r}, which the provider runs", _call(name))
+
+
+def _call(name: str) -> ToolCall:
+    call = ToolCall(name)
+    del call.args  # They are unknown, so a predicate that reads them must count as selecting.
+    return call
 
 
 def _hosted_names(tool: Any) -> Iterator[str | None]:

@@ -76,6 +76,12 @@ def entered() -> Operation | None:
     return op
 
 
+def lease() -> Lease | None:
+    """The lease that `entered` gives the operation of, if any."""
+    frame = _frame.get()
+    return frame[0] if frame is not None and isinstance(frame[0], Lease) else None
+
+
 def current() -> Operation | None:
     """The innermost open operation."""
     op = entered()
@@ -95,6 +101,12 @@ def enter_with_token(op: Operation) -> tuple[Frame, contextvars.Token[Any]]:
         ambient.set(op._ambient)
     frame = (op, _frame.get(), outside)
     return frame, _frame.set(frame)
+
+
+def enter_lease(lease: Lease) -> None:
+    """As `enter`, so that leaving the operation around it undoes this too."""
+    frame, outside = snapshot()
+    swap_in(((lease, frame, outside), leased(lease, outside)[1]))
 
 
 def leave(frame: Frame) -> None:
@@ -138,13 +150,21 @@ def _resumed_block(frame: Frame | None) -> Frame | None:
     caller: FrameType | None = sys._getframe(2)
     while caller is not None and caller not in generator_blocks:
         caller = caller.f_back
-    for block in generator_blocks.get(caller, ())[-1:] if caller is not None else ():
-        outer = block[1]
-        while outer is not None and outer is not frame:
-            outer = outer[1]
-        if outer is frame:
-            return block
-    return frame
+    if caller is None or not (blocks := generator_blocks.get(caller)):
+        return frame
+    block, here = blocks[-1], frame and frame[0]
+    if frame is None:
+        return block
+    outer = block[1]
+    while outer is not None and (here is None or outer[0] is not here):
+        outer = outer[1]
+    return frame if outer is None else block
+
+
+def is_in_context(op: Operation) -> bool:
+    """Whether a copy of this context would have `op`, the entered operation, and keep it."""
+    frame = _frame.get()
+    return frame is not None and frame[0] is op
 
 
 def snapshot() -> Snapshot:

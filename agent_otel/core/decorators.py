@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeAlias, TypeVar, overload
 
-from . import lifecycle, same_call, streams
+from . import lifecycle, same_call, services, streams
 from .bridge import drive
+from .chain import InForce
 from .deferred import DeferredFunction, take_origin
 from .hooks import as_hooks
 from .operations import Action, Run, ToolCall
@@ -93,13 +95,14 @@ def _wrap(fn: Any, name: str | None, opener: Opener) -> Any:
         tool = copy.copy(fn)
         vars(tool).update(dict.fromkeys(holders, _wrap(fn.__wrapped__, name, opener)))
         return tool
+    services.note_app(sys._getframe())
     label = name or getattr(fn, "__name__", type(fn).__name__)
     parameters = Parameters(fn)
     bound_to = fn.__self__ if inspect.ismethod(fn) else None
 
     def open_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
         """None if an adapter has opened this very call."""
-        origin = take_origin(kwargs)
+        origin, reader = take_origin(kwargs)
         owner = parameters.receiver(args) if bound_to is None else bound_to
         op = opener(label, owner)
         op.instance, op.parent = owner, op._parent_under(origin)
@@ -111,10 +114,15 @@ def _wrap(fn: Any, name: str | None, opener: Opener) -> Any:
                 op._cannot = {"input": f"{label} has no named parameter to pass it to"}
         else:
             op.function = wrapper  # Its attributes hold the marks of decorators on either side.
-        call = _Call(op, fn, parameters, args, kwargs)
         if isinstance(op, ToolCall):
+            op._is_decorated = True
+        call = _Call(op, fn, parameters, args, kwargs)
+        if isinstance(op, ToolCall) and reader is None:
             return call if same_call.open_decorated(op) else None
         op._open()
+        if reader is not None and getattr(op, "_inherit", True):
+            op._in_force = functools.reduce(InForce.joined, reader._in_force.sources, op._in_force)
+            op._chain = op._in_force.chain(type(op))
         return call
 
     # These two call `fn` from their own frame where they can: each frame that a level of nesting

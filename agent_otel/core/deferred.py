@@ -59,10 +59,16 @@ def _function(deferred: DeferredFunction) -> Any:
     return object.__getattribute__(deferred, "_function")
 
 
-def take_origin(kwargs: dict[str, Any]) -> Operation | None:
-    """Where the work was made, if it is being read outside that run, and so outside its guards."""
+def take_origin(kwargs: dict[str, Any]) -> tuple[Operation | None, Operation | None]:
+    """The parent, if that is not to be the reader; and an operation whose hooks apply as well.
+
+    Work that one run makes and another reads is under the guards of both.
+    """
     made_in: Operation | None = kwargs.pop(_MADE_IN, None)
-    if made_in is None:
-        return None
-    reader = context.entered()
-    return None if reader is not None and reader._is_within(made_in.run or made_in) else made_in
+    reader = None if made_in is None else context.entered()
+    if made_in is None or reader is None:
+        return made_in, None
+    if reader._is_within(made_in.run or made_in) or reader._stop_in_force():
+        return None, None
+    adds_hooks = not set(made_in._in_force.sources) <= set(reader._in_force.sources)
+    return (made_in, reader) if adds_hooks or made_in._stop_in_force() else (None, None)

@@ -17,7 +17,6 @@ def open_decorated(call: ToolCall) -> bool:
     A guard may know the tool only by the name or the marks that the function was given. Then the
     call is opened for those guards alone.
     """
-    call._is_decorated = True
     outer = call.parent or context.entered()
     if not (isinstance(outer, ToolCall) and _is_same_call(outer, call)):
         call._open()

@@ -1,4 +1,4 @@
-"""Tells a thread or task that goes on to serve other runs from one that does a run's own work.
+"""Tells a thread that goes on to serve other runs from one that does a run's own work.
 
 Both may outlive the run that starts them. The run's own work must stay under its guards, and a
 service must not put later runs under them.
@@ -18,12 +18,16 @@ from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any, Final
 
+from .queues import is_followed
+
 _STANDARD_LIBRARY: Final = os.path.join(os.path.dirname(os.__file__), "")
 _OUR_PACKAGE: Final = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
+_app_packages: Final[set[str]] = set()
+
 
 def is_service_thread(thread: threading.Thread, starter: FrameType) -> bool:
-    """Whether it takes jobs from a queue, or is a daemon that a library starts for itself."""
+    """Whether it is a server, a library's daemon, or reads a queue whose jobs we cannot follow."""
     entry: Any = getattr(thread, "_target", None)
     args, keywords = getattr(thread, "_args", ()), getattr(thread, "_kwargs", {})
     if entry is None:
@@ -35,28 +39,34 @@ def is_service_thread(thread: threading.Thread, starter: FrameType) -> bool:
     entry = inspect.unwrap(entry)
     if not inspect.isfunction(entry):  # Such as `Context.run`, which brings its own context.
         return thread.daemon and _is_library(starter.f_code)
+    if entry.__name__ in ("run_forever", "serve_forever"):
+        return True
     is_a_librarys = _is_library(starter.f_code) and _is_library(entry.__code__)
     if is_a_librarys and (thread.daemon or _is_standard(starter.f_code)):
         return True
     return _reads_a_queue(entry, args, keywords)
 
 
-def is_service_coroutine(coroutine: object) -> bool:
-    """Whether it takes jobs from a queue."""
-    frame: FrameType | None = getattr(coroutine, "cr_frame", None)
-    if frame is None or not (sources := _sources(frame.f_code)):
-        return False
-    return _any_is_queue(sources, ChainMap(dict(frame.f_locals), frame.f_globals))
+def note_app(caller: FrameType | None) -> None:
+    """The code that calls us is the app's, even if it is installed as a package."""
+    while caller is not None and caller.f_code.co_filename.startswith(_OUR_PACKAGE):
+        caller = caller.f_back
+    if caller is not None and (package := _installed_package(caller.f_code)):
+        _app_packages.add(package)
+
+
+def _installed_package(code: CodeType) -> str:
+    return code.co_filename.partition(f"-packages{os.sep}")[2].partition(os.sep)[0]
 
 
 def _is_library(code: CodeType) -> bool:
-    path = code.co_filename
-    return "-packages" + os.sep in path or path.startswith((_STANDARD_LIBRARY, _OUR_PACKAGE))
+    if package := _installed_package(code):
+        return package not in _app_packages
+    return code.co_filename.startswith((_STANDARD_LIBRARY, _OUR_PACKAGE))
 
 
 def _is_standard(code: CodeType) -> bool:
-    path = code.co_filename
-    return path.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in path
+    return code.co_filename.startswith(_STANDARD_LIBRARY) and not _installed_package(code)
 
 
 def _reads_a_queue(function: Any, args: Any, keywords: Mapping[str, Any]) -> bool:
@@ -91,9 +101,9 @@ def _sources(code: CodeType) -> frozenset[str]:
 
 def _any_is_queue(names: frozenset[str], variables: Mapping[str, Any]) -> bool:
     owner = variables.get("self")
-    return any(
-        kind.__name__.endswith("Queue")
+    kinds = {
+        type(value)
         for name in names
         for value in (variables.get(name), inspect.getattr_static(owner, name, None))
-        for kind in type(value).__mro__
-    )
+    }
+    return any(kind.__name__.endswith("Queue") and not is_followed(kind) for kind in kinds)

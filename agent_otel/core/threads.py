@@ -7,13 +7,16 @@ Outside a run the wrappers do nothing.
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import threading
 from collections.abc import Callable
-from types import MethodType
+from contextlib import suppress
+from contextvars import Context
+from types import FrameType, MethodType
 from typing import Any, Final, TypeAlias
 
-from . import context, diagnostics, greenlet_runs, imports, registry, services
+from . import context, diagnostics, greenlet_runs, imports, queues, registry, services
 from .context import Lease
 
 Method: TypeAlias = Callable[..., Any]
@@ -34,14 +37,17 @@ _patched: Final[set[type]] = set()
 
 def install() -> None:
     """Called once there is a hook or an adapter to carry the run for."""
+    services.note_app(sys._getframe(1))
     if threading.Thread in _patched:
         return
+    import queue
     from concurrent.futures import Future, ThreadPoolExecutor
     from multiprocessing.pool import ThreadPool
 
     _patch(ThreadPoolExecutor, submit=_submitting)
     _patch(Future, add_done_callback=_calling_back)
     _patch(ThreadPool, __init__=_outside_any_run, **dict.fromkeys(_POOL_METHODS, _sending))
+    _follow_jobs(queue)
     _patch(threading.Thread, start=_starting)
     _watch_for_gevent()
 
@@ -67,6 +73,14 @@ def install_on_running_loop() -> None:
     loop = running() if running and _patched else None
     if loop is not None and type(loop) not in _patched:
         _patch(type(loop), create_task=_creating_task, _add_reader=_watching_socket)
+        _follow_jobs(sys.modules["asyncio"])
+
+
+def _follow_jobs(module: Any) -> None:
+    # Not `LifoQueue`, which pools of connections use.
+    for kind in (module.Queue, module.PriorityQueue):
+        if "_get" in vars(kind):
+            _patch(kind, _put=queues.putting, _get=queues.getting)
 
 
 def _patch(owner: type, **wrappers: Callable[[Method], Method]) -> None:
@@ -87,7 +101,7 @@ def _starting(start: Method) -> Method:
         if (op := context.entered()) is None or thread.ident is not None:
             return start(thread, *args, **kwargs)
         state = context.handed_on(op)
-        if _is_service(services.is_service_thread, thread, sys._getframe(1)):
+        if _is_service(thread, sys._getframe(1)):
             lease, source = Lease(op), [state[1]]
             _run_after(thread, lambda: context.swap_in(context.leased(lease, source.pop())))
         else:
@@ -117,11 +131,21 @@ def _submitting(submit: Method) -> Method:
         # Another interpreter gets its work by pickle, and shares no run with this one.
         if (op := context.entered()) is None or type(pool).__name__ == "InterpreterPoolExecutor":
             return submit(pool, fn, *args, **kwargs)
-        task = functools.partial(context.call_in, context.handed_on(op), fn)
+        state = context.handed_on(op)
+        if not context.is_in_context(op) and (copied := _context_of(fn)) is not None:
+            with suppress(RuntimeError):  # It is in use, so it is no fresh copy.
+                copied.run(context.swap_in, state)
+        task = functools.partial(context.call_in, state, fn)
         # The worker that this may start belongs to the pool.
         return context.call_in(context.OUTSIDE_ANY_RUN, submit, pool, task, *args, **kwargs)
 
     return submit_in_run
+
+
+def _context_of(fn: Any) -> Context | None:
+    """The copy of the caller's context that `fn` runs in, if it comes from `asyncio.to_thread`."""
+    owner = getattr(fn.func, "__self__", None) if type(fn) is functools.partial else None
+    return owner if type(owner) is Context else None
 
 
 def _calling_back(add_done_callback: Method) -> Method:
@@ -132,10 +156,16 @@ def _calling_back(add_done_callback: Method) -> Method:
 
 
 def _sending(send: Method) -> Method:
-    def send_in_run(pool: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
-        for name in kwargs.keys() & {"callback", "error_callback"}:
-            kwargs[name] = kwargs[name] and _in_current_run(kwargs[name])
-        return send(pool, _in_current_run(func), *args, **kwargs)
+    signature = inspect.signature(send)
+
+    def send_in_run(*args: Any, **kwargs: Any) -> Any:
+        if context.entered() is None:
+            return send(*args, **kwargs)
+        call = signature.bind(*args, **kwargs)
+        for name in ("func", "callback", "error_callback"):
+            if call.arguments.get(name) is not None:
+                call.arguments[name] = _in_current_run(call.arguments[name])
+        return send(*call.args, **call.kwargs)
 
     return send_in_run
 
@@ -160,10 +190,13 @@ def _outside_any_run(method: Method) -> Method:
 
 def _creating_task(create_task: Method) -> Method:
     def create_in_run(loop: Any, coro: Any, *args: Any, **kwargs: Any) -> Any:
-        op = context.entered()
-        if op is not None and _is_service(services.is_service_coroutine, coro):
-            state = context.leased(Lease(op), context.snapshot()[1])
-            return context.call_in(state, create_task, loop, coro, *args, **kwargs)
+        op, lease = context.entered(), context.lease()
+        if getattr(coro, "__qualname__", None) == "Queue.get":
+            if op is not None:
+                queues.expect_job(op)  # As by `wait_for`: the job will be the caller's.
+        elif isinstance(lease, queues.Job) or (op and not lease and not context.is_in_context(op)):
+            # The task would follow its worker to the next job, or miss its generator's block.
+            return context.call_in(context.handed_on(op), create_task, loop, coro, *args, **kwargs)
         return create_task(loop, coro, *args, **kwargs)
 
     return create_in_run
@@ -180,9 +213,9 @@ def _watching_socket(add_reader: Method) -> Method:
     return add_in_run
 
 
-def _is_service(test: Callable[..., bool], *args: Any) -> bool:
+def _is_service(thread: threading.Thread, starter: FrameType) -> bool:
     try:
-        return test(*args)
+        return services.is_service_thread(thread, starter)
     except Exception as error:  # It looks at the app's objects, which must not fail its `start`.
         diagnostics.report_crash("threads", error)
         return False

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from agent_otel.core.operation import Operation
 from agent_otel.telemetry import messages, redaction, sanitise
 from agent_otel.telemetry.redaction import REDACTED, Allowance, Redact
 from agent_otel.telemetry.sanitise import Copier, OnLimit
@@ -46,12 +47,13 @@ class Content:
             )
             self._redactor = redaction.redactor(redact, seconds)
 
-    def for_one_operation(self) -> Content:
+    def for_one_operation(self, op: Operation | None = None) -> Content:
         """One whose calls all share the time allowed for redaction, which each call else has."""
         if self._redactor is None:
             return self
         scoped = copy.copy(self)
-        scoped._allowance = Allowance(self._redactor.seconds)
+        outermost = op and [*op._lineage()][-1]
+        scoped._allowance = Allowance(self._redactor.seconds, outermost.id if outermost else None)
         return scoped
 
     def after_fork(self) -> None:

@@ -133,7 +133,7 @@ class Pack:
 
     def _start(self, kind: type, op: Operation) -> None:
         record = Record(op, kind, self.count_limit)
-        record.content = self.content.for_one_operation()
+        record.content = self.content.for_one_operation(op)
         op._telemetry = record  # First: if the app's sampler raises, the operation still counts.
         if isinstance(op, Run):
             self._metrics.run_started(op, record.names.agent)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
 from agent_otel.core import diagnostics, native
 from agent_otel.core.errors import ConfigError, HookError
+from agent_otel.telemetry.thread_state import reads_thread_state
 from agent_otel.telemetry.timed_calls import TimedCalls
 
 if TYPE_CHECKING:
@@ -29,10 +32,11 @@ _ATTEMPTS: Final = 3
 
 
 class Allowance:
-    """The seconds that one operation has left."""
+    """The seconds that one operation has left, and the id of the outermost one around it."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, scope: str | None = None) -> None:
         self.left = seconds
+        self.scope = scope
 
 
 class Redactor:
@@ -47,12 +51,17 @@ class Redactor:
 
     def apply(self, texts: Iterable[str], allowance: Allowance) -> dict[str, str | None]:
         answers: dict[str, str | None] = dict.fromkeys(texts)
-        if new := [text for text in answers if not self._memory.recall(text, answers)]:
+        scope = self._scope(allowance)
+        if new := [text for text in answers if not self._memory.recall(text, answers, scope)]:
             answers |= self._work_out(new, allowance)
         return answers
 
     def after_fork(self) -> None:
         self._memory = _Memory()
+
+    def _scope(self, allowance: Allowance) -> str:
+        """What an answer is remembered for."""
+        return ""
 
     def _work_out(self, texts: list[str], allowance: Allowance) -> dict[str, str | None]:
         raise NotImplementedError
@@ -129,7 +138,10 @@ class _ByPatterns(Redactor):
 
 
 class _ByFunction(Redactor):
-    """A function cannot be interrupted, so it runs on another thread, and we stop waiting."""
+    """A function cannot be interrupted, so it runs on another thread, and we stop waiting.
+
+    One that reads a `threading.local` would miss secrets there, so it runs on the caller's.
+    """
 
     likes_batches = True
 
@@ -138,6 +150,15 @@ class _ByFunction(Redactor):
         self._function = function
         self._calls = TimedCalls()
 
+    @cached_property
+    def _needs_callers_thread(self) -> bool:
+        return reads_thread_state(self._function)
+
+    def _scope(self, allowance: Allowance) -> str:
+        # A function may know each request's own secrets.
+        allowance.scope = allowance.scope or os.urandom(8).hex()
+        return allowance.scope
+
     def after_fork(self) -> None:
         super().after_fork()
         self._calls = TimedCalls()
@@ -145,12 +166,12 @@ class _ByFunction(Redactor):
     def _work_out(self, texts: list[str], allowance: Allowance) -> dict[str, str | None]:
         answers: dict[str, str | None] = {}
         under_way: list[str] = []
-        turn = native.RLock()
+        turn, scope, began = native.RLock(), self._scope(allowance), time.monotonic()
 
         def work() -> None:
             for text in texts:
                 with turn:
-                    if allowance.left <= 0:
+                    if allowance.left <= time.monotonic() - began:
                         return
                     under_way.append(text)
                 redacted = self._call(text)
@@ -158,18 +179,21 @@ class _ByFunction(Redactor):
                     under_way.clear()
                     answers[text] = REDACTED if redacted is None else redacted
                     if redacted is None:
-                        self._memory.forget(text)
+                        self._memory.forget(text, scope)
                     else:
-                        self._memory.keep(text, redacted)  # Even late, for the next model call.
+                        self._memory.keep(text, redacted, scope)  # Even late, for the next call.
 
         if allowance.left <= 0:
             return {}
-        began = time.monotonic()
-        in_time = self._calls.run(work, allowance.left)
+        if self._needs_callers_thread:
+            work()
+        else:
+            self._calls.run(work, allowance.left)
         with turn:
+            in_time = len(answers) == len(texts)
             allowance.left = allowance.left - (time.monotonic() - began) if in_time else 0
             for text in under_way:
-                self._memory.keep(text, None)
+                self._memory.keep(text, None, scope)
             done = dict(answers)
         if not in_time:
             _warn("the function", self.seconds)
@@ -200,8 +224,8 @@ class _Memory:
         self._characters = 0
         self._lock = native.RLock()
 
-    def recall(self, text: str, into: dict[str, str | None]) -> bool:
-        key = _digest(text)
+    def recall(self, text: str, into: dict[str, str | None], scope: str) -> bool:
+        key = _digest(text, scope)
         with self._lock, suppress(KeyError):
             self._answers.move_to_end(key)
             answer = self._answers[key]
@@ -209,8 +233,8 @@ class _Memory:
             return True
         return False
 
-    def keep(self, text: str, answer: str | None) -> None:
-        key, kept = _digest(text), self._UNCHANGED if answer == text else answer
+    def keep(self, text: str, answer: str | None, scope: str = "") -> None:
+        key, kept = _digest(text, scope), self._UNCHANGED if answer == text else answer
         with self._lock:
             self._characters += _length(kept) - _length(self._answers.pop(key, None))
             self._answers[key] = kept
@@ -219,14 +243,15 @@ class _Memory:
             ):
                 self._characters -= _length(self._answers.popitem(last=False)[1])
 
-    def forget(self, text: str) -> None:
-        key = _digest(text)
+    def forget(self, text: str, scope: str) -> None:
+        key = _digest(text, scope)
         with self._lock:
             self._characters -= _length(self._answers.pop(key, None))
 
 
-def _digest(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+def _digest(text: str, scope: str) -> bytes:
+    data = text.encode(errors="surrogatepass")
+    return hashlib.blake2b(data, digest_size=16, salt=scope.encode()).digest()
 
 
 def _length(answer: object) -> int:

@@ -49,6 +49,15 @@ async def test_work_read_by_a_sub_agent_or_a_later_run_gets_its_guards(make, gua
 
 
 @every_kind
+@pytest.mark.parametrize("makers_hooks", [None, ao.policies.budget(steps=1)])
+async def test_work_that_another_run_reads_is_under_its_guards_too(make, makers_hooks, guard):
+    with ao.Run("planner", hooks=makers_hooks):
+        work = make()
+    with ao.Run("executor", hooks=guard):
+        assert await read(work) == "refused"
+
+
+@every_kind
 def test_a_decorated_function_still_passes_for_the_function(make):
     original = make.__wrapped__
     for kind in ("function", "coroutinefunction", "generatorfunction", "asyncgenfunction"):
@@ -80,6 +89,27 @@ def test_a_block_in_a_generator_holds_when_each_item_is_read_in_a_new_context(bl
     items = respond()  # As a web server reads a streamed response.
     assert [contextvars.Context().run(next, items) for _ in range(5)] == [*["refused"] * 4, None]
     assert traces(seen) == 1
+
+
+async def test_a_block_in_a_generator_holds_when_an_outer_run_reads_it_elsewhere(guard):
+    def respond():
+        with ao.Run("inner", hooks=guard):
+            while True:
+                yield try_delete()
+
+    async def respond_async():
+        with ao.Run("inner", hooks=guard):
+            while True:
+                yield await asyncio.gather(agents.async_helper(), asyncio.to_thread(try_delete))
+                yield [await asyncio.to_thread(try_delete)] * 2
+
+    items, async_items, loop = respond(), respond_async(), asyncio.get_running_loop()
+    with ao.Run("outer"):
+        for _ in range(3):
+            assert await loop.run_in_executor(None, next, items) == "refused"
+            assert await asyncio.ensure_future(anext(async_items)) == ["refused"] * 2
+    items.close()
+    await async_items.aclose()
 
 
 async def test_the_reader_of_a_dropped_generator_is_no_leftover_work(seen, guard):

@@ -63,6 +63,52 @@ async def test_a_worker_task_lets_go_of_a_run_that_has_ended(seen, guard):
     worker.cancel()
 
 
+async def test_a_runs_own_workers_stay_stopped_when_its_budget_ends_it(guard):
+    jobs, spent = asyncio.Queue(), []
+    for n in range(20):
+        jobs.put_nowait(n)
+
+    async def work():
+        while not jobs.empty():
+            await jobs.get()
+            with ao.ModelCall("m") as call:
+                call.usage = ao.Usage(500, 0)
+            spent.append(try_delete())
+            await asyncio.sleep(0.01)
+
+    limits = [guard, ao.policies.budget(tokens=1000)]
+    with pytest.raises(ao.Stop), ao.Run("lead", hooks=limits):
+        await asyncio.gather(*(workers := [asyncio.create_task(work()) for _ in range(2)]))
+    await asyncio.gather(*workers, return_exceptions=True)
+    assert spent == ["refused"] * 3
+
+
+async def test_a_run_that_waits_on_a_queue_is_left_as_usual(seen, guard):
+    jobs = asyncio.Queue()
+    with ao.Run("first", hooks=guard):
+        jobs.put_nowait("answer")
+        await asyncio.ensure_future(jobs.get())
+    assert (helper(), traces(seen)) == ("deleted", 2)
+
+
+async def test_a_task_that_a_worker_starts_keeps_its_own_jobs_run(guard):
+    jobs, go, tasks = asyncio.Queue(), asyncio.Event(), []
+
+    async def dispatch():
+        while await jobs.get():
+            tasks.append(asyncio.create_task(later(go, helper)))
+
+    with ao.Run("first"):
+        dispatcher = asyncio.create_task(dispatch())
+    jobs.put_nowait("from outside")
+    with ao.Run("second", hooks=guard):
+        jobs.put_nowait("guarded")
+    jobs.put_nowait(None)
+    await dispatcher
+    go.set()
+    assert await asyncio.gather(*tasks) == ["deleted", "refused"]
+
+
 async def test_a_server_that_a_run_starts_does_not_keep_it(guard):
     async def handle(reader, writer):
         writer.write(helper().encode())

@@ -9,6 +9,7 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -219,8 +220,19 @@ def start(next_job):
     return module["start"](jobs.get)
 
 
-@pytest.mark.parametrize("kind", [queue.Queue, queue.SimpleQueue])
-@pytest.mark.parametrize("start", [start_function, start_subclass, start_library])
+def start_indirectly(jobs):
+    thread = threading.Thread(target=lambda: serve(jobs))
+    thread.start()
+    return thread
+
+
+@pytest.mark.parametrize(
+    ("start", "kind"),
+    [
+        *product([start_function, start_subclass, start_library], [queue.Queue, queue.SimpleQueue]),
+        (start_indirectly, queue.Queue),
+    ],
+)
 def test_a_long_lived_thread_lets_go_of_a_run_that_has_ended(start, kind, seen, guard):
     jobs, answers = kind(), queue.Queue()
 
@@ -248,8 +260,55 @@ def test_a_long_lived_thread_lets_go_of_a_run_that_has_ended(start, kind, seen, 
     thread.join()
 
 
+def test_a_worker_does_each_job_in_the_run_that_put_it_once_its_own_has_ended(guard):
+    jobs, go, results = queue.Queue(), threading.Event(), []
+
+    def job():
+        results.append((ao.current(), helper()))
+
+    for each in (go.wait, job):  # Before the run, so its input.
+        jobs.put(each)
+    with ao.Run("first", hooks=guard):
+        thread = start_indirectly(jobs)
+        jobs.put(job)
+        with ao.Run("sub-agent"):
+            put_in_first = ao.bind(jobs.put)
+    jobs.put(job)
+    put_in_first(job)
+    with ao.Run("second") as second:
+        jobs.put(job)
+        jobs.put(None)
+        go.set()
+        thread.join()
+    refused, deleted = (None, "refused"), (None, "deleted")
+    assert results == [refused, refused, deleted, refused, (second, "deleted")]
+
+
+def test_an_app_that_is_installed_as_a_package_is_no_library():
+    source = """
+import threading, agent_otel as ao
+guard, go, results = ao.Hooks(), threading.Event(), []
+guard.before(ao.ToolCall)(lambda call: False)
+with ao.Run("lead", hooks=guard):
+    thread = threading.Thread(target=lambda: (go.wait(), results.append(helper())), daemon=True)
+    thread.start()
+go.set()
+thread.join()
+"""
+    module = {"helper": helper}
+    exec(compile(source, "/venv/site-packages/our_app/main.py", "exec"), module)
+    assert module["results"] == ["refused"]
+
+
+def test_a_thread_pools_callback_is_guarded(guard):
+    results = []
+    with ThreadPool(1) as pool, ao.Run("lead", hooks=guard):
+        pool.apply_async(int, (), {}, lambda _: results.append(helper())).wait()
+    assert results == ["refused"]
+
+
 def test_a_bound_job_keeps_its_run_on_any_worker(guard):
-    jobs, answers = queue.Queue(), queue.Queue()
+    jobs, answers = queue.SimpleQueue(), queue.Queue()
     with ao.Run("first"):
         thread = start_function(jobs)
         with ao.Run("second", hooks=guard, inherit=False):

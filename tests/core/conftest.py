@@ -3,7 +3,7 @@
 import pytest
 
 import agent_otel as ao
-from agent_otel.core import diagnostics, registry
+from agent_otel.core import context, diagnostics, registry
 
 
 @pytest.fixture(autouse=True)
@@ -13,6 +13,7 @@ def _clean_slate():
     yield
     ao.hooks.clear()
     assert set(registry.open_operations) <= before
+    assert context.entered() is None
 
 
 @pytest.fixture

@@ -119,12 +119,12 @@ def test_a_conversation_is_redacted_once_by_regexes_and_by_a_function(searches):
     messages = [f"secret {n}" if n % 2 else f"plain {n}" for n in range(20)]
     for rule in ("secret", function):
         searches.clear()
-        with capture(capture_content=True, redact=rule) as seen:
+        with capture(capture_content=True, redact=rule) as seen, ao.Run("a"):
             for count in range(1, 21):
                 ao.ModelCall("m", messages=messages[:count]).start().end()
 
         assert searches == messages
-        last = seen.spans[-1].attributes["gen_ai.input.messages"]
+        last = seen.spans[-2].attributes["gen_ai.input.messages"]
         assert [each["parts"][0]["content"] for each in last[-2:]] == ["plain 18", "[redacted] 19"]
 
 
@@ -153,7 +153,7 @@ def test_a_function_that_hangs_is_left_behind_and_its_late_answer_is_used(releas
             release.wait()
         return text.replace("secret", "*")
 
-    with capture(capture_content=True, redact=function) as seen:
+    with capture(capture_content=True, redact=function) as seen, ao.Run("a"):
         wait_until(lambda: arguments(seen, text="") == {"text": ""})
         for _ in range(3):
             assert arguments(seen, text="slow secret") == {"text": WITHHELD}
@@ -199,5 +199,38 @@ def test_a_function_sees_the_callers_context_variables_and_keeps_its_thread():
 def test_a_functions_failure_is_not_remembered():
     answers = iter([None, "*"])
     with capture(capture_content=True, redact=lambda t: next(answers) if t == "x" else t) as seen:
-        assert [arguments(seen, text="x")["text"] for _ in range(2)] == [WITHHELD, "*"]
+        with ao.Run("a"):
+            assert [arguments(seen, text="x")["text"] for _ in range(2)] == [WITHHELD, "*"]
         seen.hook_errors.clear()
+
+
+request = threading.local()
+request_secret = contextvars.ContextVar("secret")
+
+
+class Masker:
+    def __call__(self, text):
+        return text.replace(self.secret, "*")
+
+    @property
+    def secret(self):
+        return getattr(request, "secret", "nothing")
+
+
+@pytest.mark.usefixtures("patient")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda text: text.replace(request_secret.get(), "*"),
+        lambda text: text.replace(getattr(request, "secret", "nothing"), "*"),
+        Masker(),
+    ],
+    ids=["context variable", "thread-local", "thread-local in an object"],
+)
+def test_a_function_may_know_each_requests_own_secret(function):
+    with capture(capture_content=True, redact=function) as seen:
+        for secret, shown in (("one", "* two"), ("two", "one *")):
+            request.secret = secret
+            request_secret.set(secret)
+            with ao.Run("a"):
+                assert arguments(seen, text="one two") == {"text": shown}
