@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The samples of each page of the manual of 0.1.0. Programs were written from them: do not edit.
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.txt"))
 
