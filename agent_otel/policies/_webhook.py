@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import html
-import json
 import re
-import threading
-import urllib.error
 import urllib.parse
-import urllib.request
 from typing import Final
 
 from ..core import background, diagnostics, outcomes
-from ..core.errors import ConfigError, HookError, Signal
+from ..core.errors import ConfigError, Signal
 from ..core.hooks import Hooks
 from ..core.operation import Operation
 from ..core.operations import Run
 from ..core.selectors import Target, match
 from ..core.text import printable
-from ._shared import check_amount, in_thread, policy, selecting
+from ._channel import Channel
+from ._shared import check_amount, policy, selecting
 
 _FAILED_RUNS: Final = match(Run, outcome=outcomes.FAILED)
 _MAX_NAME: Final = 200
 _MAX_CONTENT: Final = 1000
-_MAX_CONNECTIONS: Final = 8
 # Slack needs angle brackets for these, but other servers that take its format do not.
 _BROADCAST: Final = re.compile("@(?=channel|here|everyone|all)", re.IGNORECASE)
 
@@ -46,27 +42,13 @@ def webhook(
     check_amount("timeout", timeout, least=0.001)
     if "{trace_id}" not in trace_url:
         raise ConfigError("trace_url needs a {trace_id} in it")
-    connections = threading.Semaphore(_MAX_CONNECTIONS)
+    channel = Channel(url, timeout, name)
     hooks = Hooks()
-
-    def deliver(message: str, op: Operation) -> None:
-        body = json.dumps({"text": message, "mrkdwn": False, "unfurl_links": False}).encode()
-        # urllib, because requests and httpx both write the URL to their logs.
-        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-        try:
-            with connections, urllib.request.urlopen(request, timeout=timeout) as response:
-                if response.url == request.full_url:
-                    return
-            cause = "the URL is redirected"  # urllib follows with a GET, and drops the message.
-        except Exception as error:
-            cause = _cause(error)
-        diagnostics.report_crash(name, HookError(f"not delivered: {cause}"), op)
 
     @hooks.on_end(selecting(selector, Run), name=name)
     def send(op: Operation) -> None:
         if background.has_room(name, op):
-            message = _message(op, trace_url, include_content)
-            background.track(in_thread(lambda: deliver(message, op)))
+            channel.post(_message(op, trace_url, include_content), op)
 
     return hooks
 
@@ -81,14 +63,6 @@ def _checked(url: str) -> str:
     if not is_usable or re.search(r"\s", url):
         raise ConfigError("the webhook's URL must start with http:// or https://, and name a host")
     return url
-
-
-def _cause(error: Exception) -> str:
-    """Why a request failed, without the URL that some of these errors quote."""
-    if isinstance(error, urllib.error.HTTPError):
-        error.close()
-        return f"HTTP {error.code}"
-    return type(error.reason if isinstance(error, urllib.error.URLError) else error).__name__
 
 
 def _message(op: Operation, trace_url: str, include_content: bool) -> str:

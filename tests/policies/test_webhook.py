@@ -9,6 +9,7 @@ import agent_otel as ao
 from agent_otel.core import background
 from agent_otel.policies import webhook
 from tests.support.chat_channel import chat_channel
+from tests.support.otlp_receiver import wait_until
 
 
 @pytest.fixture
@@ -110,4 +111,40 @@ def test_a_redirect_to_a_login_page_is_a_failed_delivery(channel, seen, caplog):
     background.drain(60)
     assert seen.metric("agent_otel_hook_errors_total", hook="webhook") == 1
     assert "redirected" in caplog.text
+    seen.hook_errors.clear()
+
+
+def test_a_burst_of_failures_all_reach_a_channel_that_takes_one_message_a_second(channel, seen):
+    channel.seconds_apart = 1
+    ao.hooks.add(webhook(channel.url, timeout=60))
+    for number in range(10):
+        failing_run(f"agent-{number}")
+    assert background.drain(60)
+    told = "\n".join(channel.messages)
+    assert [told.count(f"Run agent-{number}:") for number in range(10)] == [1] * 10
+    assert len(channel.statuses) < 10
+    assert seen.metric("agent_otel_hook_errors_total", hook="webhook") == 0
+
+
+def test_a_backlog_is_gathered_into_messages_that_a_channel_takes(channel):
+    channel.status = 503
+    ao.hooks.add(webhook(channel.url, timeout=60))
+    for _ in range(100):
+        failing_run()
+    wait_until(lambda: channel.statuses)
+    channel.status = 200
+    assert background.drain(60)
+    assert "".join(channel.messages).count("Run support") == 100
+    assert len(channel.messages) < 10
+    assert max(map(len, channel.messages)) < 4000
+
+
+def test_a_channel_that_stays_busy_is_given_up_and_counted(channel, seen, monkeypatch):
+    monkeypatch.setattr("agent_otel.policies._channel.PATIENCE_SECONDS", 0.2)
+    channel.status = 503
+    ao.hooks.add(webhook(channel.url, timeout=60))
+    failing_run()
+    failing_run()
+    assert background.drain(60)
+    assert seen.metric("agent_otel_hook_errors_total", hook="webhook") == 2
     seen.hook_errors.clear()
