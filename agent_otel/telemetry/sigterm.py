@@ -37,6 +37,8 @@ class Sigterm:
         self._wakeup = Wakeup(self._is_fatal)
         self._pythons_own: int | None = None
         self._dying = False
+        self._is_stepping_in = False
+        self._set_handler: Any = None  # the real `signal.signal`, once we have wrapped it
 
     def tell(self, listener: Listener | None) -> None:
         """None gives back whatever an earlier set-up took."""
@@ -106,7 +108,23 @@ class Sigterm:
         self._wakeup.after_fork()
         self.after_fork_in_parent()
 
+    def _expect_default_handler(self) -> None:
+        """A server that has drained may put the default handler back and signal itself again.
+
+        uvicorn does, and exit handlers do not run then. If ours was set while the server's was in
+        force, it is not the one that comes back, so we step in when the default does.
+        """
+        self._is_stepping_in = self._listener is not None
+        if self._is_stepping_in and not self._set_handler:
+            self._set_handler, signal.signal = signal.signal, self._set_or_step_in
+
+    def _set_or_step_in(self, signalnum: int, handler: Any) -> Any:
+        if self._is_stepping_in and signalnum == signal.SIGTERM and handler is signal.SIG_DFL:
+            handler = _Handler(handler, self)
+        return self._set_handler(signalnum, handler)
+
     def _put_back_handler(self) -> None:
+        self._is_stepping_in = False
         handler = signal.getsignal(signal.SIGTERM)
         if isinstance(handler, _Handler) and self._may_replace(handler):
             signal.signal(signal.SIGTERM, handler.previous)
@@ -125,6 +143,7 @@ class Sigterm:
         return is_ours and not callable(handler.previous)  # type: ignore[union-attr]
 
     def _die(self) -> None:
+        self._is_stepping_in = False
         listener = self._listener
         if not listener:
             _kill()
@@ -171,6 +190,7 @@ class _Handler:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         sigterm = self._sigterm
         if callable(self.previous):
+            sigterm._expect_default_handler()
             sigterm._deliver_and_call(partial(self.previous, number, frame))
         # A later handler that calls this one as a courtesy has not asked for the process to die,
         # and the kernel does not let the signal kill a container's first process.
