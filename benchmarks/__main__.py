@@ -25,7 +25,8 @@ def print_table(columns, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--environments", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=[*PARTS, "soak"], default=[*PARTS, "soak"])
+    names = [*PARTS, "soak", "outage"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=30, help="batches for each contestant")
     parser.add_argument("--soak-thousands", type=int, default=100, help="thousands of soak runs")
     options = parser.parse_args()
@@ -35,9 +36,12 @@ def main():
     if parts := [part for name, part in PARTS.items() if name in options.only]:
         rows = chain.from_iterable(part(options.environments, options.rounds) for part in parts)
         print_table(("Workload", "agent-otel", "Rivals", "Target"), rows)
-    if "soak" in options.only:
-        rows = soak.soak(options.environments, options.soak_thousands * 1000)
-        print_table(("Soak", "Result", "Target"), rows)
+    soaks = {
+        "soak": soak.soak(options.environments, options.soak_thousands * 1000),
+        "outage": soak.outage(options.environments),
+    }
+    if chosen := [rows for name, rows in soaks.items() if name in options.only]:
+        print_table(("Soak", "Result", "Target"), chain(*chosen))
 
 
 main()

@@ -4,7 +4,9 @@ import json
 import socket
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +17,10 @@ from stack.native import HOST, PORTS, Layout, loopback
 from benchmarks.overhead import SPANS, environment
 from benchmarks.own_loop import INPUT_TOKENS, MODEL_CALLS
 
+COUNTS = "{:,} ok, {:,} failed, {:,} cancelled; {:,} tokens; {:,} tool calls; {} open"
+ACCEPTED = "otelcol_receiver_accepted_spans"
 STEADY_RATE, STEADY_SECONDS = 200, 20
+OUTAGE_RUNS_A_MINUTE, OUTAGE_SECONDS, SECONDS_AROUND_OUTAGE = 20, 300, 30
 
 
 class Discard(BaseHTTPRequestHandler):
@@ -42,8 +47,8 @@ def collector():
         threading.Thread(target=sink.serve_forever, daemon=True).start()
         layout = Layout(Path(data), ports)
         try:
-            with layout.collector():
-                yield layout
+            with layout.collector() as server:
+                yield layout, server
         finally:
             sink.shutdown()
 
@@ -60,13 +65,28 @@ def total(url, name, **labels):
         )
 
 
-def drive(environments, runs, per_second):
-    with collector() as layout:
+def interrupt(layout, server, seconds):
+    """Stops the Collector once spans arrive. Returns those it took, as its count starts again."""
+    accepted = partial(total, layout.url("COLLECTOR_METRICS_PORT"), ACCEPTED)
+    # Runs are seconds apart, and a run's spans arrive together: stop just after some have.
+    while (before := accepted()) < 2 * SPANS:
+        time.sleep(0.05)
+    server.stop()
+    time.sleep(seconds)
+    server.start()
+    return before
+
+
+def drive(environments, runs, per_second, outage=0):
+    with collector() as (layout, server):
         python = environments / "agent-otel/bin/python"
-        output = subprocess.check_output(
+        with subprocess.Popen(
             [python, "-m", "benchmarks.soak_agent", "soak", str(runs), str(per_second)],
             env=environment(OTEL_EXPORTER_OTLP_ENDPOINT=layout.url("OTLP_HTTP_PORT")),
-        )
+            stdout=subprocess.PIPE,
+        ) as agent:
+            before_outage = interrupt(layout, server, outage) if outage else 0
+            output = agent.stdout.read()
         ours, its = layout.url("AGENT_METRICS_PORT"), layout.url("COLLECTOR_METRICS_PORT")
         counted = [
             *(total(ours, "agent_otel_runs", outcome=o) for o in ("ok", "error", "cancelled")),
@@ -78,7 +98,7 @@ def drive(environments, runs, per_second):
         return json.loads(output) | {
             "exact": counted == [runs * 8 // 10, runs // 10, runs // 10, tokens, tool_calls, 0],
             "counted": counted,
-            "delivered": total(its, "otelcol_receiver_accepted_spans"),
+            "delivered": before_outage + total(its, ACCEPTED),
             "dropped": total(ours, "agent_otel_telemetry_dropped", signal="traces"),
         }
 
@@ -86,8 +106,7 @@ def drive(environments, runs, per_second):
 def soak(environments, runs):
     seen = drive(environments, runs, 0)
     title = f"{runs:,} runs, 1,000 at a time ({runs / seen['seconds']:,.0f} a second)"
-    counts = "{:,} ok, {:,} failed, {:,} cancelled; {:,} tokens; {:,} tool calls; {} open"
-    yield f"{title}: counters", counts.format(*seen["counted"]), "exact", seen["exact"]
+    yield f"{title}: counters", COUNTS.format(*seen["counted"]), "exact", seen["exact"]
 
     resident = seen["resident"]
     warm = len(resident) // 5
@@ -106,3 +125,14 @@ def soak(environments, runs):
     title = f"A steady {rate:.0f} runs a second for {seen['seconds']:.0f} s"
     figure = f"{spans.format(**seen)}; {seen['cpu'] / runs * 1000:.1f} ms of CPU a run"
     yield title, figure, f"none dropped at {STEADY_RATE}", met
+
+
+def outage(environments):
+    runs = (OUTAGE_SECONDS + 2 * SECONDS_AROUND_OUTAGE) * OUTAGE_RUNS_A_MINUTE // 60
+    seen = drive(environments, runs, OUTAGE_RUNS_A_MINUTE / 60, OUTAGE_SECONDS)
+    title = f"{runs} runs, {OUTAGE_RUNS_A_MINUTE} a minute, the Collector stopped for "
+    title += f"{OUTAGE_SECONDS // 60} minutes"
+    figure = "{delivered:,} spans delivered, {dropped:,} counted as dropped; ".format(**seen)
+    figure += COUNTS.format(*seen["counted"])
+    met = seen["exact"] and seen["delivered"] == runs * SPANS
+    yield title, figure, f"all {runs * SPANS} spans, and exact counters", met

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import date
 from importlib import metadata
 from typing import Literal, NamedTuple
 
@@ -12,8 +13,10 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.util.re import parse_env_headers
 from packaging.utils import canonicalize_name
 
+from .. import pricing
 from ..adapters import FRAMEWORKS
 from ..core.errors import ConfigError
+from ..telemetry import temporality
 from ..telemetry.content import Content
 from ..telemetry.destination import Destination, otlp_variable
 from ..telemetry.pipeline import Pipeline
@@ -27,6 +30,7 @@ _OTHER_INSTRUMENTORS = re.compile(
 )
 # A ratio sampler compares the lower 64 bits with its ratio, so any ratio above 0 keeps this one.
 _LUCKIEST_TRACE_ID = 1 << 64
+_OLD_PRICES_DAYS = 90
 
 
 class Finding(NamedTuple):
@@ -66,7 +70,14 @@ def of_settings(
         yield Finding("", f"{name:10}{value}")
     for name, text in dict(otlp_variable(signal, "HEADERS") for signal in destinations).items():
         yield from _of_headers(name, text or "")
+    yield _of_price_list()
 
+    if temporality.environment_asks_for_delta():
+        yield Finding(
+            "FAIL",
+            f"{temporality.PREFERENCE} gives a meter provider of the app's {temporality.HARM}",
+            temporality.FIX,
+        )
     if sdk_disabled():
         yield Finding(
             "FAIL",
@@ -81,6 +92,16 @@ def of_settings(
             "the sampler keeps no traces",
             "unset OTEL_TRACES_SAMPLER, or raise OTEL_TRACES_SAMPLER_ARG above 0",
         )
+
+
+def _of_price_list() -> Finding:
+    listed = f"the price list (genai-prices {metadata.version('genai-prices')})"
+    upgrade = "pip install -U genai-prices, or give your own prices"
+    if (day := pricing.list_date()) is None:
+        return Finding("note", f"{listed} does not tell its age", upgrade)
+    days = max((date.today() - day).days, 0)
+    age = f"{listed} is about {days} day{'s' * (days != 1)} old: its newest entry is of {day}"
+    return Finding("note", age, upgrade) if days > _OLD_PRICES_DAYS else Finding("ok", age)
 
 
 def _of_headers(name: str, text: str) -> Iterator[Finding]:

@@ -5,36 +5,50 @@ from __future__ import annotations
 import re
 import socket
 import ssl
-from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import urlopen
 
 from ..telemetry.destination import DEFAULT_PORTS, GRPC, HTTP, Destination, otlp_variable
-from ..telemetry.sender import export
+from ..telemetry.otlp import Reply
+from ..telemetry.sender import Connection
 from ..telemetry.settings import first_variable
 from .checks import Finding
 
 PATIENCE = 5  # seconds
 
-_REFUSED_CREDENTIALS = re.compile(r"code: (40[13]|StatusCode\.(UNAUTHENTICATED|PERMISSION_DENIED))")
-_NO_SUCH_PATH = re.compile(r"code: (40[45]|StatusCode\.UNIMPLEMENTED)")
+_REFUSED_CREDENTIALS = {401: 401, "UNAUTHENTICATED": 401, 403: 403, "PERMISSION_DENIED": 403}
+_NO_SUCH_PATH = (404, 405, "UNIMPLEMENTED")
 
 
 def check_delivery(to: Destination, batch: Any) -> Finding:
-    complaint = _try(to, batch)
-    if complaint is not None:
-        return Finding("FAIL", *_explain(to, batch, complaint))
-    if to.protocol == HTTP and _is_web_page(to.url):
+    reply = _try(to, batch)
+    endpoint, _ = otlp_variable(to.signal, "ENDPOINT")
+    if reply.kind == "accepted":
+        advice = reply.cause and f", and says: {reply.cause}"
+        return Finding("ok", f"{to} accepted {to.signal}{advice}")
+    if reply.kind == "web page":
         return Finding(
             "FAIL",
             f"{_address(to)} is a web page, such as Jaeger's, and ignores what it is sent",
-            f"point {otlp_variable(to.signal, 'ENDPOINT')[0]} at the OTLP port, usually 4318",
+            f"point {endpoint} at the OTLP port, usually 4318",
         )
-    return Finding("ok", f"{to} accepted {to.signal}")
+    if reply.kind == "redirect":
+        return Finding(
+            "FAIL",
+            f"{to} did not take {to.signal}: {reply.cause}",
+            f"redirects are not followed, so set {endpoint} to the final address; "
+            f"if that is a login page, put a key in {otlp_variable(to.signal, 'HEADERS')[0]}",
+        )
+    if reply.kind == "partial":
+        return Finding(
+            "FAIL",
+            f"{to} accepted {to.signal} only in part ({reply.cause})",
+            "check that back end's limits and quota, and read its log",
+        )
+    return Finding("FAIL", *_explain(to, batch, reply))
 
 
-def _explain(to: Destination, batch: Any, complaint: str) -> tuple[str, str]:
+def _explain(to: Destination, batch: Any, reply: Reply) -> tuple[str, str]:
     """The cause and the fix. Each step rules out one layer, from the socket upwards."""
     url, address = urlsplit(to.url), _address(to)
     endpoint, _ = otlp_variable(to.signal, "ENDPOINT")
@@ -42,6 +56,11 @@ def _explain(to: Destination, batch: Any, complaint: str) -> tuple[str, str]:
         return (
             f"{endpoint} ends in {doubled[1]}, and exporters add that themselves, so it is doubled",
             f"remove {doubled[1]} from it",
+        )
+    if reply.status == 429 or reply.retry_after:
+        return (
+            f"{address} asks senders to slow down ({reply.cause})",
+            "an agent waits and tries again; if this lasts, raise that back end's limits",
         )
     try:
         uses_tls = _answers_tls(url.hostname or "", _port(to))
@@ -56,14 +75,13 @@ def _explain(to: Destination, batch: Any, complaint: str) -> tuple[str, str]:
         scheme = "https" if uses_tls else "http"
         fact = "requires TLS" if uses_tls else "does not use TLS"
         return f"{address} {fact}", f"start {endpoint} with {scheme}://"
-    if "CERTIFICATE_VERIFY_FAILED" in complaint:
+    if "CERTIFICATE_VERIFY_FAILED" in reply.cause:
         fix = "set OTEL_EXPORTER_OTLP_CERTIFICATE to the file of the authority that signed it"
         overriding, bundle = first_variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
         if bundle and to.protocol == HTTP:
             fix = f"add the authority that signed it to {bundle}, which {overriding} puts in force"
         return f"the TLS certificate of {address} is not trusted, or is for another name", fix
-    if _REFUSED_CREDENTIALS.search(complaint):
-        status = "403" if re.search("code: 403|PERMISSION_DENIED", complaint) else "401"
+    if status := _REFUSED_CREDENTIALS.get(reply.status or 0):
         return (
             f"{address} refuses the credentials ({status})",
             f"put a valid key in {otlp_variable(to.signal, 'HEADERS')[0]}, "
@@ -71,13 +89,14 @@ def _explain(to: Destination, batch: Any, complaint: str) -> tuple[str, str]:
         )
     other = GRPC if to.protocol == HTTP else HTTP
     path = f"/v1/{to.signal}" if other == HTTP else ""
-    if _try(Destination(to.signal, other, f"{url.scheme}://{address}{path}"), batch) is None:
+    by_other = Destination(to.signal, other, f"{url.scheme}://{address}{path}")
+    if _try(by_other, batch).kind == "accepted":
         return (
             f"{address} speaks {other}, but the protocol is {to.protocol}",
             f"set {otlp_variable(to.signal, 'PROTOCOL')[0]}={other}, "
             f"or use the {to.protocol} port, usually {DEFAULT_PORTS[to.protocol]}",
         )
-    if _NO_SUCH_PATH.search(complaint):
+    if reply.status in _NO_SUCH_PATH:
         if to.protocol == HTTP and not url.path.endswith(f"/v1/{to.signal}"):
             return f"{to} is not found (404)", f"end {endpoint} with /v1/{to.signal}"
         return (
@@ -85,17 +104,15 @@ def _explain(to: Destination, batch: Any, complaint: str) -> tuple[str, str]:
             f"send to a Collector, or, if this back end is not meant for {to.signal}, "
             f"set OTEL_{to.signal.upper()}_EXPORTER=none",
         )
-    return f"{to} did not take {to.signal}: {complaint}", "read that server's log"
+    return f"{to} did not take {to.signal}: {reply.cause}", "read that server's log"
 
 
-def _try(to: Destination, batch: Any) -> str | None:
-    """The exporter's complaint, or None if the batch was taken."""
-    exporter = to.new_exporter(PATIENCE)
-    complaints: list[str] = []
+def _try(to: Destination, batch: Any) -> Reply:
+    connection = Connection(to, PATIENCE)
     try:
-        return None if export(exporter, batch, complaints) else to.without_secrets(complaints[0])
+        return connection.send(connection.messages.encode(batch))
     finally:
-        exporter.shutdown()
+        connection.close()
 
 
 def _answers_tls(host: str, port: int) -> bool | None:
@@ -110,15 +127,6 @@ def _answers_tls(host: str, port: int) -> bool | None:
         except OSError:
             return False
     return True
-
-
-def _is_web_page(url: str) -> bool:
-    """A single-page app answers 200 to anything, which an exporter takes for success."""
-    try:
-        with urlopen(url, timeout=PATIENCE) as response:
-            return bool(response.headers.get_content_type() == "text/html")
-    except (OSError, HTTPException):
-        return False
 
 
 def _port(to: Destination) -> int:

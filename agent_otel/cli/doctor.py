@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from logging.handlers import BufferingHandler
 
 import click
 
@@ -34,6 +36,8 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
     """
     # Findings say the same more clearly, and the SDK's messages can quote secrets.
     logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
+    warned = BufferingHandler(capacity=1000)
+    logging.getLogger("agent_otel").addHandler(warned)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
     jaeger = jaeger and probes.server_url("--jaeger", jaeger)
@@ -41,7 +45,8 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
     options = settings.resolve()
     signals = [s for s in destination.SIGNALS if s != "metrics" or not options.prometheus_port]
     destinations = {signal: destination.find(signal) for signal in signals}
-    problems = _report("Settings", checks.of_settings(options, destinations))
+    notes = (Finding("note", r.getMessage().removeprefix("agent-otel: ")) for r in warned.buffer)
+    problems = _report("Settings", chain(checks.of_settings(options, destinations), notes))
     probe = probes.Probe()
 
     def far_ends() -> Iterator[Finding]:

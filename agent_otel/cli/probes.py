@@ -1,4 +1,4 @@
-"""The doctor's probes: sent through the exporters that `setup()` uses, and followed to the end."""
+"""The doctor's probes: sent as `setup()` sends telemetry, and followed to the end."""
 
 from __future__ import annotations
 

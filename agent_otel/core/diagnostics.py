@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Final
@@ -27,10 +28,29 @@ _warned: Final[set[object]] = set()
 def warn_once(key: object, message: str) -> None:
     if key not in _warned and len(_warned) < _MAX_REMEMBERED:
         _warned.add(key)
-        with suppress(Exception):
-            import logging  # Here, as it would be a quarter of the time it takes to import us.
+        warn(message)
 
-            logging.getLogger("agent_otel").warning("%s", message)
+
+def warn(message: str, *, as_error: bool = False, with_traceback: bool = False) -> None:
+    """Logs even if our logger is `disabled`. Its level, filters and handlers still apply.
+
+    `logging.config` by default disables every logger that exists, which nobody means as "do not
+    tell me that telemetry is lost".
+    """
+    with suppress(Exception):
+        import logging  # Here, as it would be a quarter of the time it takes to import us.
+
+        logger = logging.getLogger("agent_otel")
+        level = logging.ERROR if as_error else logging.WARNING
+        if level < logger.getEffectiveLevel() or level <= logger.manager.disable:
+            return
+        path, line, function, _ = logger.findCaller(stacklevel=2)
+        error = sys.exc_info() if with_traceback else None
+        record = logger.makeRecord(logger.name, level, path, line, message, (), error, function)
+        if not logger.disabled:
+            logger.handle(record)
+        elif logger.filter(record):
+            logger.callHandlers(record)
 
 
 def forget_warnings() -> None:

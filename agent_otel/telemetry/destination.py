@@ -1,14 +1,14 @@
-"""Where the standard `OTEL_*` variables send each signal, and the exporter that gets it there."""
+"""Where the standard `OTEL_*` variables send each signal."""
 
 from __future__ import annotations
 
 import importlib
 import ipaddress
-import logging
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from agent_otel.core import diagnostics
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry.settings import exporter_names, first_variable, sdk_disabled, switch
 
@@ -20,10 +20,6 @@ DEFAULT_PORTS = {HTTP: 4318, GRPC: 4317}
 _PROTOCOLS = {HTTP: HTTP, "http": HTTP, GRPC: GRPC}
 _OTLP_NAMES = {"otlp": None, "otlp_proto_http": HTTP, "otlp_proto_grpc": GRPC}
 _LOCAL_SUFFIXES = (".local", ".localhost", ".internal", ".svc")
-# A histogram point with its exemplars is under 3 KB, so a request stays under 4 MiB.
-_POINTS_PER_REQUEST = 1000
-# It quotes a header that it cannot read, key and all.
-_HEADER_PARSER_LOG = logging.getLogger("opentelemetry.util.re")
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class Destination:
         return f"{masked(self.url)} ({self.protocol})"
 
     def without_secrets(self, complaint: str) -> str:
-        """An exporter's errors can quote the URL, or a header that it cannot send."""
+        """Errors can quote the URL, or a header."""
         url = urlsplit(self.url)
         entries = (otlp_variable(self.signal, "HEADERS")[1] or "").split(",")
         values = [unquote(entry.partition("=")[2]) for entry in entries]
@@ -44,30 +40,6 @@ class Destination:
         for secret in filter(None, (url.password, url.query, *words)):
             complaint = complaint.replace(secret, "***")
         return complaint
-
-    def new_exporter(self, timeout: float | None = None) -> Any:
-        """Headers, certificates, compression and retries are the exporter's own business."""
-        package = f"opentelemetry.exporter.otlp.proto.{'grpc' if self.protocol == GRPC else 'http'}"
-        options: dict[str, Any] = {"endpoint": self.url, "timeout": timeout}
-        if self.signal == "traces":
-            exporter = importlib.import_module(f"{package}.trace_exporter").OTLPSpanExporter
-        elif self.signal == "metrics":
-            exporter = importlib.import_module(f"{package}.metric_exporter").OTLPMetricExporter
-            options["max_export_batch_size"] = _POINTS_PER_REQUEST
-        else:
-            exporter = import_logs_module(package, "log_exporter").OTLPLogExporter
-        _HEADER_PARSER_LOG.addFilter(self._without_the_header)
-        try:
-            return exporter(**options)
-        except Exception as error:
-            raise ConfigError(f"cannot export {self.signal} to {self}: {error}") from None
-        finally:
-            _HEADER_PARSER_LOG.removeFilter(self._without_the_header)
-
-    def _without_the_header(self, record: logging.LogRecord) -> bool:
-        record.msg = "%s are sent without part of %s; write it as name=value,name=value"
-        record.args = (self.signal, otlp_variable(self.signal, "HEADERS")[0])
-        return True
 
 
 def find(signal: str) -> Destination | None:
@@ -86,7 +58,9 @@ def find(signal: str) -> Destination | None:
     text = text or f"http://localhost:{DEFAULT_PORTS[protocol]}"
     url = _parse_endpoint(name, text, signal, protocol)
     if protocol == HTTP and name == "OTEL_EXPORTER_OTLP_ENDPOINT":
-        url = url._replace(path=f"{url.path}/v1/{signal}")
+        url = url._replace(path=f"{url.path.rstrip('/')}/v1/{signal}")
+    elif protocol == GRPC:
+        url = url._replace(path="")
     return Destination(signal, protocol, url.geturl())
 
 
@@ -113,7 +87,12 @@ def import_logs_module(package: str, name: str) -> Any:
 
 def _protocol(signal: str) -> str:
     name, text = otlp_variable(signal, "PROTOCOL")
-    if protocol := _PROTOCOLS.get((text or HTTP).lower()):
+    word = (text or HTTP).lower()
+    if word == "http/json":
+        message = f"agent-otel: {name}={text!r} is not supported, so {HTTP} is sent instead"
+        diagnostics.warn_once(name, message)
+        return HTTP
+    if protocol := _PROTOCOLS.get(word):
         return protocol
     raise ConfigError(f"{name}={text!r} is an unknown protocol: use {HTTP} or {GRPC}")
 
@@ -138,7 +117,7 @@ def _parse_endpoint(name: str, text: str, signal: str, protocol: str) -> SplitRe
         url = url._replace(scheme="http" if plain else "https")
         if plain and port is None:
             url = url._replace(netloc=f"{url.netloc}:{DEFAULT_PORTS[protocol]}")
-    return url._replace(path=url.path.rstrip("/"))
+    return url
 
 
 def _is_local(host: str) -> bool:

@@ -85,6 +85,7 @@ class Telemetry:
             self._hooks.add(console_hooks())
         if provisional:
             self._hooks.on_start(Operation, priority=_OUTERMOST)(self._claim_tracing)
+            self._pipeline.stand_in_for_global_tracer_provider()
         else:
             self._pipeline.claim_global_tracer_provider()
         self._pipeline.start()

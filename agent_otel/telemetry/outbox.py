@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -17,14 +18,16 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
 
 from agent_otel.core import greenlets, native
+from agent_otel.telemetry.otlp import MAX_REQUEST_BYTES, Reply
 from agent_otel.telemetry.sender import Sender
 from agent_otel.telemetry.settings import number_from, read_by_the_sdk
 from agent_otel.telemetry.worker import Worker
 
-QUEUE_SIZE = 8192
+QUEUE_SIZE = 100_000_000  # so that only the bound in bytes applies
 QUEUE_BYTES = 100_000_000
 BATCH_SIZE = 512
-BATCH_BYTES = 3 * 1024 * 1024  # receivers refuse 4 MiB; the rest is room for the resource
+# Times that one request may go unanswered while others get through, before it is given up.
+_MAX_PASSED_OVER = 10
 _SHORTEST_INTERVAL = 0.01
 
 CountDropped = Callable[[str, int], None]
@@ -37,6 +40,14 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=_collecting.release,
         after_in_child=_collecting.release,
     )
+
+
+@dataclass
+class _Request:
+    body: bytes
+    items: int
+    passed_over: int = 0
+    answers_at_last_try: int | None = None
 
 
 class Outbox:
@@ -64,7 +75,10 @@ class Outbox:
 
     def _empty(self) -> None:
         self._queue: deque[tuple[Any, int]] = deque()
-        self._bytes = 0
+        self._requests: deque[_Request] = deque()  # encoded, and not yet answered for good
+        self._items = self._bytes = 0  # of both
+        self._next: tuple[Any, int] | None = None  # prepared, and too much for the last request
+        self._answers = 0
         self._lock = native.RLock()
         self._dropped = 0
         self._dropped_at_last_flush = 0
@@ -77,22 +91,22 @@ class Outbox:
     def put(self, item: Any, size: int) -> None:
         """`size` is the bytes of memory that it holds. An empty queue takes any size."""
         with self._lock:
-            waiting, held = len(self._queue) + 1, self._bytes + size
+            waiting, held = self._items + 1, self._bytes + size
             fits = waiting <= self._capacity and (held <= self._room or waiting == 1)
             if fits:
-                self._bytes += size
+                self._hold(1, size)
                 self._queue.append((item, size))
         if not fits:
             self._drop(1)
             is_count = waiting > self._capacity
             self._overflowed = f"{self._capacity} places" if is_count else f"{self._room} bytes"
-        is_batch = waiting >= self._batch_size or held >= min(BATCH_BYTES, self._room / 2)
+        is_batch = waiting >= self._batch_size or held >= min(MAX_REQUEST_BYTES, self._room / 2)
         if is_batch and not self._woken:
             self._woken = True
             self.worker.request()
 
     def flush(self) -> Future[bool]:
-        """True once all is sent, if nothing has been dropped since the last flush."""
+        """True once all is accepted, if nothing has been dropped since the last flush."""
         answer = native.future()
         dropped_before = self._dropped_at_last_flush
 
@@ -101,6 +115,7 @@ class Outbox:
             answer.set_result(sent.result() and self._dropped == dropped_before)
 
         self.worker.request().add_done_callback(conclude)
+        self.sender.hurry()
         return answer
 
     def after_fork(self) -> None:
@@ -111,49 +126,126 @@ class Outbox:
     def close(self) -> None:
         self._capacity = 0
         _stop(self.worker, self.sender)
-        if self._queue:
-            self._drop(len(self._queue))
-            self._queue.clear()
-
-    def _take(self) -> Any:
         with self._lock:
-            item, size = self._queue.popleft()
-            self._bytes -= size
-        return item
+            lost = len(self._queue) + sum(request.items for request in self._requests)
+            self._queue.clear()
+            self._requests.clear()
+        if lost:
+            self._drop(lost)
+
+    def _hold(self, items: int, size: int) -> None:
+        with self._lock:
+            self._items += items
+            self._bytes += size
 
     def _drop(self, count: int) -> None:
         self._dropped += count
         self._count_dropped(self.sender.destination.signal, count)
 
     def _send_queued(self) -> bool:
+        """Returns once all that was queued is accepted or refused, however long that takes."""
         self._woken = False
-        for batch in self._batches():
-            if not self.sender.send(batch):
-                self._drop(len(batch))
-            elif self._overflowed:
-                bound, self._overflowed = self._overflowed, ""
-                signal = self.sender.destination.signal
-                self.sender.warn(f"the queue for {signal} overflowed its {bound}")
-        return True
-
-    def _batches(self) -> Iterator[list[Any]]:
-        batch: list[Any] = []
-        batch_bytes = 0
-        for _ in range(len(self._queue)):
-            if not self._queue:
-                break  # closed meanwhile
-            try:
-                item, size = self._prepare(self._take())
-            except Exception:
-                self._drop(1)
+        due = len(self._queue)
+        while self._capacity:
+            with self._lock:
+                request = self._requests[0] if self._requests else None
+            if request is None:
+                if not self._next and (due <= 0 or not self._queue):
+                    return True
+                due -= self._encode_request()
                 continue
-            if len(batch) >= self._batch_size or (batch and batch_bytes + size > BATCH_BYTES):
-                yield batch
-                batch, batch_bytes = [], 0
+            reply = self.sender.send(request.body)
+            self._warn_of_overflow()
+            if not reply.is_retryable:
+                self._answers += 1
+                self._settle(request, _lost(reply, request.items))
+            elif reply.kind == "unanswered":
+                due -= self._let_others_pass(request)
+            if reply.is_retryable and not self.sender.wait_to_retry():
+                break
+        return False
+
+    def _let_others_pass(self, request: _Request) -> int:
+        """The request itself may be the trouble: too large for a slow link, or for a proxy."""
+        request.passed_over += request.answers_at_last_try not in (None, self._answers)
+        request.answers_at_last_try = self._answers
+        if request.passed_over >= _MAX_PASSED_OVER:
+            self.sender.warn_undelivered()
+            self._settle(request, lost=request.items)
+            return 0
+        taken = self._encode_request()
+        self._requests.rotate(-1)
+        return taken
+
+    def _settle(self, request: _Request, lost: int) -> None:
+        with self._lock:
+            if not self._requests:
+                return  # closed meanwhile
+            self._requests.popleft()
+            self._hold(-request.items, -len(request.body))
+        if lost:
+            self._drop(lost)
+
+    def _warn_of_overflow(self) -> None:
+        if bound := self._overflowed:
+            self._overflowed = ""
+            signal = self.sender.destination.signal
+            self.sender.warnings.dropping(f"the queue for {signal} overflowed its {bound}")
+
+    def _encode_request(self) -> int:
+        """Makes a request of the oldest items, and returns how many it took from the queue."""
+        batch: list[Any] = []
+        taken = batch_bytes = 0
+        while len(batch) < self._batch_size:
+            if not self._next:
+                if not (oldest := self._take()):
+                    break
+                taken += 1
+                try:
+                    self._next = self._prepare(oldest[0])
+                except Exception:
+                    self._drop_unencodable()
+                    continue
+            item, size = self._next
+            if batch and batch_bytes + size > MAX_REQUEST_BYTES:
+                break
+            self._next = None
             batch.append(item)
             batch_bytes += size
         if batch:
-            yield batch
+            self._add_request(batch)
+        return taken
+
+    def _take(self) -> tuple[Any, int] | None:
+        with self._lock:
+            if not self._queue:
+                return None
+            item, size = self._queue.popleft()
+            self._hold(-1, -size)
+        return item, size
+
+    def _add_request(self, batch: list[Any]) -> None:
+        try:
+            body = self.sender.connection.messages.encode(batch)
+        except Exception:
+            if len(batch) == 1:
+                self._drop_unencodable()
+            else:  # One item must not spoil the rest.
+                self._add_request(batch[: len(batch) // 2])
+                self._add_request(batch[len(batch) // 2 :])
+        else:
+            self._hold(len(batch), len(body))
+            self._requests.append(_Request(body, len(batch)))
+
+    def _drop_unencodable(self) -> None:
+        self._drop(1)
+        self.sender.warnings.dropping(f"some {self.sender.destination.signal} cannot be encoded")
+
+
+def _lost(reply: Reply, items: int) -> int:
+    if reply.kind == "accepted":
+        return 0
+    return min(reply.rejected, items) if reply.kind == "partial" else items
 
 
 class MetricsOutbox:
@@ -171,7 +263,9 @@ class MetricsOutbox:
         self.worker = Worker("metrics", self._send_totals, self._interval)
 
     def flush(self) -> Future[bool]:
-        return self.worker.request()
+        answer = self.worker.request()
+        self.sender.hurry()
+        return answer
 
     def after_fork(self) -> None:
         # The SDK keeps totals by reader, so a new reader starts the child from zero.
@@ -185,20 +279,34 @@ class MetricsOutbox:
         _stop(self.worker, self.sender)
 
     def _send_totals(self) -> bool:
+        while (reply := self._try_totals()).is_retryable:
+            if not self.sender.wait_to_retry():
+                return False
+        if reply.kind != "accepted":
+            self._count_dropped("metrics", 1)
+        return reply.kind == "accepted"
+
+    def _try_totals(self) -> Reply:
+        """Each attempt sends the totals as they are by then."""
         with _collecting:
             totals = self._reader.get_metrics_data()
-        if totals is None or self.sender.send(totals):
-            return True
-        self._count_dropped("metrics", 1)
-        return False
+        worst = Reply("accepted")
+        for body in self.sender.connection.messages.encode_totals(totals) if totals else ():
+            reply = self.sender.send(body)
+            if reply.is_retryable:
+                return reply
+            if reply.kind != "accepted":
+                worst = reply
+        return worst
 
 
 def _stop(worker: Worker, sender: Sender) -> None:
+    sender.give_up()
     if greenlets.is_patched():  # Its sockets can be closed only by the thread that opened them.
-        worker.stop(last_job=sender.close)
+        worker.stop(last_job=sender.connection.close)
     else:
         worker.stop()
-        sender.close()
+        sender.connection.close()
 
 
 def _interval(name: str, default_ms: int) -> float:

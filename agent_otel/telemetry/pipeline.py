@@ -16,10 +16,10 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry import destination, sizes
+from agent_otel.telemetry import destination, sizes, stand_in, temporality
 from agent_otel.telemetry.destination import import_logs_module
 from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox
-from agent_otel.telemetry.sender import LossWarning, Sender
+from agent_otel.telemetry.sender import Sender, Warnings
 from agent_otel.telemetry.settings import read_by_the_sdk
 from agent_otel.telemetry.worker import AppWorker
 
@@ -50,7 +50,7 @@ class Pipeline:
         self._service_name = service_name
         self._clean_foreign_span = clean_foreign_span
         self._count_dropped = count_dropped
-        self._warn = LossWarning()
+        self._warnings = Warnings()
         self._spans: Outbox | None = None
         self._outboxes: dict[str, Outbox | MetricsOutbox] = {}
         self._app_flushers: dict[str, AppWorker] = {}
@@ -59,6 +59,7 @@ class Pipeline:
             "metrics": None if metrics_by_scrape else meter_provider or app_meter_provider(),
             "logs": logger_provider or _unless_placeholder(logs_api.get_logger_provider()),
         }
+        temporality.refuse_delta(self._app_providers["metrics"])
         self._tracer_provider = self._app_providers["traces"] or self._own_tracer_provider()
         self.tracer_provider = self._tracer_provider
         if follow_global_tracer_provider:
@@ -73,6 +74,10 @@ class Pipeline:
             outbox.start()
         for signal, provider in self._app_providers.items():
             self._flush_too(signal, provider)
+
+    def stand_in_for_global_tracer_provider(self) -> None:
+        """Until somebody sets one."""
+        stand_in.begin(self._tracer_provider)
 
     def claim_global_tracer_provider(self) -> None:
         """So that the app's own spans, and other libraries', join our traces."""
@@ -104,6 +109,7 @@ class Pipeline:
 
     def close(self) -> None:
         """The app's providers are the app's to shut down."""
+        stand_in.end()
         for outbox in self._outboxes.values():
             outbox.close()
         for flusher in self._app_flushers.values():
@@ -126,7 +132,7 @@ class Pipeline:
 
     def _sender(self, signal: str) -> Sender | None:
         found = destination.find(signal)
-        return Sender(found, self._warn) if found else None
+        return Sender(found, self._warnings) if found else None
 
     def _own_tracer_provider(self) -> TracerProvider:
         if sender := self._sender("traces"):
@@ -175,7 +181,8 @@ def resource_variables() -> Mapping[str, object]:
 
 def app_tracer_provider() -> Any:
     provider = trace.get_tracer_provider()
-    return None if isinstance(provider, _OwnTracerProvider) else _unless_placeholder(provider)
+    is_ours = isinstance(provider, _OwnTracerProvider | stand_in.ProxyTracerProvider)
+    return None if is_ours else _unless_placeholder(provider)
 
 
 def app_meter_provider() -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import logging
 import mmap
 import os
 from collections.abc import Iterable
@@ -11,11 +10,10 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
+from agent_otel.core import diagnostics
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry.scrape_server import ScrapeServer
 from agent_otel.telemetry.settings import Settings
-
-log = logging.getLogger("agent_otel")
 
 _USE_OTLP = (
     "With several worker processes, send metrics by OTLP: leave out prometheus_port and registry, "
@@ -53,10 +51,13 @@ class Scrape:
             return
         self._maybe_one_of_many = False
         if self._port is None:
-            log.warning("A scrape of `registry` shows only the worker that answers. %s.", _USE_OTLP)
+            diagnostics.warn(
+                f"A scrape of `registry` shows only the worker that answers. {_USE_OTLP}."
+            )
         else:
             self._counted_elsewhere[0] = 1
-            log.error("Port %d cannot show a forked worker's metrics. %s.", self._port, _USE_OTLP)
+            message = f"Port {self._port} cannot show a forked worker's metrics. {_USE_OTLP}."
+            diagnostics.warn(message, as_error=True)
 
     def close(self) -> None:
         if self._server:

@@ -1,113 +1,165 @@
-"""One exporter, with its complaints turned into one warning an outage."""
+"""One signal's connection: when to try again, and what to tell the user of an outage."""
 
 from __future__ import annotations
 
-import importlib
-import logging
+import dataclasses
 import math
-import re
-import threading
 import time
-from typing import Any
+from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`.
 
 from opentelemetry import context
 
-from agent_otel.core import native
+from agent_otel.core import backoff, diagnostics, native
+from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry import sanitise
-from agent_otel.telemetry.destination import Destination
-
-log = logging.getLogger("agent_otel")
+from agent_otel.telemetry.destination import GRPC, Destination
+from agent_otel.telemetry.otlp import NO_ANSWER, Messages, Options, Reply, Transport
 
 _QUIET_SECONDS = 300
-_GRPC_LOGGER = "opentelemetry.exporter.otlp.proto.grpc.exporter"
-_ROOT_CAUSE = re.compile(r"(?:\[Errno -?\d+\]|remote host:) ([\w ]+)")
-_sending = threading.local()
+# A Collector's restart is not worth a warning.
+_UNREMARKABLE_SECONDS = 10
+_MAX_CAUSE = 500
 
 
-class LossWarning:
+class Warnings:
     """Shared by all signals, since one outage hits them all."""
 
     def __init__(self) -> None:
-        self._quiet_until = -math.inf
+        self._quiet_until: dict[str, float] = {}
         self._turn = native.RLock()
 
-    def __call__(self, cause: str) -> None:
+    def dropping(self, cause: str) -> None:
+        self._warn("is dropping telemetry", cause)
+
+    def holding(self, cause: str) -> None:
+        self._warn("is holding telemetry, and will try again", cause)
+
+    def _warn(self, trouble: str, cause: str) -> None:
         if not self._turn.acquire(blocking=False):
             return
         try:
-            if time.monotonic() >= self._quiet_until:
-                self._quiet_until = time.monotonic() + _QUIET_SECONDS
-                log.warning(
-                    "agent-otel is dropping telemetry: %s. The agent is unaffected; "
-                    "`agent-otel doctor` finds the cause.",
-                    cause,
+            if time.monotonic() >= self._quiet_until.get(trouble, -math.inf):
+                self._quiet_until[trouble] = time.monotonic() + _QUIET_SECONDS
+                diagnostics.warn(
+                    f"agent-otel {trouble}: {cause}. The agent is unaffected; "
+                    "`agent-otel doctor` finds the cause."
                 )
         finally:
             self._turn.release()
 
 
-class Sender:
-    def __init__(self, destination: Destination, warn: LossWarning) -> None:
-        self.destination = destination
-        self.warn = warn
-        self._exporter = destination.new_exporter()
-        # The first request imports these. A child forked meanwhile would inherit their lock, held.
-        for module in ("netrc", "encodings.idna"):
-            importlib.import_module(module)
-        self._inherited: list[Any] = []
-        self._complaints: list[str] = []
-        self._failing = False
+class Connection:
+    def __init__(self, destination: Destination, timeout: float | None = None) -> None:
+        self._destination = destination
+        self.messages = Messages(destination.signal)
+        self._options = Options(destination.signal, timeout)
+        self._transport: Transport | None = self._new_transport()
+        self._inherited: list[Transport | None] = []
 
-    def send(self, batch: Any) -> bool:
-        """Blocks while the exporter retries. True if the receiver took the batch."""
-        self._complaints = []
-        self._exporter = self._exporter or self.destination.new_exporter()
-        delivered = export(self._exporter, batch, self._complaints)
-        if not delivered and not self._failing:
-            self.warn_undelivered()
-        self._failing = not delivered
-        return delivered
-
-    def warn_undelivered(self) -> None:
-        reason = self._complaints[0] if self._complaints else "no answer in time"
-        if root_cause := _ROOT_CAUSE.search(reason):
-            reason = root_cause[1]
-        to = self.destination
-        self.warn(f"{to.signal} did not reach {to} ({to.without_secrets(reason)})")
+    def send(self, body: bytes) -> Reply:
+        """One attempt, which stays out of traces. The reply's cause is fit to be logged."""
+        token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        try:
+            self._transport = self._transport or self._new_transport()
+            reply = self._transport.send(body)
+        except Exception as error:
+            reply = Reply("refused", type(error).__name__)
+        finally:
+            context.detach(token)
+        if not reply.cause:
+            return reply
+        cause = " ".join(self._destination.without_secrets(reply.cause).split())
+        return dataclasses.replace(reply, cause=sanitise.line(cause[:_MAX_CAUSE]))
 
     def after_fork(self) -> None:
         # The connection is the parent's: neither use it nor let a finaliser close it.
-        self._inherited.append(self._exporter)
-        self._exporter = None  # until needed, as many children only go on to exec
+        self._inherited.append(self._transport)
+        self._transport = None  # until needed, as many children only go on to exec
 
     def close(self) -> None:
-        if self._exporter:
-            self._exporter.shutdown()
+        if self._transport:
+            self._transport.close()
+
+    def _new_transport(self) -> Transport:
+        to = self._destination
+        try:
+            if to.protocol == GRPC:
+                from agent_otel.telemetry.otlp_grpc import GrpcTransport
+
+                return GrpcTransport(to.url, self.messages, self._options)
+            from agent_otel.telemetry.otlp_http import HttpTransport
+
+            return HttpTransport(to.url, self.messages, self._options)
+        except Exception as error:
+            raise ConfigError(f"cannot export {to.signal} to {to}: {error}") from None
 
 
-def export(exporter: Any, batch: Any, complaints: list[str]) -> bool:
-    """What the exporter would log goes to `complaints`, and its requests stay out of traces."""
-    for name in (type(exporter).__module__, _GRPC_LOGGER):
-        if _divert not in (filters := logging.getLogger(name).filters):
-            filters.insert(0, _divert)  # ahead of the SDK's, which hides repeats
-    _sending.complaints = complaints
-    token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
-    try:
-        if exporter.export(batch).name == "SUCCESS":
-            return True
-        complaints.append("the export failed")
-    except Exception as error:
-        complaints.append(type(error).__name__)
-    finally:
-        context.detach(token)
-        _sending.complaints = None
-    return False
+class Sender:
+    """`send` and `wait_to_retry` are for one export thread. Any thread may call the rest."""
 
+    def __init__(self, destination: Destination, warnings: Warnings) -> None:
+        self.destination = destination
+        self.warnings = warnings
+        self.connection = Connection(destination)
+        self._gave_up = False
+        self._start_afresh()
 
-def _divert(record: logging.LogRecord) -> bool:
-    complaints = getattr(_sending, "complaints", None)
-    if complaints is None:
-        return True  # the app's own exporter
-    if record.levelno >= logging.WARNING:
-        complaints.append(sanitise.line(" ".join(record.getMessage().split())))
-    return False
+    def _start_afresh(self) -> None:
+        self._reply = Reply("accepted")
+        self._failures = 0
+        self._trying_since = math.inf
+        self._interruptions: SimpleQueue[None] = SimpleQueue()
+
+    def send(self, body: bytes) -> Reply:
+        while not self._interruptions.empty():
+            self._interruptions.get()
+        self._trying_since = min(self._trying_since, time.monotonic())
+        reply = self._reply = self.connection.send(body)
+        if self._gave_up:
+            return reply
+        if reply.is_retryable:
+            self._failures += 1
+            if time.monotonic() - self._trying_since >= _UNREMARKABLE_SECONDS:
+                self.warnings.holding(self._trouble())
+            return reply
+        self._failures, self._trying_since = 0, math.inf
+        if reply.kind != "accepted":
+            self.warn_undelivered()
+        elif reply.cause:
+            to = self.destination
+            diagnostics.warn_once(to, f"agent-otel: {to} took {to.signal}, but says: {reply.cause}")
+        return reply
+
+    def wait_to_retry(self) -> bool:
+        """False if we have given up. A flush cuts short our own pause, but not the receiver's."""
+        now = time.monotonic()
+        allowed_at = now + backoff.bounded(self._reply.retry_after)
+        due_at = allowed_at + backoff.pause(1 if allowed_at > now else self._failures)
+        while not self._gave_up and (left := due_at - time.monotonic()) > 0:
+            try:
+                self._interruptions.get(timeout=left)
+            except Empty:
+                break
+            due_at, self._failures = allowed_at, 0
+        return not self._gave_up
+
+    def hurry(self) -> None:
+        """Safe in a signal handler."""
+        if self._interruptions.empty():
+            self._interruptions.put(None)
+
+    def give_up(self) -> None:
+        self._gave_up = True
+        self._interruptions.put(None)
+
+    def warn_undelivered(self) -> None:
+        self.warnings.dropping(self._trouble())
+
+    def after_fork(self) -> None:
+        self._start_afresh()
+        self.connection.after_fork()
+
+    def _trouble(self) -> str:
+        to, reply = self.destination, self._reply
+        cause = NO_ANSWER if reply.kind == "accepted" else reply.cause
+        return f"{to.signal} did not reach {to} ({cause})"

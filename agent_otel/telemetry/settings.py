@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -13,10 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from agent_otel import pricing
+from agent_otel.core import diagnostics
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry.redaction import Redact
-
-log = logging.getLogger("agent_otel")
 
 Prices = Mapping[str, Mapping[str, float]]
 
@@ -25,6 +23,7 @@ CONTENT_VARIABLES = (
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",  # its earlier name
 )
 SIGTERM_VARIABLE = "AGENT_OTEL_HANDLE_SIGTERM"
+DELTA_VARIABLE = "AGENT_OTEL_ALLOW_DELTA"
 DEFAULT_PROMETHEUS_PORT = 9464
 _YES = ("true", "1", "yes", "on")
 _NO = ("false", "0", "no", "off")
@@ -166,7 +165,7 @@ def _content_switch(argument: object) -> bool:
         return True
     if word not in ("no_content", *_NO):
         # The conventions make every other word, `true` included, mean no content.
-        log.warning("%s=%r leaves content off; set SPAN_ONLY to put it on spans", name, value)
+        diagnostics.warn(f"{name}={value!r} leaves content off; set SPAN_ONLY to put it on spans")
     return False
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import os
 from typing import TYPE_CHECKING, Any
 
-from agent_otel.core import native, sandbox
+from agent_otel.core import diagnostics, native, sandbox
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry import under_gevent
 from agent_otel.telemetry.handle import Telemetry
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
     from prometheus_client import CollectorRegistry
-
-log = logging.getLogger("agent_otel")
 
 _lock = native.YieldingLock()
 _current: Telemetry | None = None
@@ -58,7 +55,7 @@ def setup(
         if (running := _running()) and _arguments is not None:
             ignored = [name for name in arguments if arguments[name] != _arguments.get(name)]
             if ignored and not sandbox.is_reimporting():
-                log.warning("setup() was called before, so it ignores %s", ", ".join(ignored))
+                diagnostics.warn(f"setup() was called before, so it ignores {', '.join(ignored)}")
             return running
         telemetry = _start(arguments)
         _arguments = arguments

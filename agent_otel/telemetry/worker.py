@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`.
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from agent_otel.core import greenlets, native
-
-log = logging.getLogger("agent_otel")
+from agent_otel.core import diagnostics, greenlets, native
 
 
 class Worker:
@@ -56,6 +53,7 @@ class Worker:
             except Empty:
                 waiting = []
             self._answer(waiting + [self._requests.get() for _ in range(self._requests.qsize())])
+        self._answer([self._requests.get() for _ in range(self._requests.qsize())])
         if self._last_job:
             self._last_job()
 
@@ -68,7 +66,7 @@ class Worker:
         try:
             return self._job()
         except Exception:
-            log.exception("%s failed", self._name)
+            diagnostics.warn(f"{self._name} failed", as_error=True, with_traceback=True)
             return False
 
 

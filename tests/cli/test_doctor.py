@@ -1,3 +1,4 @@
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -5,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import trustme
 
+from agent_otel import pricing
 from tests.pipeline.programs import Programs, finish
 from tests.support.otlp_receiver import OtlpReceiver
 
@@ -159,6 +161,20 @@ def test_an_untrusted_certificate_and_the_fix_for_it(doctor, protocol, tls):
         doctor(status=0, OTEL_EXPORTER_OTLP_CERTIFICATE="ca.pem", **given)
 
 
+@both_protocols
+def test_mutual_tls(doctor, protocol, tls, tmp_path):
+    given = {"OTEL_EXPORTER_OTLP_CERTIFICATE": "ca.pem"}
+    given |= {"REQUESTS_CA_BUNDLE": None, "CURL_CA_BUNDLE": None}
+    identity = {
+        "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE": tls[0],
+        "OTEL_EXPORTER_OTLP_CLIENT_KEY": tls[1],
+    }
+
+    with OtlpReceiver(protocol, tls=tls, clients=tmp_path / "ca.pem") as receiver:
+        doctor(status=1, to=receiver, **given)
+        doctor(status=0, to=receiver, **given, **identity)
+
+
 def test_a_certificate_bundle_that_overrides_the_standard_variable(doctor, tls, tmp_path):
     trustme.CA().cert_pem.write_to_path(tmp_path / "company.pem")
     given = {"OTEL_EXPORTER_OTLP_CERTIFICATE": "ca.pem", "REQUESTS_CA_BUNDLE": "company.pem"}
@@ -245,3 +261,44 @@ def test_bad_input_gets_one_line(doctor, arguments, variables, cause):
     (line,) = doctor(*arguments, status=2, **variables).splitlines()
 
     assert cause in line
+
+
+def test_a_redirect(doctor, receiver):
+    receiver.status = 302
+
+    report = doctor(status=1)
+
+    assert f"a redirect to {receiver.endpoint}/login" in report
+    assert "SECRET" not in report
+
+
+@both_protocols
+def test_a_partial_acceptance(doctor, protocol):
+    with OtlpReceiver(protocol) as receiver:
+        receiver.partial = (1, "over quota")
+        report = doctor(status=1, to=receiver)
+
+    assert "accepted traces only in part (partial success: 1 rejected: over quota)" in report
+
+
+def test_throttling(doctor, receiver):
+    receiver.status, receiver.retry_after = 429, 30
+
+    assert "slow down" in the_problem(doctor(status=1))
+
+
+def test_the_age_of_the_price_list(doctor):
+    day = pricing.list_date()
+
+    assert re.search(rf"price list .* \d+ days? old.*{day}", doctor(status=0))
+
+
+def test_delta_temporality_and_the_fix_for_it(doctor):
+    delta = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "Delta"}
+
+    assert "delta temporality" in the_problem(doctor(status=1, **delta))
+    doctor(status=0, AGENT_OTEL_ALLOW_DELTA="true", **delta)
+
+
+def test_a_protocol_that_is_replaced_is_noted(doctor):
+    assert "'http/json' is not" in doctor(status=0, OTEL_EXPORTER_OTLP_PROTOCOL="http/json")

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.pipeline.programs import RUNS, Programs, expect, finish
+from tests.pipeline.test_workers import get
 from tests.support.model_script import Call, Say, Use
 from tests.support.model_server import ModelServer
-from tests.support.otlp_receiver import OtlpReceiver
+from tests.support.otlp_receiver import OtlpReceiver, free_port
 
 LANGCHAIN_APP = """
     import sys
@@ -232,3 +233,71 @@ def test_bad_input_gets_one_line_and_the_program_does_not_start(
     (line,) = result.stderr.splitlines()
     assert cause in line
     assert result.stdout == ""
+
+
+LIBRARY = """
+    from opentelemetry import trace
+    tracer = trace.get_tracer("library")
+
+    @tracer.start_as_current_span("request")
+    async def request():
+        work()
+"""
+
+
+@pytest.mark.parametrize("then", ["", "ao.setup()"])
+def test_other_libraries_spans_are_recorded_before_the_first_run(programs, receiver, then):
+    programs.write(f"""{LIBRARY}
+    import asyncio
+    tracer.start_span("start-up").end()
+    {then}
+    asyncio.run(request())
+    """)
+
+    assert finish(run(programs, "app.py")).stderr == ""
+    assert receiver.span("start-up")
+    assert receiver.span("invoke_agent support").parent_id == receiver.span("request").span_id
+
+
+def test_a_program_that_looks_before_it_sets_a_provider_gets_every_later_span(programs, receiver):
+    programs.write(f"""{LIBRARY}
+    import asyncio
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    tracer.start_span("start-up").end()
+    tracers, spans = TracerProvider(), InMemorySpanExporter()
+    tracers.add_span_processor(SimpleSpanProcessor(spans))
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        trace.set_tracer_provider(tracers)
+    asyncio.run(request())
+    assert len(spans.get_finished_spans()) == 4
+    """)
+
+    assert finish(run(programs, "app.py")).stderr == ""
+    assert names(receiver) == ["start-up"]
+
+
+def test_each_request_to_a_web_app_is_one_trace_from_the_first(programs, receiver):
+    programs.write("""
+        from fastapi import FastAPI
+        app = FastAPI()
+
+        @app.get("/")
+        async def ask():
+            work()
+            work()
+            return "ok"
+    """)
+    port = free_port()
+    server = run(programs, "-m", "uvicorn", "app:app", "--port", port)
+    get(port)
+    get(port)
+
+    server.terminate()
+
+    finish(server, -signal.SIGTERM)
+    assert receiver.total(RUNS) == 4
+    assert len({span.trace_id for span in receiver.spans}) == 2
+    assert len(receiver.spans_named("GET /")) == 2

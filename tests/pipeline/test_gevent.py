@@ -97,22 +97,22 @@ def test_a_back_end_that_never_answers_holds_up_no_other_greenlet(start, order, 
     assert "Traceback" not in result.stderr
 
 
-def test_an_outage_is_survived_and_counted(start, receiver):
+def test_an_outage_is_survived(start, receiver):
     receiver.status = 503
     source = """
         work()
-        assert not telemetry.flush(100)
+        assert not telemetry.flush(1)
         say("failed")
         input()
         work()
     """
-    process = start(source, OTEL_EXPORTER_OTLP_TIMEOUT=3)
+    process = start(source)
     expect(process, "failed")
     receiver.status = 200
 
     assert "Traceback" not in finish(process, stdin="\n").stderr
-    assert receiver.total(RUNS) == 2
-    assert receiver.total(DROPPED, signal="traces") == 3
+    assert_exactly(receiver, runs=2)
+    assert receiver.total(DROPPED) == 0
 
 
 def test_async_hooks_serve_many_greenlets_at_once(start, receiver, order):

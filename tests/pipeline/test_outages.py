@@ -32,14 +32,15 @@ def test_a_dead_collector_neither_stalls_exit_nor_floods_the_log(programs, proto
         seconds, result = seconds_to_exit(app)
 
     assert seconds < EXIT_SECONDS_ON_A_BUSY_MACHINE
-    (warning,) = result.stderr.splitlines()
+    *holding, warning = result.stderr.splitlines()
+    assert len(holding) <= 1
     assert "dropping telemetry" in warning
     assert dead.endpoint in warning
 
 
 def test_the_warning_names_the_cause_in_a_few_words(programs, protocol):
     with OtlpReceiver(protocol, mode="refuse") as dead:
-        result = programs.run("ao.setup(); work()", to=dead, OTEL_EXPORTER_OTLP_TIMEOUT=3)
+        result = programs.run("ao.setup(); work()", to=dead, AGENT_OTEL_EXIT_TIMEOUT=3)
 
     assert "(Connection refused)" in result.stderr
 
@@ -137,7 +138,7 @@ def test_flush_waits_for_async_hooks(programs):
     """)
 
 
-def test_what_an_outage_drops_is_counted_and_delivery_resumes(programs, protocol):
+def test_what_is_refused_is_counted_and_delivery_resumes(programs, protocol):
     with OtlpReceiver(protocol, status=401) as receiver:
         app = programs.start(
             """
@@ -203,12 +204,13 @@ def test_a_silent_collector_leaves_a_bounded_number_of_spans_in_memory(programs)
             import gc
             from opentelemetry.sdk.trace import ReadableSpan
             ao.setup()
-            for _ in range(4000):
+            for _ in range(1000):
                 work()
             gc.collect()
             held = sum(isinstance(thing, ReadableSpan) for thing in gc.get_objects())
-            assert 0 < held <= 8192 + 513, held  # the queue, and a batch on its way
+            assert 0 < held <= 1000 + 513, held  # the queue, and a batch on its way
             """,
+            OTEL_BSP_MAX_QUEUE_SIZE=1000,
             to=dead,
             AGENT_OTEL_EXIT_TIMEOUT=0,
         )

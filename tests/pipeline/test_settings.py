@@ -66,7 +66,7 @@ def test_a_signals_own_variables_win_and_get_no_path_added(env):
     env("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://prometheus:9090/in/")
     env("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "http/protobuf")
 
-    assert str(destination.find("metrics")) == "http://prometheus:9090/in (http/protobuf)"
+    assert str(destination.find("metrics")) == "http://prometheus:9090/in/ (http/protobuf)"
     assert str(destination.find("traces")) == "http://collector:4317 (grpc)"
 
 
@@ -77,7 +77,7 @@ def test_a_signals_own_variables_win_and_get_no_path_added(env):
         (ENDPOINT, "collector:port"),
         (ENDPOINT, "grpc://collector:4317"),
         (ENDPOINT, '"http://collector:4318"'),
-        (PROTOCOL, "http/json"),
+        (PROTOCOL, "thrift"),
         ("OTEL_TRACES_EXPORTER", "zipkin"),
         ("OTEL_EXPORTER_PROMETHEUS_PORT", "70000"),
         ("AGENT_OTEL_CONSOLE", "maybe"),

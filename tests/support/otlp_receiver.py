@@ -11,15 +11,25 @@ import os
 import socket
 import threading
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
+    ExportLogsServiceRequest,
+    ExportLogsServiceResponse,
+)
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceRequest,
+    ExportMetricsServiceResponse,
 )
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024  # gRPC's default, and so the Collector's
 
@@ -27,6 +37,11 @@ _REQUEST_TYPES = {
     "traces": ExportTraceServiceRequest,
     "metrics": ExportMetricsServiceRequest,
     "logs": ExportLogsServiceRequest,
+}
+_RESPONSE_TYPES = {
+    "traces": (ExportTraceServiceResponse, "rejected_spans"),
+    "metrics": (ExportMetricsServiceResponse, "rejected_data_points"),
+    "logs": (ExportLogsServiceResponse, "rejected_log_records"),
 }
 _GRPC_SERVICES = {
     "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
@@ -129,7 +144,10 @@ class OtlpReceiver:
     `mode` is "accept", "refuse" (the port is closed) or "silent" (connections are accepted and
     never answered). Set `status` to an HTTP code such as 401 or 503, at any time, to turn requests
     down with it or its gRPC twin. Requests over `max_bytes` are turned down too. `tls` is a
-    (certificate, key) pair of paths.
+    (certificate, key) pair of paths, and with `clients`, the path of an authority, TLS is mutual.
+
+    Set `retry_after` to send that wish with a refusal, and `partial` to a (rejected, message) pair
+    to answer with a partial success. Over gRPC, `status` may also be the name of a code.
     """
 
     def __init__(
@@ -140,6 +158,8 @@ class OtlpReceiver:
         status=200,
         max_bytes=MAX_REQUEST_BYTES,
         tls=None,
+        clients=None,
+        port=0,
     ):
         assert protocol in ("http/protobuf", "grpc")
         assert mode in ("accept", "refuse", "silent")
@@ -148,9 +168,14 @@ class OtlpReceiver:
         self.status = status
         self.max_bytes = max_bytes
         self.tls = tls
+        self.clients = clients
         self.requests = []  # the accepted ones
         self.turned_down = []  # status codes
-        self.port = None
+        self.turned_down_at = []
+        self.paths = []
+        self.retry_after = None
+        self.partial = None
+        self.port = port
 
     def __enter__(self):
         if self.mode != "accept":
@@ -269,8 +294,18 @@ class OtlpReceiver:
             headers = {name.lower(): value for name, value in headers}
             self.requests.append(Request(signal, body, headers, message))
         else:
+            self.turned_down_at.append(time.monotonic())
             self.turned_down.append(status)
         return status
+
+    def _response(self, signal):
+        if not self.partial:
+            return b""
+        kind, counter = _RESPONSE_TYPES[signal]
+        rejected, message = self.partial
+        return kind(
+            partial_success={counter: rejected, "error_message": message}
+        ).SerializeToString()
 
     def _hold_port(self):
         # Bound, so nobody else gets the port. The kernel completes connections once it listens.
@@ -282,7 +317,7 @@ class OtlpReceiver:
         self._stop = held.close
 
     def _serve_http(self):
-        receive = self._receive
+        receiver = self
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
@@ -291,11 +326,21 @@ class OtlpReceiver:
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 if self.headers.get("Content-Encoding") == "gzip":
                     body = gzip.decompress(body)
-                signal = self.path.removeprefix("/v1/")
-                self.send_response(receive(signal, body, self.headers.items()))
+                elif self.headers.get("Content-Encoding") == "deflate":
+                    body = zlib.decompress(body)
+                receiver.paths.append(self.path)
+                signal = self.path.removeprefix("/v1/").removesuffix("/")
+                status = receiver._receive(signal, body, self.headers.items())
+                answer = receiver._response(signal) if status == 200 else b""
+                self.send_response(status)
+                if 300 <= status < 400:
+                    self.send_header("Location", "/login?next=SECRET")
+                if status != 200 and receiver.retry_after is not None:
+                    self.send_header("Retry-After", str(receiver.retry_after))
                 self.send_header("Content-Type", "application/x-protobuf")
-                self.send_header("Content-Length", "0")
+                self.send_header("Content-Length", str(len(answer)))
                 self.end_headers()
+                self.wfile.write(answer)
 
             def log_message(self, *args):
                 pass
@@ -306,12 +351,15 @@ class OtlpReceiver:
             def handle_error(self, request, client_address):
                 pass  # senders get killed on purpose
 
-        server = Server(("127.0.0.1", 0), Handler)
+        server = Server(("127.0.0.1", self.port), Handler)
         if self.tls:
             import ssl
 
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*self.tls)
+            if self.clients:
+                context.verify_mode = ssl.CERT_REQUIRED
+                context.load_verify_locations(self.clients)
             server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         self.port = server.server_port
@@ -325,15 +373,23 @@ class OtlpReceiver:
             403: grpc.StatusCode.PERMISSION_DENIED,
             404: grpc.StatusCode.UNIMPLEMENTED,
             413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+            429: grpc.StatusCode.RESOURCE_EXHAUSTED,
             503: grpc.StatusCode.UNAVAILABLE,
+            **grpc.StatusCode.__members__,
         }
 
         def service(signal):
             def export(body, context):
                 status = self._receive(signal, body, context.invocation_metadata())
-                if status != 200:
-                    context.abort(codes.get(status, grpc.StatusCode.INVALID_ARGUMENT), str(status))
-                return b""
+                if status == 200:
+                    return self._response(signal)
+                code = codes.get(status, grpc.StatusCode.INVALID_ARGUMENT)
+                if self.retry_after is not None:
+                    details = Status(code=code.value[0], message=str(status))
+                    details.details.add().Pack(RetryInfo(retry_delay={"seconds": self.retry_after}))
+                    trailer = ("grpc-status-details-bin", details.SerializeToString())
+                    context.set_trailing_metadata([trailer])
+                return context.abort(code, str(status))
 
             methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
             return grpc.method_handlers_generic_handler(_GRPC_SERVICES[signal], methods)
@@ -345,10 +401,11 @@ class OtlpReceiver:
         )
         if self.tls:
             certificate, key = (path.read_bytes() for path in self.tls)
-            credentials = grpc.ssl_server_credentials([(key, certificate)])
-            self.port = server.add_secure_port("127.0.0.1:0", credentials)
+            clients = self.clients and self.clients.read_bytes()
+            credentials = grpc.ssl_server_credentials([(key, certificate)], clients, bool(clients))
+            self.port = server.add_secure_port(f"127.0.0.1:{self.port}", credentials)
         else:
-            self.port = server.add_insecure_port("127.0.0.1:0")
+            self.port = server.add_insecure_port(f"127.0.0.1:{self.port}")
         server.start()
         self._stop = lambda: server.stop(None).wait()
 

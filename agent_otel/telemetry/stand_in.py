@@ -1,0 +1,60 @@
+"""Records other libraries' spans while the program may still set a global tracer provider.
+
+The global provider can be set only once, and programs set theirs only if they find the API's
+placeholder. So the placeholder stays, and becomes a subclass that records.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.util._decorator import _agnosticcontextmanager
+
+
+class ProxyTracerProvider(trace.ProxyTracerProvider):
+    """Passes for the placeholder by class and by name, as programs test it.
+
+    FastAPI, which records nothing while it finds the placeholder, also compares the module.
+    """
+
+    meanwhile: trace.TracerProvider
+
+    def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
+        final = super().get_tracer(*args, **kwargs)
+        return _Tracer(self.meanwhile.get_tracer(*args, **kwargs), final)
+
+
+class _Tracer(trace.Tracer):
+    """Libraries keep their tracers, so each span asks again."""
+
+    def __init__(self, meanwhile: trace.Tracer, final: trace.Tracer) -> None:
+        self._meanwhile = meanwhile
+        self._final = final
+
+    def start_span(self, *args: Any, **kwargs: Any) -> trace.Span:
+        return self._tracer().start_span(*args, **kwargs)
+
+    # As a decorator this is called at import, so the choice must wait until it is entered.
+    @_agnosticcontextmanager
+    def start_as_current_span(self, *args: Any, **kwargs: Any) -> Iterator[trace.Span]:
+        with self._tracer().start_as_current_span(*args, **kwargs) as span:
+            yield span
+
+    def _tracer(self) -> trace.Tracer:
+        is_open = isinstance(trace.get_tracer_provider(), ProxyTracerProvider)
+        return self._meanwhile if is_open else self._final
+
+
+def begin(meanwhile: trace.TracerProvider) -> None:
+    placeholder: Any = trace.get_tracer_provider()
+    if type(placeholder) is trace.ProxyTracerProvider:
+        vars(placeholder)["meanwhile"] = meanwhile
+        placeholder.__class__ = ProxyTracerProvider
+
+
+def end() -> None:
+    placeholder: Any = trace.get_tracer_provider()
+    if type(placeholder) is ProxyTracerProvider:
+        placeholder.__class__ = trace.ProxyTracerProvider  # type: ignore[assignment]
