@@ -24,9 +24,10 @@ from ..telemetry.settings import Settings, sdk_disabled, variable
 
 _DISABLED_INSTRUMENTORS = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
 _OTHER_INSTRUMENTORS = re.compile(
-    r"openinference-instrumentation-.+|openlit"
-    r"|opentelemetry-instrumentation-(genai-.+|openai.*|anthropic|langchain|crewai|google-gen.+"
-    r"|vertexai|bedrock|claude-agent-sdk)"
+    # Not those of a provider's client, whose spans lie inside ours and give up their tokens.
+    r"(?!.*-(openai(-v2)?|anthropic|google-gen\w+|vertexai|bedrock|groq|mistralai)$)"
+    r"(openinference-instrumentation-.+|openlit"
+    r"|opentelemetry-instrumentation-(genai-.+|openai.*|langchain|crewai|claude-agent-sdk))"
 )
 # A ratio sampler compares the lower 64 bits with its ratio, so any ratio above 0 keeps this one.
 _LUCKIEST_TRACE_ID = 1 << 64

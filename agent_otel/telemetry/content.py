@@ -56,6 +56,14 @@ class Content:
         scoped._allowance = Allowance(self._redactor.seconds, outermost.id if outermost else None)
         return scoped
 
+    def only_redacting(self) -> Content | None:
+        """One that lets content through after redaction. None if there is nothing to redact."""
+        if self._redactor is None:
+            return None
+        opened = copy.copy(self)
+        opened.enabled = True
+        return opened
+
     def after_fork(self) -> None:
         if self._redactor is not None:
             self._redactor.after_fork()

@@ -1,4 +1,4 @@
-"""Other libraries' spans in a pipeline that we build: the same content switch, the same sanitiser.
+"""Other libraries' spans, and the app's: the same content switch, the same sanitiser.
 
 We make our tracer provider the global one, which wakes the tracing built into several frameworks,
 and most of it records prompts by default. Some also write on the current span, which may be ours.
@@ -6,8 +6,10 @@ and most of it records prompts by default. Some also write on the current span, 
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -15,8 +17,9 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Status
 
-from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry import catalog, json_text, sanitise, urls
 from agent_otel.telemetry.content import KEYS, Content
+from agent_otel.telemetry.place import Place
 
 _AI_NAMESPACES = (
     "gen_ai.",
@@ -54,6 +57,27 @@ _SETTINGS = re.compile(
     r"|gen_ai\.openai\.(request|response)\.(response_format|service_tier|system_fingerprint)"
 )
 _THEIR_EVENTS = re.compile(r"exception|gen_ai\.(\w+\.message|choice|content\..*|.*\.details)")
+# What web frameworks and HTTP clients record of a request's data, on any span.
+_REQUEST_DATA = re.compile(
+    r"url\.fragment|fastapi\.arguments\..*"
+    r"|(http\.)?(request|response)[._](body(\.content|\.text)?|payload|data|params)"
+)
+# On a span inside an operation, these repeat its arguments.
+_FROM_ARGUMENTS = re.compile(
+    r"exception\.(message|stacktrace)|error\.message|db\.statement(\.parameters)?"
+    r"|db\.query\.text|db\.(query|operation)\.parameter\..*|graphql\.document"
+    r"|process\.command_(args|line)|messaging\.message\.body"
+)
+_MAX_JSON = 4_000_000
+
+
+def is_about_ai(span: ReadableSpan) -> bool:
+    if _AI_TRACERS.search(getattr(span.instrumentation_scope, "name", "")):
+        return True
+    holders: tuple[Any, ...] = (span, *span.events, *span.links)
+    keys = [key for holder in holders for key in _as_dict(holder.attributes)]
+    keys += (event.name for event in span.events)
+    return any(str(key).startswith(_AI_NAMESPACES) for key in keys)
 
 
 def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
@@ -64,19 +88,28 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
     is_ours = tracer == catalog.SCOPE and not _others_wrote_on(span, parts, content)
     if is_ours and all(map(_all_fit, parts)):
         return span
-    keys = [*(key for part in parts for key in part), *(event.name for event in span.events)]
-    about_ai = _AI_TRACERS.search(tracer) or any(str(k).startswith(_AI_NAMESPACES) for k in keys)
-    other = sanitise.Copier()
+    about_ai, other = is_about_ai(span), sanitise.Copier()
+    place, route = Place.of(span), parts[0].get("http.route")
+
+    def is_content(key: str, value: object, all_content: bool) -> bool:
+        return bool(
+            (about_ai and (all_content or _is_content(key, value)))
+            or (place.is_inside and _FROM_ARGUMENTS.fullmatch(key))
+            or _REQUEST_DATA.fullmatch(key)
+            or (isinstance(value, str) and value in place.quoting)
+        )
 
     def clean(attributes: Mapping[str, Any] | None, all_content: bool = False) -> dict[str, Any]:
         kept = {}
         for key, value in (attributes or {}).items():
             if is_ours:
                 kept[sanitise.name(key)] = value if _fits(value) else other.copy(value)
-            elif not (about_ai and (all_content or _is_content(key, value))):
+            elif key in urls.KEYS and not all_content:
+                kept[key] = urls.cleaned(key, value, content, route, place)
+            elif not is_content(key, value, all_content):
                 kept[sanitise.name(key)] = other.copy(value)
             elif content.enabled:
-                kept[sanitise.name(key)] = content.value(value)
+                kept[sanitise.name(key)] = _redacted(value, content)
         return kept
 
     status = span.status
@@ -104,6 +137,20 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
         end_time=span.end_time,
         instrumentation_scope=_encodable_scope(span.instrumentation_scope),
     )
+
+
+def _redacted(value: object, content: Content) -> Any:
+    """JSON text is parsed first, as its escapes would hide a secret from a rule."""
+    if isinstance(value, json_text.JsonText):
+        return value
+    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= _MAX_JSON:
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(value)
+            copied = content.value(parsed)
+            text = value if copied == parsed else json.dumps(copied, ensure_ascii=False)
+            # A rule may also be written for the text, as `"password": ".*?"` is.
+            return content.text(text)
+    return content.value(value)
 
 
 def _as_dict(attributes: Any) -> Mapping[str, Any]:
@@ -154,6 +201,8 @@ def _others_wrote_on(ours: ReadableSpan, parts: list[Mapping[str, Any]], content
             return True
     for part in parts:
         for key, value in part.items():
+            if isinstance(value, json_text.JsonText):
+                continue
             if key in KEYS:
                 # Ours is structured, and on the span itself.
                 if isinstance(value, str) or part is not attributes or not content.enabled:

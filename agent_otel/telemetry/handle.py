@@ -70,6 +70,8 @@ class Telemetry:
                 registry=self._scrape.registry if self._scrape else None,
                 logger_provider=self._pipeline.logger_provider,
                 capture_content=settings.capture_content,
+                content_refused=settings.content_refused,
+                content_as_json=settings.content_as_json,
                 redact=settings.redact,
                 prices=settings.prices,
                 label_cap=settings.label_cap,

@@ -11,6 +11,7 @@ from agent_otel.telemetry import catalog, sanitise
 from agent_otel.telemetry.catalog import Metric
 from agent_otel.telemetry.record import Names, Record, decided_by, time_to_first_chunk
 from agent_otel.telemetry.store import Distribution, Exemplar, Labels, Store
+from agent_otel.telemetry.tool_labels import ToolLabels
 
 # Usage does not say which tokens were text, images or sound.
 _MODALITY = "unknown"
@@ -23,6 +24,7 @@ class Metrics:
         self, label_cap: int, distribution: Callable[[Metric, Labels], Distribution]
     ) -> None:
         self.store = Store(label_cap, distribution)
+        self._tools = ToolLabels(self.store, label_cap)
         self._agents: set[str] = set()
         self._open_runs: dict[Run, str] = {}
         self._recorders: dict[type, Callable[[Any, Names, str, Exemplar], None]] = {
@@ -86,14 +88,15 @@ class Metrics:
         histograms[catalog.RUN_TOOL_CALLS][labels].observe(run._tool_calls, at)
 
     def _tool_call(self, call: ToolCall, names: Names, error: str, at: Exemplar) -> None:
-        labels = (names.agent, names.name, error)
+        tool = self._tools.label(call, names, error)
+        labels = (names.agent, tool, error)
         if call._executed and call.outcome not in _NOT_TIMED:
             durations = self.store.histograms[catalog.TOOL_DURATION]
             durations[labels].observe(call._busy_seconds(), at)
         if call.outcome == outcomes.ERROR:
             self.store.add(catalog.TOOL_FAILURES, labels)
         elif call.outcome == outcomes.REJECTED:
-            self.store.add(catalog.TOOL_REJECTIONS, (names.agent, names.name, decided_by(call)))
+            self.store.add(catalog.TOOL_REJECTIONS, (names.agent, tool, decided_by(call)))
 
     def _plan(self, plan: Plan, names: Names, error: str, at: Exemplar) -> None:
         self.store.add(catalog.PLANS, (names.agent,))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from opentelemetry.metrics import MeterProvider
-from opentelemetry.trace import TracerProvider
+from opentelemetry.trace import TracerProvider, get_tracer_provider
 
 from agent_otel import pricing
 from agent_otel.core import context, diagnostics, outcomes, replay
@@ -18,7 +18,7 @@ from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.core.subject import Subject
-from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry import catalog, neighbours, quotes, sanitise
 from agent_otel.telemetry.ambient import AMBIENT
 from agent_otel.telemetry.content import Content
 from agent_otel.telemetry.logs import Logs
@@ -53,6 +53,8 @@ class Pack:
         registry: CollectorRegistry | None = None,
         logger_provider: Any = None,
         capture_content: bool = False,
+        content_refused: bool = False,
+        content_as_json: bool = False,
         redact: Redact | None = None,
         prices: Mapping[str, Mapping[str, float]] | None = None,
         label_cap: int = 100,
@@ -63,7 +65,10 @@ class Pack:
         self._prices = None if prices is None else pricing.parse(prices)
         self._isolated = False
         self.content = Content(capture_content, redact, self.count_limit)
-        self._spans = Spans(tracer_provider)
+        # In the app's own provider, other libraries have their own switches, unless told otherwise.
+        self._rules_elsewhere = self.content if content_refused else self.content.only_redacting()
+        self._tracer_provider = tracer_provider
+        self._spans = Spans(tracer_provider, content_as_json)
         self._logs = Logs(logger_provider)
         self._view = _view(meter_provider, registry)
         self._metrics = Metrics(label_cap, self._view.distribution)
@@ -83,6 +88,8 @@ class Pack:
         self._view.attach(self._metrics)
         pricing.install()
         context.ambient = AMBIENT
+        neighbours.watch(self._tracer_provider)
+        neighbours.watch(get_tracer_provider())
         self._isolated = isolated
         self._hand_over(sorted([*self._installed, self], key=lambda pack: pack._isolated))
 
@@ -119,6 +126,7 @@ class Pack:
             pricing.overrides = self._prices
         diagnostics.reveal = self.content.text if self.content.enabled else None
         diagnostics.redact = self.content.text
+        neighbours.rules_elsewhere = self._rules_elsewhere
         diagnostics.crash_listeners.append(self._on_crash)
         diagnostics.limit_listeners.append(self._on_limit)
         hooks._pin(self._hooks)
@@ -128,6 +136,7 @@ class Pack:
         diagnostics.limit_listeners.remove(self._on_limit)
         diagnostics.crash_listeners.remove(self._on_crash)
         diagnostics.reveal, diagnostics.redact = None, str
+        neighbours.rules_elsewhere = None
         if pricing.overrides is self._prices:
             pricing.overrides = self._earlier_prices
 
@@ -137,6 +146,8 @@ class Pack:
         op._telemetry = record  # First: if the app's sampler raises, the operation still counts.
         if isinstance(op, Run):
             self._metrics.run_started(op, record.names.agent)
+            if op.parent is None:  # The app may have set a provider since the set-up.
+                neighbours.watch(get_tracer_provider())
             self._spans.start(op, record)
             if not replay.is_replaying():
                 self._logs.run_started(op, record)
@@ -161,6 +172,7 @@ class Pack:
         if op.outcome == outcomes.ERROR:
             record.error_type = error_type(op)
         try:
+            quotes.remember(op, record.above.quotable if record.above else None)
             self._metrics.end(op, record)
             if isinstance(op, Step):
                 self._step_ended(op, record)

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry import destination, sizes, stand_in, temporality
+from agent_otel.telemetry import destination, neighbours, sizes, stand_in, temporality
 from agent_otel.telemetry.destination import import_logs_module
 from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox
 from agent_otel.telemetry.sender import Sender, Warnings
@@ -229,6 +229,7 @@ class _OwnTracerProvider(TracerProvider):
         super().__init__(resource=resource, shutdown_on_exit=False)
         self.processor = _SpanProcessor(outbox)
         self.add_span_processor(self.processor)
+        neighbours.watch(self, is_cleaned_on_export=True)
 
 
 class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defined]

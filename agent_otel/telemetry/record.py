@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, INVALID_SPAN_CONTEXT, Span
@@ -16,6 +16,9 @@ from agent_otel.core.operations import Plan, Run, ToolCall
 from agent_otel.core.subject import Subject
 from agent_otel.telemetry import catalog, sanitise
 from agent_otel.telemetry.content import Content
+
+if TYPE_CHECKING:
+    from agent_otel.telemetry.neighbours import Neighbour
 
 _NO_CONTEXT = Context()
 
@@ -48,17 +51,20 @@ class Record:
 
     __slots__ = (
         "_count_limit",
+        "above",
         "content",
         "context",
         "error_type",
         "given_name",
         "given_provider",
+        "has_usage",
         "ids",
         "kind",
         "names",
         "owns_span",
         "span",
         "span_events",
+        "their_usage",
     )
 
     content: Content  # The pack sets this: the rules for content, with this operation's time.
@@ -72,6 +78,10 @@ class Record:
         self.context = _NO_CONTEXT
         self.owns_span = False
         self.span_events = 0
+        self.above: Neighbour | None = None
+        # Of a model call: what the client's own spans counted, and whether ours ended with counts.
+        self.their_usage: dict[str, int] | None = None
+        self.has_usage = False
         self.read_names(op)
 
     def read_names(self, op: Any) -> None:

@@ -35,6 +35,8 @@ class Settings:
     prometheus_port: int | None
     prometheus_host: str
     capture_content: bool
+    content_refused: bool  # in so many words, and not by default
+    content_as_json: bool
     redact: Redact | None
     prices: Prices | None
     label_cap: int
@@ -49,6 +51,7 @@ def resolve(
     prometheus_port: int | str | None = None,
     prometheus_host: str | None = None,
     capture_content: bool | str | None = None,
+    content_as_json: bool | str | None = None,
     redact: Redact | None = None,
     prices: Prices | str | os.PathLike[str] | None = None,
     label_cap: int | str | None = None,
@@ -61,11 +64,16 @@ def resolve(
         port = DEFAULT_PROMETHEUS_PORT
     host = _text(*_given("prometheus_host", prometheus_host, "OTEL_EXPORTER_PROMETHEUS_HOST"))
     cap = _whole_number(*_given("label_cap", label_cap, "AGENT_OTEL_LABEL_CAP"))
+    content = _content_switch(capture_content)
     return Settings(
         service_name=_text(*_given("service_name", service_name, "OTEL_SERVICE_NAME")),
         prometheus_port=_whole_number(port_name, port, at_most=65535),
         prometheus_host=host or "127.0.0.1",
-        capture_content=_content_switch(capture_content),
+        capture_content=content is True,
+        content_refused=content is False,
+        content_as_json=switch(
+            *_given("content_as_json", content_as_json, "AGENT_OTEL_CONTENT_AS_JSON")
+        ),
         redact=_given("redact", redact, "AGENT_OTEL_REDACT")[1],
         prices=_price_table(*_given("prices", prices, "AGENT_OTEL_PRICES")),
         label_cap=cap or 100,
@@ -156,16 +164,20 @@ def _whole_number(name: str, value: object, at_most: int = 1_000_000) -> int | N
     return int(text)
 
 
-def _content_switch(argument: object) -> bool:
+def _content_switch(argument: object) -> bool | None:
+    """None if nobody has clearly said either."""
     if argument is not None:
         return switch("capture_content", argument)
     name, value = first_variable(*CONTENT_VARIABLES)
-    word = (value or "no_content").lower()
+    if value is None:
+        return None
+    word = value.lower()
     if word in ("span_only", "span_and_event"):
         return True
     if word not in ("no_content", *_NO):
         # The conventions make every other word, `true` included, mean no content.
         diagnostics.warn(f"{name}={value!r} leaves content off; set SPAN_ONLY to put it on spans")
+        return None
     return False
 
 

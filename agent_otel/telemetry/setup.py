@@ -35,6 +35,7 @@ def setup(
     prometheus_host: str | None = None,
     registry: CollectorRegistry | None = None,
     capture_content: bool | None = None,
+    content_as_json: bool | None = None,
     redact: Redact | None = None,
     prices: Prices | str | os.PathLike[str] | None = None,
     label_cap: int | None = None,

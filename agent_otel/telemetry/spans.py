@@ -21,7 +21,7 @@ from agent_otel.core.errors import Signal
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
-from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry import catalog, json_text, neighbours, sanitise
 from agent_otel.telemetry.content import KEYS
 from agent_otel.telemetry.ids import with_ids_of
 from agent_otel.telemetry.record import Record, decided_by, time_to_first_chunk
@@ -32,6 +32,7 @@ MAX_EVENTS = 128
 
 # Attributes that the conventions want samplers to see, if they are known at the start.
 _FOR_SAMPLERS = frozenset({"server.address", "server.port", "gen_ai.tool.type"})
+_TOTALS = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")
 _DECISIONS = (outcomes.REJECTED, outcomes.STOPPED)
 _CLIENT, _INTERNAL = SpanKind.CLIENT, SpanKind.INTERNAL
 
@@ -39,12 +40,14 @@ Attributes = dict[str, Any]
 
 
 class Spans:
-    def __init__(self, provider: TracerProvider) -> None:
+    def __init__(self, provider: TracerProvider, as_json: bool) -> None:
+        self._as_json = as_json or json_text.is_needed()
         self._tracer = provider.get_tracer(catalog.SCOPE, catalog.VERSION, catalog.SCHEMA_URL)
         self._paused: OrderedDict[Hashable, tuple[SpanContext, int]] = OrderedDict()
 
     def start(self, op: Operation, record: Record) -> None:
         outer = _outer_context(op)
+        record.above = _neighbour_above(op, outer)
         if op._own_span and record.kind is not Step:
             name, attributes = record.names.span_name, record.names.span_attributes.copy()
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
@@ -81,7 +84,7 @@ class Spans:
 
     def add_event(self, record: Record, name: str, attributes: Attributes, at_ns: int) -> None:
         if record.span.is_recording():
-            record.span.add_event(name, attributes, at_ns)
+            record.span.add_event(name, self._exportable(attributes), at_ns)
             record.span_events += 1
             if record.span_events > MAX_EVENTS:
                 record.on_limit("span_events")
@@ -104,9 +107,12 @@ class Spans:
             self._explain(op, record, attributes)
         if record.content.enabled:
             self._add_content(op, record, attributes)
-        record.span.set_attributes(attributes)
+        record.span.set_attributes(self._exportable(attributes))
         if record.kind is Run:
             self._link_across_pause(op, record)
+
+    def _exportable(self, attributes: Attributes) -> Attributes:
+        return json_text.flattened(attributes) if self._as_json else attributes
 
     def _own_attributes(self, op: Operation, record: Record) -> Attributes:
         """Those that the user or an adapter set, less those that must match the metrics."""
@@ -189,6 +195,14 @@ def _outer_context(op: Operation) -> Context:
     return above.context
 
 
+def _neighbour_above(op: Operation, outer: Context) -> neighbours.Neighbour | None:
+    span = get_current_span(outer)
+    parent: Record | None = None if op.parent is None else op.parent._telemetry
+    if parent is not None and span is parent.span:
+        return parent.above
+    return neighbours.around(span, stands_in=not op._own_span) or (parent.above if parent else None)
+
+
 def _by_key(op: Operation) -> str:
     return f"agent_otel.{op.outcome}_by"
 
@@ -223,6 +237,12 @@ def _model_details(call: ModelCall, record: Record, attributes: Attributes) -> N
         attributes["gen_ai.usage.cache_write.input_tokens"] = usage.cache_write_tokens
     if usage.reasoning_tokens:
         attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens
+    for key, count in (record.their_usage or {}).items():
+        if not usage or (key in _TOTALS and key not in attributes):
+            attributes[key] = count
+    record.has_usage = bool(usage or record.their_usage)
+    if record.has_usage and record.above is not None:
+        record.above.note_tokens()
     if (cost := call.cost) is not None:
         attributes["agent_otel.cost_usd"] = cost
     if response_model := sanitise.name(call.response_model, record.on_limit):

@@ -120,6 +120,9 @@ class Store:
         admitted.add(value)
         return value
 
+    def has_admitted(self, label: str, value: str) -> bool:
+        return value in self._admitted.get(label, ())
+
     def add(self, metric: Metric, labels: Labels, amount: float = 1) -> None:
         with self.lock:
             self.counters[metric][labels].value += amount

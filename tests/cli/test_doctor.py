@@ -244,6 +244,12 @@ def test_a_second_instrumentor_and_the_fix_for_it(doctor, tmp_path):
     doctor(status=0, OTEL_PYTHON_DISABLED_INSTRUMENTATIONS="redis, langchain")
 
 
+def test_a_client_instrumentor_is_no_problem(doctor, tmp_path):
+    install(tmp_path, "opentelemetry-instrumentation-genai-openai", "1.0")
+
+    assert "second instrumentor" not in doctor(status=0)
+
+
 def test_a_framework_that_is_too_old(doctor, tmp_path):
     install(tmp_path, "crewai", "0.1")
 

@@ -55,6 +55,9 @@ async def test_a_tool_that_the_model_invented(driver, model, tools, exported):
     assert outcome(seen.run()) == ("ok" if script.finished else "error")
     assert outcome(seen.tool("teleport")) == "error"
     assert seen.count("agent_otel.tool.failures") == 1
+    labels = {"gen_ai_tool_name": "_OTHER", "error_type": "UnknownTool"}
+    assert seen.count("agent_otel.tool.failures", **labels) == 1
+    assert [point for point in seen.points if "teleport" in point.attributes.values()] == []
 
 
 def test_a_failing_model_fails_the_run(driver, model, tools, exported, run_agent):

@@ -9,7 +9,7 @@ import agent_otel as ao
 from agent_otel.adapters.capabilities import Capability
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call, workload
-from tests.support.model_script import REQUEST_MODEL, Call, Say, Use
+from tests.support.model_script import REQUEST_MODEL, Call, Say, Tokens, Use
 
 tracer = trace.get_tracer("the.application")
 
@@ -129,3 +129,21 @@ async def test_each_turn_is_a_step(driver, model, tools):
     last = 2 if driver.calls_tools_together else 3
     turns = [(index, index == last, "ok") for index in range(last + 1)]
     assert steps == (turns if driver.can(Capability.STEPS) else [])
+
+
+@pytest.mark.needs("uses_openai_client")
+def test_a_client_instrumentor_adds_spans_and_no_tokens(driver, model, tools, exported, run_agent):
+    from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+
+    OpenAIInstrumentor().instrument()
+    try:
+        script = workload(model)
+        run_agent(driver.instrument(driver.build(tools.all)), script.prompt)
+    finally:
+        OpenAIInstrumentor().uninstrument()
+
+    seen = exported()
+    theirs = [span for span in seen.model_calls if span.scope != "agent_otel"]
+    assert len(theirs) == len(driver.model_calls(script))
+    assert seen.span_tokens() == driver.visible_tokens(script)
+    assert seen.span_tokens(theirs) == Tokens()

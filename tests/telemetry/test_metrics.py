@@ -231,7 +231,7 @@ def test_invented_names_share_one_label_value_and_totals_hold():
                 tool.fail(ValueError(f"id-{n}"))
         samples = scrape(registry)
     failures = [sample for sample in samples if sample.name == "agent_otel_tool_failures_total"]
-    assert len(failures) == 101
+    assert len(failures) == 51  # Half of the values are kept for tools that are known.
     assert sum(sample.value for sample in failures) == 5_000
     assert {sample.labels["error_type"] for sample in failures} == {"ValueError"}
     assert not any("id-" in value for sample in samples for value in sample.labels.values())

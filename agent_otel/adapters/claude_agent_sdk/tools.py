@@ -15,7 +15,7 @@ from ...core.errors import HookError, Reject
 from ...core.lifecycle import report, report_unguarded
 from ...core.operations import ToolCall
 from ...core.responses import field, text_of
-from ..base import Attachment, refusal
+from ..base import Attachment, UnknownTool, refusal
 from . import in_process, results
 from .halt import Halt
 from .other_hooks import OtherHooks
@@ -225,7 +225,8 @@ class Tools:
         if asked is not None and not (is_ending or is_judged):
             call = thread.tool_call(asked.name, asked.args, call_id)
             if error:
-                report(call, error, began_ns=asked.at_ns)
+                is_invented = "No such tool available" in error
+                report(call, UnknownTool(error) if is_invented else error, began_ns=asked.at_ns)
             else:
                 call.output = block.get("content")
                 report_unguarded(call, "Claude Code did not call its hooks", asked.at_ns)

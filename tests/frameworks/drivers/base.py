@@ -50,6 +50,9 @@ class Driver:
     uses_openai_client = False
     """If so, list `opentelemetry-instrumentation-genai-openai` in the requirements."""
 
+    is_served_by_fastapi = False
+    """If so, list `fastapi` in the requirements, for the canary test."""
+
     def __init__(self, framework, model, folder):
         self.framework = framework
         self.model = model

@@ -45,6 +45,8 @@ def as_tool(function):
 class ClaudeAgentSDKDriver(Driver):
     """`run` uses `query()`, and `stream` a client."""
 
+    is_served_by_fastapi = True
+
     def __init__(self, *args):
         super().__init__(*args)
         assert claude_sandbox.is_inside(), "run `make test-framework-claude_agent_sdk`"

@@ -31,6 +31,7 @@ def crew_of(*agents, colleagues=(), **options):
 class CrewAIDriver(Driver):
     """CrewAI has no hand-off. `specific/test_crewai_delegation.py` tests what it has instead."""
 
+    is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
         "warned": ["_original_role"],

@@ -46,6 +46,7 @@ class Delegate(AgentTool):
 
 
 class AdkDriver(Driver):
+    is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
         "unused": ["_llm"],

@@ -61,6 +61,7 @@ def answer(state):
 
 
 class LangChainDriver(Driver):
+    is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
         "warned": [

@@ -35,6 +35,7 @@ class RefusingServer(MCPServer):
 
 
 class OpenAIAgentsDriver(Driver):
+    is_served_by_fastapi = True
     uses_openai_client = True
     model_class = OpenAIResponsesModel
     max_turns = 20

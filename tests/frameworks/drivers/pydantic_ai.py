@@ -18,6 +18,7 @@ class TellModelOfToolErrors(AbstractCapability):
 
 
 class PydanticAIDriver(Driver):
+    is_served_by_fastapi = True
     uses_openai_client = True
     step_limit_name = "UsageLimitExceeded"  # The same exception is raised for tokens.
     limits = None

@@ -21,6 +21,7 @@ def answer(result):
 
 
 class StrandsDriver(Driver):
+    is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
         "warned": ["_model"],
@@ -47,7 +48,7 @@ class StrandsDriver(Driver):
 
     def instrument(self, agent, **options):
         if options.get("spans") is False:
-            # What STRANDS_OTEL_DISABLED does at start-up, as advised beside a client instrumentor.
+            # What STRANDS_OTEL_DISABLED does at start-up: the contract expects one span a call.
             get_tracer().tracer = NoOpTracer()
         return super().instrument(agent, **options)
 

@@ -1,0 +1,137 @@
+"""Follows other code's spans, to learn where each stands towards our operations.
+
+The SDK tells its processors of an ending in turn, and none can change what the others see. So a
+`Neighbour` takes the place of a span's processor, and passes the span on when it has seen to it.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Final
+from weakref import WeakSet, WeakValueDictionary
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from agent_otel.core import context, diagnostics
+from agent_otel.core.model_call import ModelCall
+from agent_otel.telemetry import catalog, foreign, quotes, span_usage
+from agent_otel.telemetry.content import Content
+from agent_otel.telemetry.place import Place
+
+if TYPE_CHECKING:
+    from agent_otel.telemetry.record import Record
+
+_MAX_QUOTABLE: Final = 256
+
+# The pack at work sets this: the rules for spans in a provider that is not ours, if there are any.
+rules_elsewhere: Content | None = None
+
+_by_span_id: Final[WeakValueDictionary[int, Neighbour]] = WeakValueDictionary()
+_watched: Final[WeakSet[Any]] = WeakSet()
+
+
+class Neighbour:
+    """An open span that is not ours. `above` is the nearest such span around it."""
+
+    def __init__(self, span: Span, is_cleaned_on_export: bool) -> None:
+        self._processor = span._span_processor
+        self._is_cleaned_on_export = is_cleaned_on_export
+        op = context.entered()
+        record: Record | None = None if op is None else op._telemetry
+        above = _by_span_id.get(span.parent.span_id) if span.parent else None
+        self.above: Neighbour | None = above or (record.above if record else None)
+        self.is_inside: bool = op is not None or bool(above and above.is_inside)
+        self.holds_operation = self.holds_tokens = False
+        self.quotable: deque[str] = (
+            self.above.quotable if self.above else deque(maxlen=_MAX_QUOTABLE)
+        )
+        # The model call whose request this span is part of, if both go to the same place.
+        self._call: Record | None = None
+        if isinstance(op, ModelCall) and op._is_asking and record and record.owns_span:
+            destination = getattr(record.span, "_span_processor", None)
+            self._call = record if destination is self._processor else None
+        span._span_processor = self  # type: ignore[assignment]
+        _by_span_id[span.context.span_id] = self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_processor"), name)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        try:
+            self._count_tokens_once(span)
+            quoting = quotes.found_on(span, self.quotable.copy())
+            place = Place(self.is_inside, self.holds_operation, quoting)
+            place.note_on(span)
+            rules = None if self._is_cleaned_on_export else rules_elsewhere
+            if rules is not None and (any(place) or foreign.is_about_ai(span)):
+                span = foreign.cleaned(span, rules.for_one_operation())
+        except Exception as error:  # Not passed on, since it may hold what should be withheld.
+            diagnostics.report_crash("telemetry", error)
+        else:
+            self._processor.on_end(span)
+
+    def note_operation(self) -> None:
+        each: Neighbour | None = self
+        while each is not None and not each.holds_operation:
+            each.holds_operation, each = True, each.above
+
+    def note_tokens(self) -> None:
+        each: Neighbour | None = self
+        while each is not None and not each.holds_tokens:
+            each.holds_tokens, each = True, each.above
+
+    def _count_tokens_once(self, span: ReadableSpan) -> None:
+        """A request's tokens go on our span if it has one, else on the innermost that has them."""
+        attributes: Mapping[str, Any] = span.attributes or {}
+        if not ((self.is_inside or self.holds_operation) and span_usage.is_in(attributes)):
+            return
+        if span_usage.is_of_embeddings(attributes):
+            return
+        call = self._call
+        is_on_ours = call is not None and (call.span.is_recording() or call.has_usage)
+        if call is not None and not self.holds_tokens:
+            call.their_usage = span_usage.added(call.their_usage, attributes)
+        if is_on_ours or self.holds_tokens:
+            span._attributes = span_usage.left_out(attributes)
+        self.note_tokens()
+
+
+class _Greeter(SpanProcessor):
+    def __init__(self, is_cleaned_on_export: bool) -> None:
+        self._is_cleaned_on_export = is_cleaned_on_export
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if _is_unmet(span):
+            Neighbour(span, self._is_cleaned_on_export)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return True
+
+
+def watch(provider: Any, is_cleaned_on_export: bool = False) -> None:
+    """Follow the spans that this provider starts from now on."""
+    with suppress(TypeError):  # A provider that cannot be remembered would be joined at each run.
+        if hasattr(provider, "add_span_processor") and provider not in _watched:
+            _watched.add(provider)
+            provider.add_span_processor(_Greeter(is_cleaned_on_export))
+
+
+def around(span: trace.Span, stands_in: bool) -> Neighbour | None:
+    """Note that an operation begins in this span. It `stands_in` if the operation has none."""
+    found = _by_span_id.get(span.get_span_context().span_id)
+    if found is None and stands_in and isinstance(span, Span) and _is_unmet(span):
+        watch(span._span_processor)  # The framework was given a provider of its own.
+        found = Neighbour(span, is_cleaned_on_export=False)
+    if found is not None:
+        found.note_operation()
+    return found
+
+
+def _is_unmet(span: Span) -> bool:
+    if getattr(span.instrumentation_scope, "name", None) == catalog.SCOPE:
+        return False
+    return isinstance(getattr(span, "_span_processor", None), SpanProcessor)

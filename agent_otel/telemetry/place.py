@@ -1,0 +1,24 @@
+"""What was learnt of a span while it was open, kept for cleaning, which may run later."""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+_KEY: Final = "_agent_otel_place"
+
+
+class Place(NamedTuple):
+    """Where a span stood towards our operations, and which of its texts quote an agent."""
+
+    is_inside: bool = False
+    holds_operation: bool = False
+    quoting: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, span: ReadableSpan) -> Place:
+        return vars(span).get(_KEY) or cls()
+
+    def note_on(self, span: ReadableSpan) -> None:
+        vars(span)[_KEY] = self

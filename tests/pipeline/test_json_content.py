@@ -1,0 +1,43 @@
+"""Content is structured, unless a setting or an old SDK calls for JSON text."""
+
+import json
+
+import pytest
+
+ASKED = [{"role": "user", "parts": [{"type": "text", "content": "é <x>"}]}]
+WORK = """
+    with ao.Run("support", "é x"), ao.ToolCall("find", {"pages": ["y" * 60_000] * 3}):
+        with ao.Action("save", {"page": 2}):
+            pass
+"""
+# A rule that shows it if a text is redacted twice.
+OPTIONS = (
+    "capture_content=True, redact=lambda text: text.replace('x', '<x>') if 'é' in text else text"
+)
+OLD_SDK = "\n    import opentelemetry.sdk.version as sdk; sdk.__version__ = '1.44.0'"
+
+
+def test_content_is_structured_by_default(programs, receiver):
+    programs.run(f"\n    ao.setup({OPTIONS})" + WORK)
+
+    assert receiver.span("invoke_agent support").attributes["gen_ai.input.messages"] == ASKED
+
+
+@pytest.mark.parametrize(
+    ("before", "option", "variables"),
+    [
+        ("", "content_as_json=True", {}),
+        ("", "", {"AGENT_OTEL_CONTENT_AS_JSON": "true"}),
+        (OLD_SDK, "content_as_json=False", {}),
+    ],
+    ids=["argument", "variable", "old SDK"],
+)
+def test_content_as_json_text(programs, receiver, before, option, variables):
+    programs.run(f"{before}\n    ao.setup({OPTIONS}, {option})" + WORK, **variables)
+
+    def read(name, key):
+        return json.loads(receiver.span(name).attributes[key])
+
+    assert read("invoke_agent support", "gen_ai.input.messages") == ASKED
+    assert read("execute_tool find", "gen_ai.tool.call.arguments") == {"pages": ["y" * 60_000] * 3}
+    assert read("save", "agent_otel.action.arguments") == {"page": 2}
