@@ -20,7 +20,7 @@ from ..core.errors import Reject
 from ..core.model_call import ModelCall
 from ..core.operations import Plan, Run, ToolCall
 from ..core.usage import Usage
-from . import clients
+from . import bills, clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import EXO
 from .patching import Seam
@@ -190,9 +190,8 @@ class _Provider:
         async def body(call: ModelCall) -> Any:
             response = await self.provider.complete(self._listen(call), **options)
             with self._session.contain:
-                heard = call._usage
                 call.record(response)
-                call.usage = heard or _usage(response)
+                bills.tell(call, _usage(response))
             return response
 
         output = await self._session.call(self._call(messages), body)
@@ -218,7 +217,7 @@ class _Provider:
 
     def _listen(self, call: ModelCall) -> Any:
         # Exo drops cached and reasoning tokens, and leaves Anthropic's cache out of the input.
-        clients.listen(ADAPTER, call, *clients.held_by(self.provider))
+        clients.listen(call, ADAPTER.everywhere)
         return call.messages
 
     def _response(self, text: str, calls: list[Any]) -> Any:
@@ -244,16 +243,16 @@ class _Provider:
 
 
 def _note_chunk(call: ModelCall, chunk: Any) -> None:
-    if call._usage.cache_read_tokens is None:
-        call.usage = _usage(chunk) or call._usage
+    if usage := _usage(chunk):
+        bills.tell(call, usage)
     if reason := getattr(chunk, "finish_reason", None):
         call.attributes["gen_ai.response.finish_reasons"] = [reason]
 
 
-def _usage(response: Any) -> Usage | None:
+def _usage(response: Any) -> Usage:
     usage = response.usage  # Zeros where the provider said nothing.
     is_known = usage and (usage.input_tokens or usage.output_tokens)
-    return Usage(usage.input_tokens, usage.output_tokens) if is_known else None
+    return Usage(usage.input_tokens, usage.output_tokens) if is_known else Usage()
 
 
 # Tools

@@ -22,7 +22,7 @@ from ..core.errors import Reject
 from ..core.model_call import ModelCall
 from ..core.operations import Run, ToolCall
 from ..core.usage import Usage
-from . import clients
+from . import bills, clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import MANTIS
 from .patching import Seam
@@ -34,7 +34,6 @@ from .session_adapter import SessionAdapter
 
 _AGENT: Final = "mantis_agent.agent:Agent"
 _EXECUTOR: Final = "mantis_agent.streaming.executor:StreamingToolExecutor"
-_OPENAI: Final = "mantis_agent.providers.openai_compat"
 
 _AssistantAssembler: Final = required(MANTIS, "mantis_agent.agent:_AssistantAssembler")
 _merge_usage: Final = required(MANTIS, "mantis_agent.agent:_merge_usage")
@@ -86,10 +85,6 @@ class MantisAdapter(SessionAdapter):
             self.inner("mantis_agent.permissions:_resolve_ask", _ask_a_person),
             self.inner(f"{_EXECUTOR}._invoke", _tool_call, "idx", "tool", "block"),
             self.inner(f"{_EXECUTOR}._record_result", _hold_result, "idx", "result"),
-            # Mantis drops reasoning tokens, and in the Responses API cached ones too.
-            self.inner(f"{_OPENAI}:_decode_usage", _hear_usage),
-            self.inner(f"{_OPENAI}:_translate_responses", _hear_response),
-            self.inner(f"{_OPENAI}:_translate_responses_stream", _hear_events),
         ]
 
 
@@ -169,7 +164,7 @@ async def _model_call(
 ) -> AsyncIterator[Any]:
     def begin(call: ModelCall) -> Any:
         call.state.pop(_USAGE, None)
-        clients.listen(ADAPTER, call)
+        clients.listen(call, ADAPTER.everywhere)
         return request(agent, call.messages)
 
     run = session.run
@@ -190,7 +185,7 @@ async def _model_call(
 
 async def _summarise(session: _Session, request: Any, agent: Any, kwargs: dict[str, Any]) -> Any:
     async def body(call: ModelCall) -> None:
-        clients.listen(ADAPTER, call)
+        clients.listen(call, ADAPTER.everywhere)
         call.output = await request(agent, {**kwargs, "messages": call.messages})
         _count(call, call.output.usage)
 
@@ -209,7 +204,7 @@ def _begins_tool_use(event: Any) -> bool:
 
 def _note_event(call: ModelCall, event: Any) -> None:
     if isinstance(event, events.MessageStart):
-        call.response_model = event.model
+        bills.tell(call, call._usage, event.model)
     elif isinstance(event, events.MessageDelta):
         if event.stop_reason:
             call.attributes["gen_ai.response.finish_reasons"] = [event.stop_reason]
@@ -220,14 +215,8 @@ def _note_event(call: ModelCall, event: Any) -> None:
 
 def _count(call: ModelCall, usage: Any) -> None:
     if usage is not None and (usage.input_tokens or usage.output_tokens):
-        heard = call._usage
-        call.usage = Usage(
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.cache_read_input_tokens or heard.cache_read_tokens,
-            usage.cache_creation_input_tokens or heard.cache_write_tokens,
-            heard.reasoning_tokens,
-        )
+        cached = usage.cache_read_input_tokens or None, usage.cache_creation_input_tokens or None
+        bills.tell(call, Usage(usage.input_tokens, usage.output_tokens, *cached))
 
 
 def _join(stream: list[Any]) -> Any:
@@ -258,23 +247,6 @@ def _as_message(output: Any) -> Any:
 
 
 _EVENTS: Final = StreamFormat(_note_event, _join, _split)
-
-
-def _hear_usage(session: _Session, decode: Any, usage: Any) -> Any:
-    if hear := clients.hearer():
-        hear({"usage": usage})
-    return decode(usage)
-
-
-def _hear_response(session: _Session, translate: Any, response: Any, *more: Any) -> Any:
-    if hear := clients.hearer():
-        hear(response)
-    return translate(response, *more)
-
-
-def _hear_events(session: _Session, translate: Any, stream: Any, *more: Any) -> Any:
-    hear = clients.hearer()
-    return translate(clients.relay(stream, hear) if hear else stream, *more)
 
 
 # Tools

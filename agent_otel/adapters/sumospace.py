@@ -250,7 +250,7 @@ def _messages(options: dict[str, Any]) -> Messages:
 
 def _request(call: ModelCall, router: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The router's arguments for one attempt. Providers return bare text, so listen for usage."""
-    clients.listen(ADAPTER, call, *clients.held_by(router.provider_instance))
+    clients.listen(call, ADAPTER.everywhere)
     texts: dict[str, list[str]] = {role: [] for role in ("system", "user") if role in options}
     for message in call.messages:
         role = "system" if message["role"] == "system" else "user"

@@ -77,9 +77,9 @@ class Bill:
         if usage is not None:
             self._read_usage(fields(usage), body)
 
-    def note_tool(self, name: str = "other_tool") -> None:
-        """A hosted tool has run, at least once."""
-        counts.note(self._counts, name, 1)
+    def note_part(self, name: str, count: int = 1) -> None:
+        """One of `Terms.parts`. A name that no list has a price for makes the call unpriced."""
+        counts.note(self._counts, name, count)
 
     def charges(self) -> list[Charge]:
         """Anthropic bills each iteration as a request, and perhaps of another model."""
@@ -139,7 +139,7 @@ class Bill:
             # On models that do not reason, the preview of this tool has a higher, unlisted fee.
             offered = (string(fields(tool)("type")) or "" for tool in listed(body("tools")))
             if any(kind.startswith("web_search_preview") for kind in offered):
-                self.note_tool()
+                self.note_part("other_tool")
         for name, count in uses.items():
             if count:
                 counts.note(self._counts, name, count)
@@ -156,7 +156,7 @@ class Bill:
         sources = listed(first(grounding, "groundingChunks", "grounding_chunks"))
         is_on_maps = any(fields(source)("maps") is not None for source in sources)
         if is_on_maps or first(grounding, "retrievalQueries", "retrieval_queries"):
-            self.note_tool()
+            self.note_part("other_tool")
 
     def _billed_iterations(self) -> list[tuple[str | None, Counts]]:
         """The top-level counts are those of the turns of the model that answered, and no more."""

@@ -172,7 +172,7 @@ class ResponseReader:
         delta = choice("delta")
         said = fields(choice("message") if delta is None else delta)
         if said("executed_tools"):  # Groq's
-            self.bill.note_tool()
+            self.bill.note_part("other_tool")
         if choices and delta is None and body("object") != "chat.completion.chunk":
             return None
         self.tool_requests.read_chat(said("tool_calls"))
@@ -202,7 +202,7 @@ class ResponseReader:
 
     def _read_converse_tool(self, block: Fields) -> None:
         if fields(block("toolUse"))("type") == "server_tool_use":
-            self.bill.note_tool()
+            self.bill.note_part("other_tool")
 
 
 def _is_converse_event(event: dict[Any, Any]) -> bool:

@@ -61,5 +61,6 @@ def _parse_entry(model: str, entry: object) -> Rates:
     # A user's price covers every token. Anthropic and OpenAI double the input's for a long cache.
     long_cache = max(2 * given["input"], given.get("cache_write", 0))
     rates = dict.fromkeys(("cache_write_1h", "cache_write_12h"), long_cache)
+    rates["cache_write_unknown"] = given.get("cache_write", given["input"])
     rates |= dict.fromkeys(("output_audio", "output_image", "output_video"), given["output"])
     return completed({"audio_seconds": 0.0, **rates, **given}, is_sound_plain=True)

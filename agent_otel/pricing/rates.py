@@ -14,6 +14,7 @@ _MODALITIES = ("audio", "image", "video")
 _WITHIN = {
     "cache_write_1h": "cache_write",
     "cache_write_12h": "cache_write",
+    "cache_write_unknown": "cache_write",
     **{
         f"{whole}_{modality}": whole
         for whole in ("input", "cache_read", "output")

@@ -82,6 +82,8 @@ def _unwrap(value: object) -> Sequence[object]:
             return [_get(option, inner, "delta") for option in options[: sanitise.MAX_ITEMS]]
     if _word(value, "stopReason") and (message := _get(_get(value, "output"), "message")):
         return [message]  # From Bedrock's Converse.
+    if not isinstance(value, Mapping) and _get(content := _get(value, "content"), "parts"):
+        return [content]  # From ADK.
     inside = _get(value, "messages")
     if inside is None and _word(value, "object") == "response":
         inside = _get(value, "output")
@@ -130,7 +132,8 @@ def _parts(
 def _part(block: object, copier: Copier) -> Part:
     if isinstance(block, str):
         return _text("text", copier.text(block))
-    kind = _word(block, "type", "part_kind")
+    # A msgspec struct, as Mantis has, keeps its type out of its fields.
+    kind = _word(block, "type", "part_kind") or _word(_get(block, "__struct_config__"), "tag")
     if kind in _TOOL_CALLS:
         return _tool_call(block, copier)
     if kind in _TOOL_RESULTS:

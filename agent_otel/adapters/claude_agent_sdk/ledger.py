@@ -10,6 +10,7 @@ from ...core.model_call import ModelCall
 from ...core.operation import Operation
 from ...core.operations import Run, totals_lock
 from ...core.usage import Usage, token_count
+from .. import bills
 
 # As the totals name them. Their input leaves out the cache, and their output includes thinking.
 _KINDS: Final = (
@@ -18,6 +19,7 @@ _KINDS: Final = (
     "cacheReadInputTokens",
     "cacheCreationInputTokens",
     "thinkingTokens",
+    "webSearchRequests",
 )
 
 ByModel: TypeAlias = dict[str, Counter[str]]
@@ -37,11 +39,13 @@ class Ledger:
         self._open: set[ModelCall] = set()
         self._held: list[ModelCall] = []
         self._holder: tuple[Run, str] | None = None
+        self._has_long_cache = False
 
     def watch(self, call: ModelCall) -> ModelCall:
         def close(_: Operation) -> None:
             self._open.discard(call)
             self._counted[_model_of(call)].update(_counts_of(call))
+            self._has_long_cache |= bool(_part_of(call, "cache_write_1h"))
 
         self._open.add(call)
         call._at_end(close)
@@ -74,21 +78,30 @@ class Ledger:
         self._release()
         run, provider = self._holder
         for name, counts in self._missing():
-            call = ModelCall(self._plain_name(name), provider, parent=run)
-            call.usage = _as_usage(counts)
-            self._held.append(call)
+            self._held.append(self._as_call(name, counts, run, provider))
         with totals_lock:
             for outer in run._and_outer_runs():
                 outer._open_calls.update(dict.fromkeys(self._held, True))
 
-    def settle(self) -> list[tuple[str, Usage]]:
+    def settle(self, run: Run, provider: str) -> list[ModelCall]:
         """What each model has used beyond all that has been counted, which it then is."""
         self._release()
         self._holder, missing = None, list(self._missing())
-        remainders = [(self._plain_name(name), _as_usage(counts)) for name, counts in missing]
+        remainders = [self._as_call(name, counts, run, provider) for name, counts in missing]
         for name, counts in missing:
             self._counted[name].update(counts)
         return remainders
+
+    def _as_call(self, name: str, counts: Counter[str], run: Run, provider: str) -> ModelCall:
+        fresh, output, read, written, thinking, searches = (counts[kind] for kind in _KINDS)
+        parts = {"web_search": searches}
+        # The totals do not tell cache lifetimes apart.
+        if self._has_long_cache or any(_part_of(call, "cache_write_1h") for call in self._open):
+            parts[bills.UNKNOWN_LIFETIME] = written
+        call = ModelCall(self._plain_name(name), provider, parent=run)
+        usage = Usage(fresh + read + written, output, read, written, thinking or None)
+        bills.tell(call, usage, parts=parts)
+        return call
 
     def _release(self) -> None:
         with totals_lock:
@@ -149,10 +162,16 @@ def _counts_of(call: ModelCall) -> Counter[str]:
     usage = call.usage
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
     fresh, output = (usage.input_tokens or 0) - read - written, usage.output_tokens or 0
-    counts = (fresh, output, read, written, usage.reasoning_tokens or 0)
+    counts = (
+        fresh,
+        output,
+        read,
+        written,
+        usage.reasoning_tokens or 0,
+        _part_of(call, "web_search"),
+    )
     return Counter(dict(zip(_KINDS, counts, strict=True)))
 
 
-def _as_usage(counts: Counter[str]) -> Usage:
-    fresh, output, read, written, thinking = (counts[kind] for kind in _KINDS)
-    return Usage(fresh + read + written, output, read, written, thinking or None)
+def _part_of(call: ModelCall, name: str) -> int:
+    return sum(terms.parts.get(name, 0) for _, terms in call._charges())

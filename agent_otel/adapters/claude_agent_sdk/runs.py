@@ -239,9 +239,9 @@ class Runs:
         return thread
 
     def report_remainders(self) -> None:
-        if self._latest is not None:
-            for model, usage in self.ledger.settle():
-                self._latest.add_remainder(model, usage)
+        if (thread := self._latest) is not None:
+            for call in self.ledger.settle(thread.run, thread.provider):
+                thread.report_remainder(call, call.usage)
 
     async def conclude(self, result: dict[str, Any], halt: Exception | None) -> None:
         """End the run with its result, which hooks may rewrite. What guards raise is raised."""

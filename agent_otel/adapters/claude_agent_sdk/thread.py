@@ -11,8 +11,7 @@ from ...core.lifecycle import report
 from ...core.model_call import ModelCall
 from ...core.operation import Operation
 from ...core.operations import Run, ToolCall
-from ...core.responses import text_of
-from ...core.usage import Usage
+from ...core.responses import ResponseReader, text_of
 from ..base import Attachment
 from ..loops import Loop
 from .ledger import Ledger
@@ -219,10 +218,6 @@ class Thread(Loop):
             call.attributes[MCP_SERVER] = server
         return self.attachment.prepare(call)
 
-    def add_remainder(self, model: str, usage: Usage) -> None:
-        """Tokens that no message told of."""
-        self.report_remainder(ModelCall(model, self.provider, parent=self.run), usage)
-
     def move_to_background(self) -> None:
         """It then outlives the tool call that started it, which would otherwise close it."""
         self.in_background = True
@@ -315,6 +310,6 @@ def error_type(about: dict[str, Any]) -> str:
     return str(known or status or about.get("error") or about.get("error_category"))
 
 
-def _input_tokens(usage: dict[str, Any]) -> int:
-    kinds = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    return sum(usage.get(kind) or 0 for kind in kinds)
+def _input_tokens(usage: dict[str, Any]) -> int | None:
+    (reader := ResponseReader()).read({"usage": usage})
+    return reader.usage.input_tokens if reader.usage else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -13,10 +14,13 @@ from polymathera.colony.cluster.models import InferenceRequest, InferenceRespons
 from polymathera.colony.deployment_names import get_deployment_names
 
 from ...core import context
+from ...core import model_call as model_calls
+from ...core.bills import Terms
 from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
 from ...core.responses import field
 from ...core.usage import Usage
+from .. import bills
 from ..base import InvalidArguments, UnknownTool
 from ..frameworks import COLONY
 from ..patching import Seam
@@ -116,15 +120,31 @@ def _record(call: ModelCall, response: Any) -> None:
     said = response.metadata
     call.provider, call.response_model = said.get("provider"), said.get("model")
     call.name = call.response_model or call.name
-    sent, cached = (
+    sent, received = (
         said.get("input_tokens"),
-        [said.get(f"cache_{k}_tokens") for k in ("read", "write")],
+        said.get("output_tokens", response.tokens_generated or None),
     )
+    read, written = said.get("cache_read_tokens"), said.get("cache_write_tokens")
+    parts = {}
     if call.provider == "anthropic" and sent is not None:  # Its count leaves the cache out.
-        sent += sum(filter(None, cached))
-    call.usage = Usage(sent, said.get("output_tokens", response.tokens_generated or None), *cached)
-    if call._attempt_cost() is None:
+        if written:
+            parts = _cache_lifetime(
+                call, Usage(sent, received, read, written), said.get("cost_usd")
+            )
+        sent += (read or 0) + (written or 0)
+    bills.tell(call, Usage(sent, received, read, written), parts=parts)
+    if bills.UNKNOWN_LIFETIME not in parts and call._attempt_cost() is None:
         call.cost = said.get("cost_usd") or None
+
+
+def _cache_lifetime(call: ModelCall, usage: Usage, estimate: float | None) -> dict[str, int]:
+    """Only Colony's estimate tells it. That is of these counts as they are, so it is too low."""
+    written, pricer = usage.cache_write_tokens or 0, model_calls.pricer
+    for parts in ({}, {"cache_write_1h": written}):
+        listed = pricer(call, usage, Terms(parts)) if pricer else None
+        if (listed is None and not parts) or (listed and math.isclose(listed, estimate or 0)):
+            return parts
+    return {bills.UNKNOWN_LIFETIME: written}
 
 
 def _first_argument(invocation: Any, name: str) -> Any:

@@ -47,7 +47,8 @@ def _hear_of_model(call: ModelCall, event: Any) -> None:
         record_usage(event.usage)
         if event.response_id:
             call.attributes["gen_ai.response.id"] = event.response_id
-        if event.finish_reason:
+        # For the Responses API it gives the status, where the provider has given the reason.
+        if event.finish_reason and not (event.finish_reason == "incomplete" and call._heard):
             call.attributes["gen_ai.response.finish_reasons"] = [event.finish_reason]
 
 

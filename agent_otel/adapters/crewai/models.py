@@ -15,6 +15,7 @@ from ...core.bridge import drive
 from ...core.errors import Reject
 from ...core.model_call import ModelCall
 from ...core.usage import Usage
+from .. import bills, clients
 from ..hosted import refuse_hosted
 from ..loops import LoopAdapter
 from ..patching import Seam
@@ -86,7 +87,7 @@ async def _take_turn(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: 
 
 async def _ask(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
     _refuse_hosted(llm)
-    call = loop.adopt(ModelCall(*_identify(llm), messages))
+    call = clients.listen(loop.adopt(ModelCall(*_identify(llm), messages)), loop.attachment)
     call.state[_ASKED] = llm
     try:
         return await loop.perform(call, lambda: send(call.messages), wait)
@@ -105,7 +106,8 @@ def _add_remainder(loop: CrewLoop, cancelled: ModelCall, usage: Usage) -> None:
     """A thread finishes its request even if the run is cancelled, and that is paid for."""
     call = ModelCall(cancelled.name, cancelled.provider, parent=cancelled.parent)
     call.response_model = cancelled.response_model
-    loop.report_remainder(call, usage)
+    call._overhear(cancelled.state.get(bills.HEARD_LATE, ()))
+    loop.report_remainder(call, call.usage or usage)
 
 
 @contain
@@ -161,6 +163,6 @@ def record_usage(reported: Any) -> None:
             counts.reasoning_tokens or None,
         )
         if not call._end_ns:
-            call.usage = usage
+            bills.tell(call, usage, details={"usage": reported})
         elif not call._usage:
             call.state[_LATE_USAGE] = usage

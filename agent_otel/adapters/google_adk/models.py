@@ -14,6 +14,7 @@ from ...core.operations import Step, ToolCall
 from ...core.responses import field
 from ...core.unseen import refuse_unseen
 from ...core.usage import Usage, add_known
+from .. import bills, clients
 from ..frameworks import GOOGLE_ADK
 from ..hosted import refuse_hosted
 from ..patching import Seam
@@ -60,7 +61,7 @@ def _wrap_summary(summarize: Callable[..., Any]) -> Callable[..., Any]:
                 _read(call, summary)
             return summary
 
-        call = loop.attachment.prepare(ModelCall(messages=events))
+        call = clients.listen(loop.attachment.prepare(ModelCall(messages=events)), loop.attachment)
         call._cannot = {"output": "it is ADK's record of a compaction"}
         # Guards select by the model's name, so it is found under any attribute.
         for held in vars(summarizer).values():
@@ -81,7 +82,8 @@ async def _take_turn(loop: AdkLoop, flow: Any, ctx: Any, request: Any) -> Events
         for place, exchange in reversed(loop.vetoed):
             messages[place:place] = exchange
         step = await loop.begin_step(messages)
-        turn = _Turn(loop.adopt(ModelCall(messages=step.messages)), llm, request, is_streamed)
+        call = clients.listen(loop.adopt(ModelCall(messages=step.messages)), loop.attachment)
+        turn = _Turn(call, llm, request, is_streamed)
         try:
             async with aclosing(relay_once_judged(turn.call, turn.replies)) as replies:
                 async for reply in replies:
@@ -155,7 +157,7 @@ def _identify(call: ModelCall, llm: Any, model: str | None) -> None:
 def _read(call: ModelCall, reply: Any) -> None:
     if reply.partial:
         call._note_chunk()
-    call.response_model = reply.model_version or call.response_model
+    bills.tell(call, call._usage, reply.model_version)
     if reply.finish_reason:
         call.attributes["gen_ai.response.finish_reasons"] = [reply.finish_reason.value]
     if is_failure(reply):
@@ -169,4 +171,5 @@ def _read(call: ModelCall, reply: Any) -> None:
         received = add_known(received, thoughts)
     if sent or received:
         written = field(counts, "cache_creation_input_tokens")
-        call.usage = Usage(sent, received, counts.cached_content_token_count, written, thoughts)
+        usage = Usage(sent, received, counts.cached_content_token_count, written, thoughts)
+        bills.tell(call, usage, details={"usage": counts, "candidates": [reply]})

@@ -18,6 +18,7 @@ from ...core.errors import HookError
 from ...core.model_call import ModelCall
 from ...core.responses import ResponseReader, field
 from ...core.usage import Usage
+from .. import bills
 from .calls import Call, Method
 from .models import as_ai_message, as_messages, new_call
 from .scope import contain
@@ -104,14 +105,14 @@ def streamed(model: Any, /, input: Any, config: Any = None, **options: Any) -> S
 
 @contain
 def _read_usage(op: ModelCall, result: LLMResult) -> None:
-    # With a reader, the core does not take our own message for the provider's response.
-    reader = op._reader = ResponseReader()
+    usage = op._usage
     if result.llm_output == {} and result.run is None:  # All of it came from LangChain's cache.
-        op.usage = Usage(0, 0)
+        usage = Usage(0, 0)
     elif counts := field(result.llm_output, "token_usage", "usage"):
-        reader.read({"usage": counts})
-        op.usage = reader.usage
+        (reader := ResponseReader()).read({"usage": counts})
+        usage = reader.usage or usage
     else:
         for info in (each[0].generation_info or {} for each in result.generations if each):
             if "eval_count" in info:  # Ollama
-                op.usage = op._usage + Usage(info.get("prompt_eval_count"), info["eval_count"])
+                usage += Usage(info.get("prompt_eval_count"), info["eval_count"])
+    bills.tell(op, usage)

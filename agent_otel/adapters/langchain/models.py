@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from http import HTTPStatus
-from typing import Any
+from typing import Any, Final
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseRunManager
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
@@ -15,14 +15,17 @@ from langchain_core.runnables.config import ensure_config, merge_configs
 
 from ...core import context
 from ...core.model_call import ModelCall
-from ...core.responses import ResponseReader, field
+from ...core.responses import field
 from ...core.usage import Usage, add_known
+from .. import bills, clients
 from ..hosted import refuse_hosted
 from ..private import peek
 from ..providers import provider_name
 from .calls import Call, Method
 from .scope import Scope, contain, locate
 from .tools import report_unparsed
+
+_REPEATED: Final = re.compile(r"(.{3,200}?)\1+")
 
 
 class Generation(Call):
@@ -44,14 +47,6 @@ class Generation(Call):
             return None
         read_message(self.op, result.generations[0].message)
         return result.generations[0].message
-
-    @contain
-    def failed(self, error: Exception) -> None:
-        # An answer that does not fit its schema has been paid for. `ChatOpenAI` attaches it.
-        response = getattr(error, "response", None)
-        if response is not None and getattr(response, "status_code", None) == HTTPStatus.OK:
-            with suppress(ValueError, RuntimeError):  # Not JSON, or a stream that was not kept.
-                self.op.record(response.json())
 
     def reply(self, output: Any) -> ChatResult:
         count_unparsed(self.op)
@@ -87,7 +82,7 @@ class _ChunkHandler(BaseCallbackHandler):
         self.on_stream_event()
         # Chunks carry increments. Kept in case the stream breaks off.
         if counts := getattr(getattr(chunk, "message", None), "usage_metadata", None):
-            self._op.usage = self._op._usage + _usage(counts)
+            bills.tell(self._op, self._op._usage + _usage(counts))
 
     def on_stream_event(self, *args: Any, **kwargs: Any) -> None:
         if not self._op._first_chunk_ns:
@@ -136,7 +131,7 @@ def new_call(
     op = scope.attachment.prepare(ModelCall(messages=messages, parent=scope.parent(here)))
     is_started = isinstance(callbacks, BaseRunManager)  # Then it is this model's own.
     _name(op, model, callbacks.metadata if is_started else {}, options)
-    return op
+    return clients.listen(op, scope.attachment)
 
 
 def as_messages(input: Any) -> list[BaseMessage]:
@@ -166,18 +161,38 @@ def _name(op: ModelCall, model: Any, described: Mapping[str, Any], options: dict
 
 @contain
 def read_message(op: ModelCall, message: BaseMessage) -> None:
-    said = message.response_metadata
-    # Without a reader the core would read the message too, and take LangChain's own id for it.
-    op._reader = ResponseReader()
+    said, usage = message.response_metadata, op._usage
+    if counts := getattr(message, "usage_metadata", None) or {}:
+        # This is how LangChain marks an answer from its own cache, which used no tokens.
+        usage = Usage(0, 0) if counts.get("total_cost") == 0 else _usage(counts)
+    details = _details(said, counts) if usage.total_tokens else None
+    bills.tell(op, usage, _once(said.get("model_name")), details=details)
     op.attributes.pop("gen_ai.response.id", None)
-    op.response_model = said.get("model_name")
     if response_id := said.get("id"):
         op.attributes["gen_ai.response.id"] = response_id
     if reason := said.get("finish_reason") or said.get("stop_reason"):
-        op.attributes["gen_ai.response.finish_reasons"] = [reason]
-    if counts := getattr(message, "usage_metadata", None):
-        # This is how LangChain marks an answer from its own cache, which used no tokens.
-        op.usage = Usage(0, 0) if counts.get("total_cost") == 0 else _usage(counts)
+        heard = op._heard[-1].finish_reasons[:1] if op._heard and said.get("finish_reason") else []
+        op.attributes["gen_ai.response.finish_reasons"] = heard or [_once(reason)]
+
+
+def _once(said: Any) -> Any:
+    """LangChain joins the strings of a stream's chunks, so one that came twice is there twice."""
+    repeated = _REPEATED.fullmatch(said) if isinstance(said, str) else None
+    return repeated[1] if repeated else said
+
+
+def _details(said: Mapping[str, Any], counts: Mapping[str, Any]) -> dict[str, Any]:
+    """What LangChain keeps of the provider's usage, put back in the provider's format."""
+    sent, received = counts.get("input_token_details"), counts.get("output_token_details")
+    raw = field(said, "token_usage", "usage")
+    usage = {
+        "input_tokens_details": {"audio_tokens": _part(sent, "audio")},
+        "output_tokens_details": {"audio_tokens": _part(received, "audio")},
+        "cache_creation": sent,
+        **{key: said.get(key) for key in ("cost", "cost_details", "is_byok")},
+        **(raw if isinstance(raw, Mapping) else {}),
+    }
+    return {"usage": usage, "service_tier": _once(said.get("service_tier"))}
 
 
 def _usage(counts: Mapping[str, Any]) -> Usage:

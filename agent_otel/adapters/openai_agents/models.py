@@ -17,8 +17,9 @@ from openai import AsyncAzureOpenAI
 from ...core import context, lifecycle
 from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
+from ...core.responses import field
 from ...core.usage import Usage
-from .. import optional
+from .. import bills, clients, optional
 from ..base import UnknownTool, _attaching
 from ..patching import PatchingAdapter, Seam
 from ..private import peek
@@ -119,14 +120,14 @@ def _wrap_whole(adapter: PatchingAdapter, original: Any) -> Any:
 
         async def body(call: ModelCall) -> Any:
             # The SDK's zeros stand for "unknown": the core must not read them.
-            call.usage = Usage()
+            bills.tell(call, Usage())
             try:
                 response = await request.send(original, model, call.messages)
             except BaseException as error:
                 await _note_failure(call, error)
                 raise
             with adapter.contain:
-                call.usage = _usage(response.usage)
+                bills.tell(call, _usage(response.usage), details=_details(response, request))
                 if response.response_id:
                     call.attributes["gen_ai.response.id"] = response.response_id
             return response
@@ -200,19 +201,28 @@ async def _new_call(turn: Turn, request: _Request) -> ModelCall:
     elif "/" in name:  # LiteLLM and any-llm
         prefix, name = name.split("/", 1)
         provider = provider_name(prefix)
-    return turn.journey.child(ModelCall(name, provider, messages))
+    call = turn.journey.child(ModelCall(name, provider, messages))
+    return clients.listen(call, turn.journey.attachment) if turn.journey.attachment else call
 
 
 async def _note_failure(call: ModelCall, error: BaseException) -> None:
     if isinstance(error, ModelBehaviorError):
         spent = peek(error, "_terminal_usage", "the usage of a failed call")
         if spent is not None:
-            call.usage = _usage(spent)
+            bills.tell(call, _usage(spent))
     # The SDK enforces its timeout by cancelling, but a model that never answers has failed.
     if isinstance(error, asyncio.CancelledError):
         timeout = optional.find(_TIMEOUT, "a model call that times out is recorded as cancelled")
         if timeout and (late := timeout()):
             await lifecycle.close(call, False, late)
+
+
+def _details(response: Any, request: _Request) -> dict[str, Any]:
+    settings = request.named.get("settings") or request.named.get("model_settings")
+    asked = field(field(settings, "extra_args"), "service_tier")
+    asked = asked or field(field(settings, "extra_body"), "service_tier")
+    raw = field(response, "raw_usage")
+    return {"output": response.output, "usage": raw, "service_tier": bills.unconfirmed(asked)}
 
 
 def _usage(usage: Any) -> Usage:

@@ -7,7 +7,9 @@ from typing import Any, Final
 
 from pydantic_ai import exceptions
 
+from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
+from .. import clients
 from ..base import Containment, Op
 from ..endings import acall_seeing_failures
 from ..frameworks import PYDANTIC_AI
@@ -24,6 +26,8 @@ class PydanticLoop(Loop):
 
     def adopt(self, op: Op) -> Op:
         super().adopt(op)._own_span &= self.run._own_span
+        if isinstance(op, ModelCall):
+            clients.listen(op, self.attachment)
         results = self.step and self.step._engine
         if isinstance(op, ToolCall) and isinstance(results, Results) and results.were_recorded:
             op._engine = Results(follows_replay=op)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from pydantic_ai import exceptions
 from pydantic_ai.models.fallback import FallbackModel
@@ -14,13 +14,26 @@ from ...core import context, lifecycle, outcomes
 from ...core.bridge import drive
 from ...core.errors import Reject
 from ...core.model_call import ModelCall
+from ...core.responses import field
 from ...core.usage import Usage
 from ...core.watchers import notify
-from .. import optional
+from .. import bills, optional
 from ..private import peek
 from ..providers import provider_name
 from .hosted import refuse_native_tools
 from .loop import STREAMED, contain
+
+_PARTS: Final = {
+    "cache_write_1h": "cache_write_1h_tokens",
+    "cache_read_audio": "cache_audio_read_tokens",
+    "input_audio": "input_audio_tokens",
+    "output_audio": "output_audio_tokens",
+    "output_image": "output_image_tokens",
+    "web_search": "web_searches",
+    "file_search": "storage_searches",
+    "code_execution": "code_executions",
+}
+_ASKED_TIER: Final = "pydantic_ai.asked_tier"  # In a call's state.
 
 
 class WatchedModel(WrapperModel):
@@ -96,12 +109,12 @@ class WatchedModel(WrapperModel):
         refuse_native_tools(self._candidates, settings, parameters)
         model = self._candidates[0]  # A FallbackModel writes on any span that bears its own name.
         call = ModelCall(model.model_name, provider_name(model.system), messages)
+        call.state[_ASKED_TIER] = field(settings, "openai_service_tier", "service_tier")
         return self._adopt(call)
 
     def _read(self, call: ModelCall, response: Any) -> None:
-        call.usage = Usage()  # Its zeros stand for "unknown": the core must not read them.
+        bills.tell(call, Usage())  # Its zeros stand for "unknown": the core must not read them.
         with contain:
-            call.response_model = response.model_name
             if self._is_chain:
                 call.name = response.model_name or call.name
                 call.provider = provider_name(response.provider_name)
@@ -109,7 +122,7 @@ class WatchedModel(WrapperModel):
                 call.attributes["gen_ai.response.id"] = response.provider_response_id
             if response.finish_reason:
                 call.attributes["gen_ai.response.finish_reasons"] = [response.finish_reason]
-            call.usage = _usage(response.usage)
+            _tell(call, response.usage, response.model_name, response.provider_details)
 
     def _report_fallbacks(self, call: ModelCall, response: Any) -> None:
         with contain:
@@ -122,7 +135,7 @@ class WatchedModel(WrapperModel):
                 *earlier, last = error.attempts
                 self._report_attempts(call, earlier)
                 call.name, call.provider = last.model_name, provider_name(last.provider_name)
-                call.usage = _usage(last.usage)
+                _tell(call, last.usage)
             elif self._is_chain and (attempts := _carried_attempts(error)):
                 # A cancellation, or an error that is no reason to fall back, has cut it short.
                 self._report_attempts(call, attempts)
@@ -134,7 +147,9 @@ class WatchedModel(WrapperModel):
         for attempt in attempts:
             op = ModelCall(attempt.model_name, provider_name(attempt.provider_name))
             self._adopt(op).parent = call.parent
-            op.usage, op._executed = _usage(attempt.usage), True
+            op._executed = True
+            _tell(op, attempt.usage)
+            bills.hand_over(call, op)
             if attempt.error:
                 op.attributes["error.type"] = attempt.error.partition(":")[0]
             began = int(attempt.timestamp.timestamp() * 1e9)
@@ -161,16 +176,17 @@ def _carried_attempts(error: BaseException) -> Any:
     return read and read(error)
 
 
-def _usage(used: Any) -> Usage:
+def _tell(call: ModelCall, used: Any, model: str | None = None, said: Any = None) -> None:
     if used is None or not (used.input_tokens or used.output_tokens):
-        return Usage()
-    return Usage(
-        used.input_tokens,
-        used.output_tokens,
-        used.cache_read_tokens,
-        used.cache_write_tokens,
-        used.output_reasoning_tokens,
+        bills.tell(call, Usage(), model)
+        return
+    cached = used.cache_read_tokens, used.cache_write_tokens
+    usage = Usage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens)
+    tier = field(said, "service_tier", "traffic_type") or bills.unconfirmed(
+        call.state.get(_ASKED_TIER)
     )
+    parts = {part: vars(used).get(name, 0) for part, name in _PARTS.items()}
+    bills.tell(call, usage, model, details={"service_tier": tier, "usage": said}, parts=parts)
 
 
 def _noting_chunks(events: Callable[[], Any], call: ModelCall) -> Callable[[], Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
@@ -18,7 +17,6 @@ from ...core.errors import HookError
 from ...core.model_call import ModelCall
 from ...core.operations import Run
 from ...core.responses import field
-from .. import clients
 from ..base import _attaching
 from ..loops import LoopAdapter
 from ..muting import muting
@@ -81,8 +79,6 @@ async def _ask(
     loop: StrandsLoop, call: ModelCall, kind: type[BaseModel], send: Callable[[Any], Events]
 ) -> Events:
     async def body() -> Events:
-        # Strands drops the usage of OpenAI's parsed answers.
-        clients.listen(loop.adapter, call, field(sys.modules.get("openai"), "AsyncOpenAI"))
         async with aclosing(send(call.messages)) as events:
             async for event in events:
                 if "output" in event:

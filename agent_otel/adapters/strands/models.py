@@ -14,8 +14,9 @@ from ...core import context
 from ...core.lifecycle import report
 from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
-from ...core.responses import ResponseReader, field
+from ...core.responses import field
 from ...core.usage import Usage, add_known
+from .. import bills, clients
 from ..base import UnknownTool
 from ..hosted import refuse_hosted
 from ..patching import Seam
@@ -24,7 +25,6 @@ from ..providers import provider_name
 from ..relay import Events, relay_once_judged
 from .loop import StrandsLoop, as_message, contain
 
-_REASONING: Final = object()
 _UNMETERED: Final = (
     {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0},
     {"latencyMs": 0},
@@ -87,8 +87,8 @@ def new_call(loop: StrandsLoop, model: Any, messages: Any) -> ModelCall:
     in_params = field(field(config, "params"), "tools")
     refuse_hosted(field(config, "anthropic_tools"), field(config, "gemini_tools"), in_params)
     call = ModelCall(field(config, "model_id", "endpoint_name"), messages=messages)
-    _identify(loop, call, model)
-    return loop.tie(loop.adopt(call))
+    _identify(call, model)
+    return clients.listen(loop.tie(loop.adopt(call)), loop.attachment)
 
 
 async def _ask(loop: StrandsLoop, model: Any, messages: Any, send: Callable[..., Events]) -> Events:
@@ -115,28 +115,11 @@ async def _ask(loop: StrandsLoop, model: Any, messages: Any, send: Callable[...,
 
 
 @contain
-def _identify(loop: StrandsLoop, call: ModelCall, model: Any) -> None:
+def _identify(call: ModelCall, model: Any) -> None:
     for kind in type(model).__mro__:
         package, _, module = kind.__module__.rpartition(".")
         if package == "strands.models" and module != "model":
             call.provider = call.provider or provider_name(module)
-            for method in ("format_chunk", "_format_chunk"):
-                loop.adapter.wrap_once(kind, method, _noting_reasoning)
-
-
-def _noting_reasoning(format_chunk: Callable[..., Any]) -> Callable[..., Any]:
-    """Strands' own usage has no reasoning tokens: this is where it drops them."""
-
-    def watched(model: Any, event: Any, *args: Any, **kwargs: Any) -> Any:
-        with contain:
-            call = context.entered()
-            if isinstance(call, ModelCall) and field(event, "chunk_type") == "metadata":
-                data, reader = field(event, "data"), ResponseReader()
-                reader.read({"usage": field(data, "usage_metadata") or data})
-                call.state[_REASONING] = field(reader.usage, "reasoning_tokens")
-        return format_chunk(model, event, *args, **kwargs)
-
-    return watched
 
 
 @contain
@@ -158,7 +141,7 @@ def read_usage(call: ModelCall, usage: Any) -> None:
     # Only the total tells whether this provider counts its cache in the input.
     if add_known(sent, received) != usage.get("totalTokens"):
         sent = add_known(sent, add_known(read, written))
-    call.usage = Usage(sent, received, read, written, call.state.pop(_REASONING, None))
+    bills.tell(call, Usage(sent, received, read, written))
 
 
 def _saying(output: Any, stop: Any) -> Any:

@@ -84,6 +84,16 @@ def _events(reply, request):
         "cache_read_input_tokens": tokens.cached,
         "output_tokens": 1,
     }
+    given = reply.extra.get("usage", {})
+    late = {
+        key: given[key]
+        for key in ("output_tokens", "iterations", "server_tool_use")
+        if key in given
+    }
+    if given:
+        usage = {key: value for key, value in given.items() if key not in late} | {
+            "output_tokens": 1
+        }
     model = RESPONSE_MODEL if request["model"] == REQUEST_MODEL else request["model"]
     message = {"id": reply.id, "type": "message", "role": "assistant", "model": model}
     yield {"type": "message_start", "message": {**message, "content": [], "usage": usage}}
@@ -94,7 +104,8 @@ def _events(reply, request):
     yield {
         "type": "message_delta",
         "delta": {"stop_reason": "tool_use" if reply.calls else "end_turn"},
-        "usage": {
+        "usage": late
+        or {
             "output_tokens": tokens.output,
             "output_tokens_details": {"thinking_tokens": tokens.reasoning},
         },

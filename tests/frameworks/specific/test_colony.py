@@ -295,3 +295,22 @@ async def test_a_guard_judges_what_a_reference_stands_for(driver, tools):
 
     assert [key for _, key in tools.ran] == ["colour", "the value of colour", "pin"]
     assert "was rejected" in result.error
+
+
+@pytest.mark.parametrize("write_rate", [3.75, 6, None], ids=["5m", "1h", "unknown"])
+async def test_cache_writes_are_priced_by_the_lifetime_that_colony_has_priced(
+    driver, model, exported, write_rate
+):
+    written_and_said = (50_000 * (write_rate or 0) + 200 * 15) / 1e6
+    driver.response_metadata = {
+        "provider": "anthropic",
+        "model": "claude-sonnet-4-6",
+        "cache_write_tokens": 50_000,
+        "cost_usd": written_and_said if write_rate else 0,  # Colony's sum leaves the rest out.
+    }
+    script = model.script(Say(ANSWER, tokens=Tokens(input=100, output=200)))
+    await driver.run(ao.instrument(driver.build()), script.prompt)
+
+    billed = written_and_said + 100 * 3 / 1e6 if write_rate else None
+    [call] = exported().model_calls
+    assert call.attributes.get("agent_otel.cost_usd") == pytest.approx(billed)

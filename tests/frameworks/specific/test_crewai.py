@@ -10,7 +10,7 @@ from tests.frameworks.drivers.crewai import crew_of
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, workload
 from tests.frameworks.waiting import until
-from tests.support.model_script import Call, Fail, Hang, Say, Use
+from tests.support.model_script import RESPONSE_MODEL, Call, Fail, Hang, Say, Use
 
 
 @pytest.fixture
@@ -229,4 +229,4 @@ def test_a_model_that_asks_others_counts_all_their_tokens(driver, model, exporte
 
     seen = exported()
     assert seen.span_tokens() == seen.metric_tokens() == script.total
-    assert seen.model_calls[0].attributes["gen_ai.response.model"] == driver.llm.model
+    assert seen.model_calls[0].attributes["gen_ai.response.model"] == RESPONSE_MODEL
