@@ -1,33 +1,37 @@
-"""Runs tests against a copy of a framework in which private names have really been changed."""
+"""A pytest plug-in that imports a framework as a release that has renamed some private names.
+
+It must be loaded before the framework: `test_renames.py` runs it in a process of its own.
+"""
 
 import os
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
+from importlib.machinery import SourceFileLoader
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+import pytest
+
+PACKAGES, NAMES = (os.environ[key].split() for key in ("RENAMED_IN", "RENAMED"))
+_USES = re.compile(rf"\b({'|'.join(NAMES)})\b")
+_get_code = SourceFileLoader.get_code
+_warned = set()
 
 
-def run_renamed(package, names, folder, tests):
-    """Run the tests in the file `tests`, with each of `names` changed throughout `package`."""
-    pattern, found = re.compile(rf"\b({'|'.join(names)})\b"), set()
-    copy = shutil.copytree(Path(package.__file__).parent, folder / package.__name__)
-    for path in copy.rglob("*.py"):
-        if here := pattern.findall(source := path.read_text()):
-            found.update(here)
-            path.write_text(pattern.sub(r"\1_renamed", source))
-        if path.stem in names:
-            path.rename(path.with_stem(f"{path.stem}_renamed"))
-    assert found == set(names)
-    framework = {"agents": "openai_agents"}.get(package.__name__, package.__name__)
-    options = ["-q", "-p", "no:cacheprovider", "--confcutdir=tests/frameworks", "--timeout=100"]
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", *options, f"--framework={framework}", tests],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), str(CHECKOUT)])},
-        cwd=CHECKOUT,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+def get_code(loader, module):
+    if module.startswith(tuple(PACKAGES)) and _USES.search(source := loader.get_source(module)):
+        return loader.source_to_code(_USES.sub(r"\1_renamed", source), loader.get_filename(module))
+    return _get_code(loader, module)
+
+
+SourceFileLoader.get_code = get_code
+
+
+@pytest.fixture(autouse=True)
+def warns_once_at_most(caplog):
+    yield
+    said = "\n".join(record.getMessage() for record in caplog.get_records("call"))
+    names = re.findall(r"has no (\w+)", said)
+    assert len(names) == len(set(names))
+    _warned.update(names)
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(f"warned of {sorted(_warned)}")

@@ -1,6 +1,6 @@
 import agents
 
-from tests.frameworks.renaming import run_renamed
+from tests.frameworks.renamed_copy import run_renamed
 
 NAMES = [
     "_cancel_mode",
