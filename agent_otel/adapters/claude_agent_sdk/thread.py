@@ -5,8 +5,11 @@ from __future__ import annotations
 from time import time_ns
 from typing import Any, Final, NamedTuple
 
+import anyio
+
 from ...core import interceptors, outcomes
 from ...core.chain import Chain
+from ...core.hook import Hook
 from ...core.lifecycle import report
 from ...core.model_call import ModelCall
 from ...core.operation import Operation
@@ -19,6 +22,8 @@ from .ledger import Ledger
 MCP_SERVER: Final = "agent_otel.mcp.server"
 STRUCTURED_OUTPUT: Final = "StructuredOutput"  # The tool that takes the final answer.
 ERROR_TYPE: Final = "error.type"
+# Claude Code sends an answer and its first hook together.
+_ANSWER_SECONDS: Final = 5
 # Only the main agent's last failure comes with the API's own word.
 _API_ERROR_TYPES: Final = {
     400: "invalid_request_error",
@@ -59,6 +64,7 @@ class Thread(Loop):
         self._last_retry: object = None
         self._last_call: ModelCall | None = None
         self._expected: ModelCall | None = None  # Opened for guards, and not yet heard from.
+        self._named: anyio.Event | None = None  # While guards wait for that call's model.
         self._asked_at = self._heard_at = self._tool_answered_at = 0
         self._step_is_answered = True
 
@@ -95,6 +101,13 @@ class Thread(Loop):
         if self._expected is None and (guards.before or guards.around):
             self._asked_at, call = 0, self._ledger.watch(self._new_call(None))
             self._expected = await call.astart()
+            self._named = anyio.Event() if not call.name and _unasked(call) else None
+
+    async def wait_for_models_guards(self) -> None:
+        """A tool's hook may overtake the answer that names the model, and that they will judge."""
+        if (named := self._named) is not None and not self.is_unannounced:
+            with anyio.move_on_after(_ANSWER_SECONDS):
+                await named.wait()
 
     async def hear(self, part: dict[str, Any]) -> None:
         """Take in a raw stream event, or a message: Claude Code sends one for each block."""
@@ -277,7 +290,12 @@ class Thread(Loop):
             if not is_whole:
                 call.first_chunk()  # It was recorded before the call had a clock.
         elif model and not call.name:
-            await _name_late(call, model)
+            try:
+                await _name_late(call, model)
+            finally:
+                if (named := self._named) is not None:
+                    self._named = None
+                    named.set()
 
     async def _end_call(self, outcome: str | None = None) -> None:
         call, self._call = self._call, None
@@ -292,9 +310,13 @@ class Thread(Loop):
             await call.aend(outcome=None if self._step_is_answered else outcomes.CANCELLED)
 
 
+def _unasked(call: ModelCall) -> tuple[Hook, ...]:
+    return tuple(hook for hook in call._chain.before if not hook.may_select(call))
+
+
 async def _name_late(call: ModelCall, model: str) -> None:
     """Only the first answer tells which model an agent has. Guards that select it judge it now."""
-    unasked = tuple(hook for hook in call._chain.before if not hook.may_select(call))
+    unasked = _unasked(call)
     call.name = model
     try:
         await interceptors.consult(unasked, call, call._inputs, True)

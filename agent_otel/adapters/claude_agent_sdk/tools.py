@@ -42,6 +42,7 @@ class Tools:
     async def before(self, event: Any, call_id: str, reply: dict[str, Any]) -> None:
         thread = await self._runs.agent(event)
         thread.judged.add(call_id)
+        await thread.wait_for_models_guards()
         is_guarded = bool(thread.chain(ToolCall).before)
         theirs = await self._others.rewrites("PreToolUse", call_id, "updatedInput", wait=is_guarded)
         call = thread.tool_call(event["tool_name"], [event["tool_input"], *theirs][-1], call_id)
