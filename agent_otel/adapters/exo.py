@@ -24,9 +24,8 @@ from . import bills, clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import EXO
 from .patching import Seam
-from .private import peek
+from .private import peek, required
 from .providers import provider_name
-from .required import required
 from .session import Failure, Halt, Session, StreamFormat, carried, note_raised
 from .session_adapter import SessionAdapter
 

@@ -26,9 +26,8 @@ from . import bills, clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import MANTIS
 from .patching import Seam
-from .private import peek
+from .private import peek, required
 from .providers import provider_name
-from .required import required
 from .session import Failure, Session, StreamFormat, note_raised
 from .session_adapter import SessionAdapter
 

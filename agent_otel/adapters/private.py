@@ -1,10 +1,18 @@
-"""Reads a framework's private attributes, which any release may rename."""
+"""Reaches a framework's private names, which any release may rename.
+
+Losing one that gives a detail costs a warning. Losing one that guards need refuses the attachment.
+"""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
 from ..core import diagnostics
+from ..core.errors import ConfigError
+from .frameworks import Framework
 
 
 def peek(owner: object, name: str, lost: str, default: Any = None) -> Any:
@@ -18,3 +26,32 @@ def peek(owner: object, name: str, lost: str, default: Any = None) -> Any:
             "recorded; upgrade agent-otel",
         )
         return default
+
+
+def find(path: str, lost: str) -> Any:
+    """What `module:Class.name` names, else None and one warning that says what is `lost`."""
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError):
+        diagnostics.warn_once(
+            ("private", path),
+            f"agent-otel: this release has no {path}, so {lost}; upgrade agent-otel",
+        )
+        return None
+
+
+def wrap(path: str, wrapper: Callable[[Any], Any], lost: str) -> None:
+    """Replace the method at `path` with `wrapper(method)`, for the life of the process."""
+    if (method := find(path, lost)) is not None:
+        owner, _, name = path.rpartition(".")
+        setattr(resolve_name(owner), name, functools.update_wrapper(wrapper(method), method))
+
+
+def required(framework: Framework, path: str) -> Any:
+    """What `module:Class.name` names. As with a seam, a release that lacks it is not attached."""
+    try:
+        return resolve_name(path)
+    except (ImportError, AttributeError):
+        raise ConfigError(
+            f"this {framework.title} has changed {path}: upgrade agent-otel"
+        ) from None

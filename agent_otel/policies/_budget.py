@@ -9,7 +9,8 @@ from ..core.model_call import ModelCall
 from ..core.operation import Operation
 from ..core.operations import Plan, Run, Step, ToolCall, totals_lock
 from ..core.unseen import needs_only
-from ._estimates import estimate, unpriced_cost
+from ..core.usage import unpriced_cost
+from ._estimates import estimate
 from ._shared import LIMIT_PRIORITY, check_amount, is_turn_of_stepless_loop, policy
 
 

@@ -8,20 +8,11 @@ from typing import Any, Final
 from ..core import model_call
 from ..core.model_call import ModelCall
 from ..core.responses import field
-from ..core.usage import Usage
-
-# Dollars per million tokens. Few models cost more, so a budget errs on the side of stopping.
-UNPRICED_INPUT: Final = 15
-UNPRICED_OUTPUT: Final = 75
+from ..core.usage import Usage, unpriced_cost
 
 _CHARACTERS_PER_TOKEN: Final = 3  # English averages about 4.
 _MAX_DEPTH: Final = 8
 _ENCODED_LENGTH: Final = 1000
-
-
-def unpriced_cost(usage: Usage) -> float:
-    sent, received = usage.input_tokens or 0, usage.output_tokens or 0
-    return (sent * UNPRICED_INPUT + received * UNPRICED_OUTPUT) / 1e6
 
 
 def estimate(call: ModelCall) -> tuple[int, float]:

@@ -24,8 +24,7 @@ from .. import bills
 from ..base import InvalidArguments, UnknownTool
 from ..frameworks import COLONY
 from ..patching import Seam
-from ..private import peek
-from ..required import required
+from ..private import peek, required
 from ..session import Failure, Session, noting_raised
 from ..session_adapter import SessionAdapter
 

@@ -21,7 +21,7 @@ from ...core.errors import HookError
 from ...core.hook import Either, Hook
 from ...core.interceptors import is_from_hook
 from ...core.operation import Operation
-from .. import optional
+from .. import private
 from . import copies, unless_replayed
 
 # The price list cannot be imported in the sandbox, and takes longer than a workflow may block.
@@ -149,20 +149,20 @@ _ENGINE: Final = _Workflows()
 replay.engine_here = lambda: _ENGINE if workflow.in_workflow() else None
 for _name in _PRELOADED:
     importlib.import_module(_name)
-optional.wrap(
+private.wrap(
     "temporalio.worker:UnsandboxedWorkflowRunner.create_instance",
     _failing_on_hooks,
     "a workflow that a guard stops is retried instead of failing",
 )
-optional.wrap(
+private.wrap(
     "temporalio.worker.workflow_sandbox:SandboxedWorkflowRunner.create_instance",
     _noting_modules,
     "the sandbox's agents are known only by their names",
 )
-optional.wrap(
+private.wrap(
     f"{_IMPORTER}.module_configured_passthrough",
     _passing_us_through,
     f"you must pass {' and '.join(_PASSED_THROUGH)} through the workflow sandbox",
 )
-if optional.find(f"{_IMPORTER}._unapplied", _lost := "async watchers may fail in the sandbox"):
-    optional.wrap(f"{_IMPORTER}._import", _unrestricted_for_us, _lost)
+if private.find(f"{_IMPORTER}._unapplied", _lost := "async watchers may fail in the sandbox"):
+    private.wrap(f"{_IMPORTER}._import", _unrestricted_for_us, _lost)

@@ -22,7 +22,7 @@ from ..frameworks import GOOGLE_ADK
 from ..loops import LoopAdapter
 from ..muting import muted_call, muted_spans
 from ..patching import Seam
-from ..required import required
+from ..private import required
 from . import models, runs, tools
 from .loop import AdkLoop
 

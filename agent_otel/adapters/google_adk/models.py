@@ -18,9 +18,9 @@ from .. import bills, clients
 from ..frameworks import GOOGLE_ADK
 from ..hosted import refuse_hosted
 from ..patching import Seam
+from ..private import required
 from ..providers import gateway_model, provider_name
 from ..relay import Events, relay_once_judged
-from ..required import required
 from .loop import AdkLoop, as_content, contain, is_failure
 
 

@@ -19,7 +19,7 @@ from ...core.model_call import ModelCall
 from ...core.operations import ToolCall
 from ...core.responses import field
 from ...core.usage import Usage
-from .. import bills, clients, optional
+from .. import bills, clients, private
 from ..base import UnknownTool, _attaching
 from ..patching import PatchingAdapter, Seam
 from ..private import peek
@@ -212,7 +212,7 @@ async def _note_failure(call: ModelCall, error: BaseException) -> None:
             bills.tell(call, _usage(spent))
     # The SDK enforces its timeout by cancelling, but a model that never answers has failed.
     if isinstance(error, asyncio.CancelledError):
-        timeout = optional.find(_TIMEOUT, "a model call that times out is recorded as cancelled")
+        timeout = private.find(_TIMEOUT, "a model call that times out is recorded as cancelled")
         if timeout and (late := timeout()):
             await lifecycle.close(call, False, late)
 

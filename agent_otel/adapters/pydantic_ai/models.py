@@ -17,7 +17,7 @@ from ...core.model_call import ModelCall
 from ...core.responses import field
 from ...core.usage import Usage
 from ...core.watchers import notify
-from .. import bills, optional
+from .. import bills, private
 from ..private import peek
 from ..providers import provider_name
 from .hosted import refuse_native_tools
@@ -172,7 +172,7 @@ def _candidates(model: Any) -> list[Any]:
 
 def _carried_attempts(error: BaseException) -> Any:
     lost = "a fallback that is cut short is recorded as one call"
-    read = optional.find("pydantic_ai._model_request_attempts:carried_attempts", lost)
+    read = private.find("pydantic_ai._model_request_attempts:carried_attempts", lost)
     return read and read(error)
 
 

@@ -11,7 +11,7 @@ from ...core import context
 from ...core.imports import when_imported
 from ...core.operation import Operation
 from ...core.replay import Engine
-from .. import optional
+from .. import private
 from ..durable import unless_replayed
 
 _DBOS: Final = "dbos._sys_db:SystemDatabase.check_operation_execution"
@@ -38,8 +38,8 @@ class Results(Engine):
 
 def support_recovery() -> None:
     """For each engine now, or once the app imports it."""
-    when_imported("dbos", lambda _: optional.wrap(_DBOS, _wrap_dbos, _LOST))
-    when_imported("prefect.task_engine", lambda _: optional.wrap(_PREFECT, _wrap_prefect, _LOST))
+    when_imported("dbos", lambda _: private.wrap(_DBOS, _wrap_dbos, _LOST))
+    when_imported("prefect.task_engine", lambda _: private.wrap(_PREFECT, _wrap_prefect, _LOST))
 
 
 def _wrap_dbos(look_up: Any) -> Any:

@@ -20,8 +20,8 @@ from ...core.responses import field
 from ..base import Attachment
 from ..frameworks import STRANDS
 from ..loops import LoopAdapter
+from ..private import required
 from ..relay import Events, relay
-from ..required import required
 from . import models, tools, unseen
 from .loop import StrandsLoop, as_message, contain
 
