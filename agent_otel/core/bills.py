@@ -13,6 +13,7 @@ from .fields import Fields, fields, first, listed, string
 from .usage import NO_USAGE, Usage
 
 _TICKS_PER_DOLLAR: Final = 10**10  # xAI's unit.
+_SENT: Final = ("input", "cache_")
 _ORDINARY: Final = frozenset(
     {"auto", "default", "global", "not_available", "on_demand", "standard", "unspecified"}
 )
@@ -175,6 +176,9 @@ class Bill:
             rest = {name: n for name, n in top.items() if not any(name in each for each in own)}
             own[-1] = own[-1] | rest
         else:
+            if own and billed and "input" in own[0]:
+                # A stream began with the counts of its first iteration, before any compaction.
+                top = {name: n for name, n in top.items() if not name.startswith(_SENT)}
             for name, count in own[0].items() if own else ():
                 counts.note(top, name, count)
             own = [top]

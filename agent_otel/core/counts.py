@@ -58,6 +58,7 @@ _SENT: Final = {
     "image_tokens": "input_image",
     "video_tokens": "input_video",
 }
+_CACHED: Final = {"audio_tokens": "cache_read_audio", "image_tokens": "cache_read_image"}
 _RECEIVED: Final = {
     "reasoning_tokens": "reasoning",
     "thinking_tokens": "reasoning",
@@ -115,6 +116,7 @@ def read(get: Fields, counts: Counts) -> None:
             if names is _SENT:  # The second name is LiteLLM's.
                 more = first(details, "cache_write_tokens_details", "cache_creation_token_details")
                 _read_names(fields(more), _LIFETIMES, counts)
+                _read_names(fields(details("cached_tokens_details")), _CACHED, counts)
     for key, whole in _BY_MODALITY.items():
         if type(entries := get(key)) is list:
             _read_modalities(entries, whole, counts)
@@ -150,10 +152,12 @@ def as_usage(counts: Counts, model: str | None) -> Usage:
     beyond = get("total", 0) - (sent or 0) - (received or 0)
     if (apart := get("reasoning_apart")) is None:
         # xAI leaves reasoning out of the completion, as does Gemini in OpenAI's format.
-        if reasoning and (beyond >= reasoning or reasoning > (received or 0)):
+        if reasoning and (beyond >= reasoning if get("total") else reasoning > (received or 0)):
             apart = reasoning
         elif beyond > 0 and model is not None and "gemini" in model:
             apart = beyond
+        elif reasoning and received is not None:
+            reasoning = min(reasoning, received)
     return Usage(
         sent,
         add_known(received, apart),

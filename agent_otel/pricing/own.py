@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from agent_otel.core.errors import ConfigError
 from agent_otel.pricing.rates import FEES, Rates, completed
 
+_FEES = (*FEES, "other_tool")  # Such as image generation, which no list prices.
 _FIELDS = (
     "input",
     "output",
@@ -16,7 +17,7 @@ _FIELDS = (
     "input_audio",
     "output_audio",
     "output_image",
-    *FEES,
+    *_FEES,
 )
 
 
@@ -50,11 +51,11 @@ def _parse_entry(model: str, entry: object) -> Rates:
         except (TypeError, ValueError, OverflowError):
             dollars = math.nan
         if not 0 <= dollars < 1e12:
-            unit = "thousand uses" if field in FEES else "million tokens"
+            unit = "thousand uses" if field in _FEES else "million tokens"
             raise ConfigError(
                 f"prices: {field} of {model!r} is {value!r}; expected dollars per {unit}, 0 or more"
             )
-        given[field] = dollars * 1000 if field in FEES else dollars
+        given[field] = dollars * 1000 if field in _FEES else dollars
     for field in _FIELDS[:2]:
         if field not in given:
             raise ConfigError(f"prices: {model!r} has no {field} price")

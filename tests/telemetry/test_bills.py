@@ -95,6 +95,35 @@ def test_each_iteration_is_a_request_of_its_own_for_long_context_rates(seen):
     assert call.cost == pytest.approx(dollars((220_000, 3), (2300, 15)))
 
 
+def test_a_streamed_compaction_counts_the_long_prompt_once(seen):
+    steps = [iteration("compaction", 120_000, 2000), iteration("message", 4000, 300)]
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 120_000}}}
+    end = {"type": "message_delta", "usage": {**SHORT, "iterations": steps}}
+    call = recorded("claude-sonnet-4-6", "anthropic", start, end)
+    assert (call.usage.input_tokens, call.usage.output_tokens) == (124_000, 2300)
+    assert call.cost == pytest.approx(dollars((124_000, 3), (2300, 15)))
+
+
+def test_reasoning_is_not_added_when_the_total_already_holds_it(seen):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 500, "total_tokens": 1500}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 512}
+    assert recorded("gpt-5", "openai", {"usage": usage}).usage.output_tokens == 500
+
+
+def test_cached_sound_is_billed_as_cached(seen):
+    details = {"cached_tokens": 100, "audio_tokens": 1000}
+    details["cached_tokens_details"] = {"audio_tokens": 100}
+    usage = {"input_tokens": 1200, "output_tokens": 0, "input_token_details": details}
+    call = recorded("gpt-realtime", "openai", {"usage": usage})
+    assert call.cost == pytest.approx(dollars((200, 4), (900, 32), (100, 0.40)))
+
+
+@pytest.mark.agent_otel(prices={"ours": {"input": 0, "output": 0, "other_tool": 40}})
+def test_a_user_can_price_any_other_hosted_tool(capture):
+    response = {"usage": PLAIN, "output": [{"type": "image_generation_call"}]}
+    assert recorded("ours", "openai", response).cost == pytest.approx(0.04)
+
+
 @pytest.mark.parametrize(("written", "declined"), [(0, 0), (50, dollars((4000, 5), (50, 25)))])
 def test_a_model_that_declined_is_billed_only_if_it_had_begun(seen, written, declined):
     steps = [
