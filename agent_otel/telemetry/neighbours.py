@@ -44,11 +44,13 @@ class Neighbour:
         record: Record | None = None if op is None else op._telemetry
         above = _by_span_id.get(span.parent.span_id) if span.parent else None
         self.above: Neighbour | None = above or (record.above if record else None)
+        self._has_ended = False
         self.is_inside: bool = op is not None or bool(above and above.is_inside)
         self.holds_operation = self.holds_tokens = False
-        self.quotable: deque[str] = (
+        self.quotable: quotes.Quotable = (
             self.above.quotable if self.above else deque(maxlen=_MAX_QUOTABLE)
         )
+        self._skip_ended()
         # The model call whose request this span is part of, if both go to the same place.
         self._call: Record | None = None
         if isinstance(op, ModelCall) and op._is_asking and record and record.owns_span:
@@ -60,7 +62,14 @@ class Neighbour:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_processor"), name)
 
+    def _skip_ended(self) -> None:
+        """Else a job that starts its next span inside its last would keep them all."""
+        while self.above is not None and self.above._has_ended:
+            self.above = self.above.above
+
     def on_end(self, span: ReadableSpan) -> None:
+        self._has_ended = True
+        self._skip_ended()
         try:
             self._count_tokens_once(span)
             quoting = quotes.found_on(span, self.quotable.copy())

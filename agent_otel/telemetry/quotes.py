@@ -6,22 +6,28 @@ left an operation, and a stack trace has both for every exception of a chain or 
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from traceback import walk_tb
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from opentelemetry.sdk.trace import ReadableSpan
 
 from agent_otel.core import outcomes
 from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Run
+from agent_otel.core.operations import Run, ToolCall
+from agent_otel.core.responses import field
 from agent_otel.telemetry import sanitise
 
 _HEAD: Final = 60
+_MAX_TEXT: Final = 8_000
+_MAX_VISITED: Final = 100
 _MAX_CHAIN: Final = 20
 _MAX_EXITS: Final = 10_000
 # Shorter texts would turn up by chance: a prompt in its own trace, and a message in any other.
@@ -30,19 +36,22 @@ _SHORTEST_ELSEWHERE: Final = 16
 
 _WITH_A_MESSAGE: Final = (outcomes.ERROR, outcomes.REJECTED, outcomes.STOPPED)
 _FRAME: Final = re.compile(r'File "([^"\n]+)", line (\d+)')
+# Where a message shows the value that it is about: in quotation marks, or after its last colon.
+_PIECE: Final = re.compile(r"""'([^']{6,})'|"([^"]{6,})"|: ([^:]{12,})$""")
 _ERROR_KEY: Final = re.compile(r"error|exception|message|reason|detail")
 _NO_TEXT: Final = ("exception.type", "exception.escaped", "error.type")
+
+Quotable: TypeAlias = deque[tuple[str, ...]]
 
 _recent: Final[deque[str]] = deque(maxlen=256)
 _exits: Final[set[tuple[str, str]]] = set()
 
 
-def remember(op: Operation, quotable: deque[str] | None) -> None:
+def remember(op: Operation, quotable: Quotable | None) -> None:
     """Note an operation's end. `quotable` is shared by the other spans of its trace."""
-    if quotable is not None and isinstance(op, Run):
-        for text in (op.input, op.output):
-            if type(text) is str and len(text) >= _SHORTEST_PROMPT:
-                quotable.extend(_spellings(text))
+    if quotable is not None and isinstance(op, Run | ToolCall):
+        given = op.input if isinstance(op, Run) else op.args
+        quotable.append((*_strings(given), *_strings(op.output)))
     if op.error is None or op.outcome not in _WITH_A_MESSAGE:
         return
     errors: list[Any] = [op.error]
@@ -56,23 +65,31 @@ def remember(op: Operation, quotable: deque[str] | None) -> None:
         if len(text) >= _SHORTEST_ELSEWHERE and text not in _recent.copy()
     )
     if quotable is not None:
-        quotable.extend(text for error in errors for text in _spellings(error))
+        quotable.append(tuple(_whole(error) for error in errors))
 
 
-def found_on(span: ReadableSpan, quotable: Collection[str]) -> frozenset[str]:
+def found_on(span: ReadableSpan, quotable: Iterable[tuple[str, ...]]) -> frozenset[str]:
     """The span's error texts that are content. Call it on the thread that ends the span."""
     described = span.status.description
     texts = [described] if described else []
     texts += _texts(span.attributes, only_errors=True)
     if not (texts or span.events):
         return frozenset()
-    known = {*quotable, *_recent.copy()}
+    wholes = {text for each in quotable for text in each}
+    known = {*(spelt for text in wholes for spelt in _spellings(text)), *_recent.copy()}
     # `raise ... from None` hides its cause from the stack trace, but not from us.
     if (raised := sys.exception()) is not None and any(map(_left_an_operation, _chain(raised))):
         known.update(_spellings(raised))
 
     def quotes(text: str) -> bool:
-        return any(each in text for each in known) or not _exits.isdisjoint(_FRAME.findall(text))
+        if frames := _FRAME.findall(text):
+            # Its source lines and line numbers would match short texts by chance.
+            long = (each for each in known if len(each) >= _SHORTEST_ELSEWHERE)
+            return not _exits.isdisjoint(frames) or any(each in text for each in long)
+        pieces = [piece for found in _PIECE.findall(text[:_MAX_TEXT]) for piece in found if piece]
+        return any(_has(text, each) for each in known) or any(
+            piece in whole for piece in pieces for whole in wholes
+        )
 
     found: set[str] = set()
     for event in span.events:
@@ -102,10 +119,38 @@ def _quotes_its_input(exception: Mapping[str, Any] | None) -> bool:
     return str((exception or {}).get("exception.type")).endswith("ValidationError")
 
 
+def _has(text: str, known: str) -> bool:
+    if len(known) >= _SHORTEST_PROMPT:
+        return known in text
+    return bool(re.search(rf"(?<!\w){re.escape(known)}(?!\w)", text))
+
+
+def _whole(value: object) -> str:
+    return str.__getitem__(sanitise.as_text(value), slice(_MAX_TEXT)).strip()
+
+
 def _spellings(value: object) -> set[str]:
-    """Its beginning, as it is and as `repr` escapes it."""
-    head = str.__getitem__(sanitise.as_text(value), slice(_HEAD))
-    return {head, repr(head)[1:-1]} if head else set()
+    """Its beginning, as it is and as `repr` and JSON escape it."""
+    head = _whole(value)[:_HEAD]
+    return {head, repr(head)[1:-1], json.dumps(head)[1:-1]} if head else set()
+
+
+def _strings(value: object) -> Iterator[str]:
+    """The texts in a prompt, an answer, arguments or a result, newest first."""
+    pending: list[Any] = [value]
+    with suppress(Exception):  # An object whose attributes raise.
+        for _ in range(_MAX_VISITED):
+            if not pending:
+                return
+            if type(each := pending.pop()) is str:
+                yield from [text] if len(text := _whole(each)) >= _SHORTEST_PROMPT else ()
+            elif type(each) is dict:
+                items = islice(each.items(), _MAX_VISITED)
+                pending += [item for key, item in items if key not in ("role", "type")]
+            elif type(each) in (list, tuple):
+                pending += each[-_MAX_VISITED:]
+            elif (inner := field(each, "content", "text", "parts")) is not None:
+                pending.append(inner)
 
 
 def _chain(error: BaseException) -> list[BaseException]:

@@ -92,6 +92,70 @@ def test_an_agents_exception_obeys_the_rules_on_any_span(programs, receiver, opt
     )
 
 
+def test_error_text_that_quotes_any_part_of_a_runs_content_is_withheld(programs, receiver):
+    body = """
+        import json
+        LONG = "Here is the number that you asked for, in the form that you wanted: " + SECRET
+
+        def answered(prompt="question", answer=None):
+            return ao.Run("support", prompt).call(lambda run: answer or "nothing")
+
+        def messages():
+            answered(prompt := [{"role": "user", "content": "my card is " + SECRET}])
+            raise LookupError(f"no answer for {prompt}")
+
+        def tools_result():
+            with ao.Run("support"):
+                result = ao.ToolCall("find").call(lambda call: {"rows": [SECRET + "-7"]})
+            raise LookupError("bad row " + result["rows"][0])
+
+        def as_json():
+            error = json.dumps({"error": str(failure("\\u00e9" + SECRET))})
+            trace.get_current_span().set_status(trace.StatusCode.ERROR, error)
+
+        for case in (
+            lambda: throw(ValueError(f"unexpected {answered(answer={'card': SECRET})}")),
+            lambda: int(answered(answer=SECRET + " it is\\n").strip()),
+            lambda: float(answered(answer=LONG).split(": ")[1]),
+            messages, tools_result, as_json,
+        ):
+            try:
+                with tracer.start_as_current_span("request"):
+                    case()
+            except Exception:
+                pass
+    """
+    programs.run(program(OFF, body))
+
+    assert [span.status for span in receiver.spans_named("request")] == ["ERROR"] * 6
+    assert b"CANARY" not in receiver.raw
+
+
+def test_an_agents_short_message_hides_no_other_error(programs, receiver):
+    body = """
+        import contextlib, sqlite3
+        with contextlib.suppress(sqlite3.Error), tracer.start_as_current_span("request"):
+            failure(1)
+            sqlite3.connect(":memory:").execute("SELECT * FROM orders_1")
+    """
+    programs.run(program(OFF, body))
+    assert receiver.span("request").status_message == "OperationalError: no such table: orders_1"
+
+
+def test_a_chain_of_the_apps_spans_does_not_pile_up(programs):
+    body = """
+        import gc
+        from agent_otel.telemetry.neighbours import Neighbour
+        span = tracer.start_span("poll")
+        for _ in range(200):
+            earlier, span = span, tracer.start_span("poll", trace.set_span_in_context(span))
+            earlier.end()
+        gc.collect()
+        say(sum(type(each) is Neighbour for each in gc.get_objects()))
+    """
+    assert int(programs.run(program(OFF, body), OTEL_TRACES_EXPORTER="none").stdout) < 5
+
+
 def test_a_database_error_beside_a_failed_agent_keeps_its_text(programs, receiver):
     body = """
         import contextlib, sqlite3
