@@ -72,6 +72,9 @@ class Channel:
             failure = self._send("\n\n".join(message.text for message in messages))
             if failure and failure.is_retryable:
                 failures, is_behind = failures + 1, True
+                if not failure.retry_after:  # Now, as the process may end before we give up.
+                    problem = f"{self._name} has not delivered a message yet ({failure.cause})"
+                    diagnostics.warn_once(problem, f"agent-otel: {problem}, and will try again")
                 pause = backoff.pause(1 if failure.retry_after else failures) + failure.retry_after
                 too_old = time.monotonic() - PATIENCE_SECONDS
                 self._settle([message for message in messages if message.since < too_old], failure)

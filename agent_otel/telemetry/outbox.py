@@ -159,15 +159,22 @@ class Outbox:
             if not reply.is_retryable:
                 self._answers += 1
                 self._settle(request, _lost(reply, request.items))
-            elif reply.kind == "unanswered":
-                due -= self._let_others_pass(request)
+            elif not reply.retry_after:
+                timed_out = reply.kind == "unanswered" or reply.status == 504
+                due -= self._let_others_pass(request, timed_out)
             if reply.is_retryable and not self.sender.wait_to_retry():
                 break
         return False
 
-    def _let_others_pass(self, request: _Request) -> int:
-        """The request itself may be the trouble: too large for a slow link, or for a proxy."""
-        request.passed_over += request.answers_at_last_try not in (None, self._answers)
+    def _let_others_pass(self, request: _Request, timed_out: bool) -> int:
+        """The request itself may be the trouble: too large for a slow link, or for a proxy.
+
+        Only time-outs count against it. A loaded receiver turns requests away at random.
+        """
+        request.passed_over += timed_out and request.answers_at_last_try not in (
+            None,
+            self._answers,
+        )
         request.answers_at_last_try = self._answers
         if request.passed_over >= _MAX_PASSED_OVER:
             self.sender.warn_undelivered()

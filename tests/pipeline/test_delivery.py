@@ -192,12 +192,17 @@ def test_a_reply_that_drips_is_given_up_and_the_request_sent_again(programs, hea
     assert bodies[0] in bodies[1:]
 
 
-def test_a_request_that_is_never_answered_holds_up_no_other_and_is_given_up(programs):
+@pytest.mark.parametrize(
+    "refusal",
+    [[], [b"HTTP/1.1 504 Gateway Timeout\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"]],
+    ids=["no answer", "504"],
+)
+def test_a_request_that_never_gets_through_holds_up_no_other_and_is_given_up(programs, refusal):
     taken = []
 
     def answer(body):
         if b"troublesome" in body:
-            return []
+            return refusal
         taken.append(body)
         return ok()
 

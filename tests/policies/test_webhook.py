@@ -148,3 +148,12 @@ def test_a_channel_that_stays_busy_is_given_up_and_counted(channel, seen, monkey
     assert background.drain(60)
     assert seen.metric("agent_otel_hook_errors_total", hook="webhook") == 2
     seen.hook_errors.clear()
+
+
+def test_a_message_that_has_to_wait_is_warned_of_at_once(channel, caplog):
+    channel.status = 503
+    ao.hooks.add(webhook(channel.url, timeout=60))
+    failing_run()
+    wait_until(lambda: "has not delivered a message yet (HTTP 503)" in caplog.text)
+    channel.status = 200
+    assert background.drain(60)
