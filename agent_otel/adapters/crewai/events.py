@@ -21,6 +21,7 @@ _ERRORS: Final = {
     ToolFailureReason.INVALID_INPUT: InvalidArguments,
     ToolFailureReason.UNKNOWN_TOOL: UnknownTool,
 }
+_NO_SUCH_ACTION: Final = "these are the only available Actions"
 
 
 def seams() -> list[Seam]:
@@ -72,4 +73,6 @@ def _is_success(event: Any) -> bool:
 
 
 def _as_error(failure: Any) -> Any:
+    if _NO_SUCH_ACTION in failure.message:  # CrewAI files it with requests that it cannot read.
+        return UnknownTool(failure.message)
     return _ERRORS.get(failure.reason, str)(failure.message)

@@ -179,6 +179,7 @@ def test_tools_asked_for_in_text(driver, model, tools, hooks, exported):
     assert script.told("not that key")
     assert [outcome(span) for span in seen.tool_calls] == ["ok", "rejected", "error", "error"]
     assert seen.tool("explode").attributes["error.type"] == "ValueError"
+    assert seen.tool("teleport").attributes["error.type"] == "UnknownTool"
 
 
 @pytest.mark.parametrize("in_text", [False, True])
