@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final
 
 from . import context
 
@@ -19,16 +19,20 @@ if TYPE_CHECKING:
 _KEY: Final = "_agent_otel_senders"
 
 
-class _Sender(NamedTuple):
-    op: Operation | None
-    at: int
+class _Senders(deque["tuple[Operation, int] | int"]):
+    """For each item in one queue, when it was put, and in which operation if any.
 
-
-class _Senders(dict[int, deque[_Sender]]):
-    """Who put each item that is in one queue, by the item's id."""
+    Most queues have nothing to do with a run, and may be long, so theirs take only the time.
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Senders, ()
+
+    def match(self, length: int) -> None:
+        """Programs also clear a queue, or add to its front, behind its back."""
+        while len(self) > length:
+            self.popleft()
+        self.extendleft([0] * (length - len(self)))
 
 
 class Job(context.Lease):
@@ -50,49 +54,57 @@ def is_followed(kind: type) -> bool:
 def putting(put: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps `_put`, which `queue.Queue` calls with its lock held, as it does `_get`."""
 
-    def put_with_sender(queue: Any, item: Any, *args: Any) -> Any:
-        result = put(queue, item, *args)
-        if (senders := queue.__dict__.get(_KEY)) is None:
-            senders = queue.__dict__[_KEY] = _Senders()
-        senders.setdefault(id(item), deque()).append(_Sender(context.entered(), perf_counter_ns()))
-        return result
+    def put_with_sender(queue: Any, item: Any) -> Any:
+        if (senders := _senders(queue)) is not None:
+            op, at = context.entered(), perf_counter_ns()
+            senders.append(at if op is None else (op, at))
+        return put(queue, item)
 
     return put_with_sender
 
 
 def getting(get: Callable[..., Any]) -> Callable[..., Any]:
-    def get_with_sender(queue: Any, *args: Any) -> Any:
-        item = get(queue, *args)
-        senders = queue.__dict__.get(_KEY)
-        if senders and (alike := senders.get(id(item))):
-            sender = alike.popleft()
-            if not alike:
-                del senders[id(item)]
-            _follow(sender, id(queue))
-        return item
+    def get_with_sender(queue: Any) -> Any:
+        if senders := _senders(queue):
+            sender = senders.popleft()
+            op, at = (None, sender) if isinstance(sender, int) else sender
+            _follow(op, at, id(queue))
+        return get(queue)
 
     setattr(get_with_sender, _KEY, True)
     return get_with_sender
 
 
-def _follow(sender: _Sender, queue_id: int) -> None:
+def _senders(queue: Any) -> _Senders | None:
+    own = queue.__dict__
+    if type(items := own.get("queue", own.get("_queue"))) is not deque:
+        return None
+    senders: _Senders | None = own.get(_KEY)
+    if senders is None:
+        senders = own[_KEY] = _Senders()
+    if len(senders) != len(items):
+        senders.match(len(items))
+    return senders
+
+
+def _follow(sender: Operation | None, put_at: int, queue_id: int) -> None:
     job = context.lease()
     if not (isinstance(job, Job) and job.queue_id == queue_id):
         own = context.entered()
-        if own is None or not _is_from_elsewhere(sender, own.run or own):
+        if own is None or not _is_from_elsewhere(sender, put_at, own.run or own):
             return
         if not isinstance(job, Job):
             job = Job(own)
             context.swap_in(context.leased(job, None))
         job.queue_id = queue_id
-    job.op = sender.op
+    job.op = sender
 
 
-def _is_from_elsewhere(sender: _Sender, run: Operation) -> bool:
+def _is_from_elsewhere(sender: Operation | None, put_at: int, run: Operation) -> bool:
     """What was in the queue before the run began is that run's input."""
-    if not run._end_ns or sender.at + run._epoch < run._start_ns:
+    if not run._end_ns or put_at + run._epoch < run._start_ns:
         return False
-    return sender.op is None or not sender.op._is_within(run)
+    return sender is None or not sender._is_within(run)
 
 
 def expect_job(op: Operation) -> None:

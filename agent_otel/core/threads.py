@@ -77,10 +77,8 @@ def install_on_running_loop() -> None:
 
 
 def _follow_jobs(module: Any) -> None:
-    # Not `LifoQueue`, which pools of connections use.
-    for kind in (module.Queue, module.PriorityQueue):
-        if "_get" in vars(kind):
-            _patch(kind, _put=queues.putting, _get=queues.getting)
+    # Its other queues override these. Pools of connections, which are no jobs, use `LifoQueue`.
+    _patch(module.Queue, _put=queues.putting, _get=queues.getting)
 
 
 def _patch(owner: type, **wrappers: Callable[[Method], Method]) -> None:

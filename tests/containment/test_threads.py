@@ -284,6 +284,18 @@ def test_a_worker_does_each_job_in_the_run_that_put_it_once_its_own_has_ended(gu
     assert results == [refused, refused, deleted, refused, (second, "deleted")]
 
 
+def test_a_queue_that_is_cleared_behind_its_back_keeps_no_run(guard):
+    jobs = queue.Queue()
+    with ao.Run("lead", hooks=guard) as run:
+        jobs.put("dropped")
+    held = weakref.ref(run)
+    del run
+    jobs.queue.clear()
+    jobs.put("next")
+    gc.collect()
+    assert (held(), jobs.get_nowait()) == (None, "next")
+
+
 def test_an_app_that_is_installed_as_a_package_is_no_library():
     source = """
 import threading, agent_otel as ao
