@@ -1,7 +1,8 @@
 # What users really install: built packages, other Pythons, and old dependencies.
 
 # LangChain would lift the floors, so its one test here is left to `make test`.
-VERSION_TESTS := tests/core tests/policies tests/telemetry tests/pipeline -k "not real_langchain"
+VERSION_TESTS := tests/core tests/containment tests/policies tests/telemetry tests/pipeline \
+	-k "not real_langchain"
 # pyenv's other versions are not on PATH, so ask it first.
 NEWEST_PYTHON ?= $(or $(shell ls -d "$$(pyenv root 2>/dev/null)"/versions/3.*/bin/python \
 	2>/dev/null | sort -V | tail -n 1),python3)

@@ -82,9 +82,10 @@ def alerts():
 
 
 def variables():
-    readers = ("telemetry/settings.py", "adapters/skipping.py")
-    source = "".join((ROOT / "agent_otel" / path).read_text() for path in readers)
-    return sorted({f"variable {name}" for name in re.findall(r'"(\w*OTEL_\w+)"', source)})
+    settings = (ROOT / "agent_otel/telemetry/settings.py").read_text()
+    everything = "".join(path.read_text() for path in (ROOT / "agent_otel").rglob("*.py"))
+    names = re.findall(r'"(OTEL_\w+)"', settings) + re.findall(r'"(AGENT_OTEL_\w+)"', everything)
+    return sorted({f"variable {name}" for name in names})
 
 
 def attributes():
