@@ -1,7 +1,7 @@
 """Carries the current run into the threads, pools and tasks that it starts.
 
 Only our context and OpenTelemetry's travel, so the app's own context variables behave as before.
-Outside a run the wrappers do nothing.
+Outside a run the wrappers do nothing, but for noting when each item was put on a queue.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ def _watch_for_gevent() -> None:
 
 
 def install_on_running_loop() -> None:
-    """Tasks inherit by themselves. This only keeps an ended run out of workers and sockets."""
+    """Tasks inherit by themselves, but for a worker's job, a generator's block and a socket's."""
     running = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
     loop = running() if running and _patched else None
     if loop is not None and type(loop) not in _patched:
