@@ -28,8 +28,8 @@ from agent_otel.core.hooks import Hooks, hooks
 from agent_otel.core.operation import Operation
 from agent_otel.core.subject import Subject
 from agent_otel.telemetry import catalog
-from agent_otel.telemetry.pack import Pack
-from agent_otel.telemetry.redaction import Redact
+from agent_otel.telemetry.hooks import Pack
+from agent_otel.telemetry.settings import Redact
 
 __all__ = ["Capture", "Log", "capture"]
 

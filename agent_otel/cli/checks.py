@@ -16,10 +16,10 @@ from packaging.utils import canonicalize_name
 from .. import pricing
 from ..adapters import FRAMEWORKS
 from ..core.errors import ConfigError
-from ..telemetry import temporality
-from ..telemetry.content import Content
-from ..telemetry.destination import Destination, otlp_variable
-from ..telemetry.pipeline import Pipeline
+from ..telemetry.export import temporality
+from ..telemetry.export.destination import Destination, otlp_variable
+from ..telemetry.export.pipeline import Pipeline
+from ..telemetry.privacy.content import Content
 from ..telemetry.settings import Settings, sdk_disabled, variable
 
 _DISABLED_INSTRUMENTORS = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"

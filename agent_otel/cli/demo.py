@@ -17,10 +17,11 @@ import agent_otel as ao
 from agent_otel.cli.traffic import INCIDENTS, run_traffic
 from agent_otel.core.text import printable
 from agent_otel.reference import Model, OpenAIModel, ReferenceAgent, ScriptedModel
-from agent_otel.telemetry import catalog, destination
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.export import destination
 from agent_otel.telemetry.handle import Telemetry
 from agent_otel.telemetry.settings import variable
-from agent_otel.telemetry.waterfall import Waterfall, waterfall_hooks
+from agent_otel.telemetry.signals.waterfall import Waterfall, waterfall_hooks
 
 DEFAULT_TASK = "What is marked TODO in this folder?"
 

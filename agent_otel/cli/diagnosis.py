@@ -8,9 +8,9 @@ import ssl
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..telemetry.destination import DEFAULT_PORTS, GRPC, HTTP, Destination, otlp_variable
-from ..telemetry.otlp import Reply
-from ..telemetry.sender import Connection
+from ..telemetry.export.destination import DEFAULT_PORTS, GRPC, HTTP, Destination, otlp_variable
+from ..telemetry.export.otlp import Reply
+from ..telemetry.export.sender import Connection
 from ..telemetry.settings import first_variable
 from .checks import Finding
 

@@ -10,7 +10,9 @@ from logging.handlers import BufferingHandler
 
 import click
 
-from ..telemetry import destination, sanitise, settings
+from ..telemetry import settings
+from ..telemetry.export import destination
+from ..telemetry.privacy import sanitise
 from . import checks, probes
 from .checks import Finding
 

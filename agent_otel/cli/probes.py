@@ -18,8 +18,8 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from ..core.errors import ConfigError
-from ..telemetry.destination import Destination, masked
-from ..telemetry.pipeline import logs_api, logs_sdk, process_resource
+from ..telemetry.export.destination import Destination, masked
+from ..telemetry.export.pipeline import logs_api, logs_sdk, process_resource
 from .checks import Finding
 from .diagnosis import PATIENCE, check_delivery
 

@@ -15,14 +15,14 @@ from agent_otel.core.errors import ConfigError
 from agent_otel.core.hooks import Hooks, hooks
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Run
-from agent_otel.telemetry import foreign
-from agent_otel.telemetry.destination import SIGNALS
-from agent_otel.telemetry.pack import Pack
-from agent_otel.telemetry.pipeline import Pipeline
-from agent_otel.telemetry.process import process
-from agent_otel.telemetry.scrape import Scrape
+from agent_otel.telemetry.export.destination import SIGNALS
+from agent_otel.telemetry.export.pipeline import Pipeline
+from agent_otel.telemetry.export.scrape import Scrape
+from agent_otel.telemetry.export.worker import AppWorker
+from agent_otel.telemetry.foreign import cleaning
+from agent_otel.telemetry.hooks import Pack
+from agent_otel.telemetry.process.events import process
 from agent_otel.telemetry.settings import Settings
-from agent_otel.telemetry.worker import AppWorker
 
 _OUTERMOST = 1e12  # a priority beyond the pack's
 
@@ -82,7 +82,7 @@ class Telemetry:
                 self._scrape.close()
             raise
         if settings.console:
-            from agent_otel.telemetry.waterfall import console_hooks
+            from agent_otel.telemetry.signals.waterfall import console_hooks
 
             self._hooks.add(console_hooks())
         if provisional:
@@ -193,7 +193,7 @@ class Telemetry:
                 self._hooks.remove(self._claim_tracing)
 
     def _clean_foreign_span(self, span: ReadableSpan) -> ReadableSpan:
-        return foreign.cleaned(span, self._pack.content.for_one_operation())
+        return cleaning.cleaned(span, self._pack.content.for_one_operation())
 
 
 class _Deadline:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,8 @@ from typing import Any
 from agent_otel import pricing
 from agent_otel.core import diagnostics
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry.redaction import Redact
 
+Redact = Callable[[str], str] | Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
 Prices = Mapping[str, Mapping[str, float]]
 
 CONTENT_VARIABLES = (

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from agent_otel.core import diagnostics, native, sandbox
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry import under_gevent
+from agent_otel.telemetry.export.pipeline import app_meter_provider, resource_variables
 from agent_otel.telemetry.handle import Telemetry
-from agent_otel.telemetry.pipeline import app_meter_provider, resource_variables
-from agent_otel.telemetry.process import process
-from agent_otel.telemetry.redaction import Redact
-from agent_otel.telemetry.settings import SIGTERM_VARIABLE, Prices, resolve, variable
+from agent_otel.telemetry.process import gevent_compat
+from agent_otel.telemetry.process.events import process
+from agent_otel.telemetry.settings import SIGTERM_VARIABLE, Prices, Redact, resolve, variable
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -97,11 +96,11 @@ def _start(arguments: dict[str, Any], provisional: bool = False) -> Telemetry:
         provisional_setup._stop()
         if not settings.handle_sigterm:
             os.environ[SIGTERM_VARIABLE] = "false"  # Spawned workers are set up for the app too.
-    under_gevent.expect_late_patch()
-    with under_gevent.forks_without_yielding():
+    gevent_compat.expect_late_patch()
+    with gevent_compat.forks_without_yielding():
         _current = Telemetry(settings, provisional=provisional, **objects)
     process.watch(_current, settings.handle_sigterm)
-    under_gevent.let_idle_greenlets_end()
+    gevent_compat.let_idle_greenlets_end()
     return _current
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from agent_otel.telemetry import foreign
 from tests.support.model_script import Call, Fail, Say, Use
 
 CANARY = "canary51d9"
@@ -43,7 +42,7 @@ async def test_the_secret_is_in_no_exported_byte(driver, model, tools, exported)
 
 
 async def test_the_secret_shows_if_spans_go_uncleaned(driver, model, tools, exported, monkeypatch):
-    monkeypatch.setattr(foreign, "cleaned", lambda span, *rules: span)
+    monkeypatch.setattr(cleaning, "cleaned", lambda span, *rules: span)
     await serve_three_requests(driver, model, tools)
 
     seen = exported()

@@ -3,7 +3,8 @@ import os
 import pytest
 
 from agent_otel import ConfigError
-from agent_otel.telemetry import destination, settings
+from agent_otel.telemetry import settings
+from agent_otel.telemetry.export import destination
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 PROTOCOL = "OTEL_EXPORTER_OTLP_PROTOCOL"

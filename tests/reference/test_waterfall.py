@@ -7,7 +7,7 @@ import pytest
 from rich.cells import cell_len
 
 import agent_otel as ao
-from agent_otel.telemetry.waterfall import MAX_ROWS, console_hooks, waterfall_hooks
+from agent_otel.telemetry.signals.waterfall import MAX_ROWS, console_hooks, waterfall_hooks
 from tests.reference.scripts import BAD_PLAN, DELEGATE, PLAN, READ, READ_MISSING
 
 

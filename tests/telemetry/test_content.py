@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import agent_otel as ao
-from agent_otel.telemetry import sanitise
+from agent_otel.telemetry.privacy import sanitise
 from agent_otel.testing import capture
 from tests.support import conventions
 from tests.telemetry import exported

@@ -6,16 +6,10 @@ from pathlib import Path
 import pytest
 
 from agent_otel.core import background, model_call, registry, streams
-from agent_otel.telemetry import (
-    catalog,
-    logs,
-    outbox,
-    redaction,
-    sanitise,
-    spans,
-    store,
-    timed_calls,
-)
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.export import queues
+from agent_otel.telemetry.privacy import redaction, sanitise, timed_calls
+from agent_otel.telemetry.signals import logs, spans, store
 
 ROOT = Path(__file__).parents[2]
 SIGNALS, LIMITS = ROOT / "docs/signals.md", ROOT / "docs/limits.md"
@@ -42,7 +36,8 @@ def test_the_metric_table_is_the_catalog():
 
 def test_every_attribute_of_our_own_is_described():
     source = "".join(
-        (ROOT / f"agent_otel/telemetry/{name}.py").read_text() for name in ("spans", "logs", "pack")
+        (ROOT / f"agent_otel/telemetry/{name}.py").read_text()
+        for name in ("signals/spans", "signals/logs", "hooks")
     )
     keys = set(re.findall(r'"(agent_otel\.[a-z_.]+)"', source))
     assert len(keys) > 10
@@ -67,8 +62,8 @@ def test_every_attribute_of_our_own_is_described():
         ("background_hooks", background.MAX_PENDING),
         ("stream_chunks", model_call._MAX_CHUNK_GAPS),
         ("stream_pieces", streams._MAX_TEXT_PIECES),
-        ("agent_otel_telemetry_dropped_total", outbox.QUEUE_SIZE),
-        ("agent_otel_telemetry_dropped_total", outbox.QUEUE_BYTES),
+        ("agent_otel_telemetry_dropped_total", queues.QUEUE_SIZE),
+        ("agent_otel_telemetry_dropped_total", queues.QUEUE_BYTES),
         ("redaction_time", redaction.SECONDS),
         ("redaction_time", round(100 * redaction.RULE_SHARE)),
         ("redaction_time", timed_calls.MAX_OVERDUE),

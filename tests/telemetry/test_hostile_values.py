@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import agent_otel as ao
-from agent_otel.telemetry import sanitise
+from agent_otel.telemetry.privacy import sanitise
 from agent_otel.testing import capture
 from tests.support import conventions
 from tests.telemetry import exported

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client import CollectorRegistry
 
 import agent_otel as ao
-from agent_otel.telemetry.pack import Pack
+from agent_otel.telemetry.hooks import Pack
 from tests.support.conventions import SCHEMA_URL
 
 try:

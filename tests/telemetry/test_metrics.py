@@ -18,7 +18,7 @@ import agent_otel as ao
 from agent_otel.core import model_call, operation, operations, streams
 from agent_otel.core import registry as open_operations
 from agent_otel.telemetry import catalog
-from agent_otel.telemetry.pack import Pack
+from agent_otel.telemetry.hooks import Pack
 from tests.support import conventions
 from tests.telemetry import exported
 

@@ -7,7 +7,7 @@ import unicodedata
 
 import pytest
 
-from agent_otel.telemetry.patterns import translate
+from agent_otel.telemetry.privacy.patterns import translate
 
 TEXTS = [
     "sk-abc_123 Bob@Example.com a{e} a{1, 2} aa [:alpha:] a] :] p] x-y x&y x~y x|y",

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import agent_otel as ao
-from agent_otel.telemetry import redaction, timed_calls
+from agent_otel.telemetry.privacy import redaction, timed_calls
 from agent_otel.testing import capture
 from tests.support.otlp_receiver import wait_until
 from tests.telemetry import exported

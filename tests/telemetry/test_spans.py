@@ -11,7 +11,7 @@ from opentelemetry.trace import StatusCode
 
 import agent_otel as ao
 from agent_otel.core import outcomes
-from agent_otel.telemetry import spans
+from agent_otel.telemetry.signals import spans
 
 
 def one_run():

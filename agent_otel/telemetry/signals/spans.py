@@ -21,10 +21,12 @@ from agent_otel.core.errors import Signal
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
-from agent_otel.telemetry import catalog, json_text, neighbours, sanitise
-from agent_otel.telemetry.content import KEYS
-from agent_otel.telemetry.ids import with_ids_of
-from agent_otel.telemetry.record import Record, decided_by, time_to_first_chunk
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.foreign import tracking
+from agent_otel.telemetry.privacy import json_text, sanitise
+from agent_otel.telemetry.privacy.content import KEYS
+from agent_otel.telemetry.signals.ids import with_ids_of
+from agent_otel.telemetry.signals.record import Record, decided_by, time_to_first_chunk
 
 MAX_PAUSED_RUNS = 10_000
 # The SDK's default. Past it, a span keeps its newest events.
@@ -195,12 +197,12 @@ def _outer_context(op: Operation) -> Context:
     return above.context
 
 
-def _neighbour_above(op: Operation, outer: Context) -> neighbours.Neighbour | None:
+def _neighbour_above(op: Operation, outer: Context) -> tracking.Neighbour | None:
     span = get_current_span(outer)
     parent: Record | None = None if op.parent is None else op.parent._telemetry
     if parent is not None and span is parent.span:
         return parent.above
-    return neighbours.around(span, stands_in=not op._own_span) or (parent.above if parent else None)
+    return tracking.around(span, stands_in=not op._own_span) or (parent.above if parent else None)
 
 
 def _by_key(op: Operation) -> str:

@@ -12,7 +12,7 @@ from prometheus_client.utils import floatToGoString
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
-from agent_otel.telemetry.store import Buckets, Distribution, Labels, Source
+from agent_otel.telemetry.signals.store import Buckets, Distribution, Labels, Source
 
 
 class ScrapeView(Collector):

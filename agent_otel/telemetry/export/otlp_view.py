@@ -19,7 +19,7 @@ from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, set_span_in_cont
 
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
-from agent_otel.telemetry.store import Distribution, Exemplar, Labels, Source
+from agent_otel.telemetry.signals.store import Distribution, Exemplar, Labels, Source
 
 # Small enough that recording a backlog holds the agent up for about a millisecond.
 _BACKLOG = 64

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Final
 
 from agent_otel.core import diagnostics, native
 from agent_otel.core.errors import ConfigError, HookError
-from agent_otel.telemetry.thread_state import reads_thread_state
-from agent_otel.telemetry.timed_calls import TimedCalls
+from agent_otel.telemetry.privacy.thread_state import reads_thread_state
+from agent_otel.telemetry.privacy.timed_calls import TimedCalls
+from agent_otel.telemetry.settings import Redact
 
 if TYPE_CHECKING:
     import regex
 
-Redact = Callable[[str], str] | Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
 
 REDACTED: Final = "[redacted]"
 SECONDS: Final = 0.5
@@ -267,7 +267,7 @@ def _warn(rule: str, seconds: float) -> None:
 
 
 def _compile(pattern: object) -> regex.Pattern[str]:
-    from agent_otel.telemetry.patterns import (
+    from agent_otel.telemetry.privacy.patterns import (
         translate,
     )  # Most set-ups have no regex to load it for.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, INVALID_SPAN_CONTEXT, Span
@@ -14,11 +14,10 @@ from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Plan, Run, ToolCall
 from agent_otel.core.subject import Subject
-from agent_otel.telemetry import catalog, sanitise
-from agent_otel.telemetry.content import Content
-
-if TYPE_CHECKING:
-    from agent_otel.telemetry.neighbours import Neighbour
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.foreign.tracking import Neighbour
+from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.privacy.content import Content
 
 _NO_CONTEXT = Context()
 

@@ -7,11 +7,12 @@ from agent_otel.core import outcomes
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Plan, Run, ToolCall
-from agent_otel.telemetry import catalog, sanitise
+from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
-from agent_otel.telemetry.record import Names, Record, decided_by, time_to_first_chunk
-from agent_otel.telemetry.store import Distribution, Exemplar, Labels, Store
-from agent_otel.telemetry.tool_labels import ToolLabels
+from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.signals.record import Names, Record, decided_by, time_to_first_chunk
+from agent_otel.telemetry.signals.store import Distribution, Exemplar, Labels, Store
+from agent_otel.telemetry.signals.tool_labels import ToolLabels
 
 # Usage does not say which tokens were text, images or sound.
 _MODALITY = "unknown"

@@ -16,12 +16,13 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry import destination, neighbours, sizes, stand_in, temporality
-from agent_otel.telemetry.destination import import_logs_module
-from agent_otel.telemetry.outbox import CountDropped, MetricsOutbox, Outbox
-from agent_otel.telemetry.sender import Sender, Warnings
+from agent_otel.telemetry.export import destination, proxy_provider, sizes, temporality
+from agent_otel.telemetry.export.destination import import_logs_module
+from agent_otel.telemetry.export.queues import CountDropped, MetricsOutbox, Outbox
+from agent_otel.telemetry.export.sender import Sender, Warnings
+from agent_otel.telemetry.export.worker import AppWorker
+from agent_otel.telemetry.foreign import tracking
 from agent_otel.telemetry.settings import read_by_the_sdk
-from agent_otel.telemetry.worker import AppWorker
 
 logs_api = import_logs_module("opentelemetry", "logs")
 logs_sdk = import_logs_module("opentelemetry.sdk", "logs")
@@ -77,7 +78,7 @@ class Pipeline:
 
     def stand_in_for_global_tracer_provider(self) -> None:
         """Until somebody sets one."""
-        stand_in.begin(self._tracer_provider)
+        proxy_provider.begin(self._tracer_provider)
 
     def claim_global_tracer_provider(self) -> None:
         """So that the app's own spans, and other libraries', join our traces."""
@@ -109,7 +110,7 @@ class Pipeline:
 
     def close(self) -> None:
         """The app's providers are the app's to shut down."""
-        stand_in.end()
+        proxy_provider.end()
         for outbox in self._outboxes.values():
             outbox.close()
         for flusher in self._app_flushers.values():
@@ -181,7 +182,7 @@ def resource_variables() -> Mapping[str, object]:
 
 def app_tracer_provider() -> Any:
     provider = trace.get_tracer_provider()
-    is_ours = isinstance(provider, _OwnTracerProvider | stand_in.ProxyTracerProvider)
+    is_ours = isinstance(provider, _OwnTracerProvider | proxy_provider.ProxyTracerProvider)
     return None if is_ours else _unless_placeholder(provider)
 
 
@@ -229,7 +230,7 @@ class _OwnTracerProvider(TracerProvider):
         super().__init__(resource=resource, shutdown_on_exit=False)
         self.processor = _SpanProcessor(outbox)
         self.add_span_processor(self.processor)
-        neighbours.watch(self, is_cleaned_on_export=True)
+        tracking.watch(self, is_cleaned_on_export=True)
 
 
 class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defined]

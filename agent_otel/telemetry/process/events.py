@@ -11,7 +11,7 @@ import threading
 from typing import Protocol
 
 from agent_otel.core.outcomes import ABANDONED
-from agent_otel.telemetry import sigterm
+from agent_otel.telemetry.process import sigterm
 
 log = logging.getLogger("agent_otel")
 

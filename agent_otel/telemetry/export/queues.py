@@ -18,10 +18,10 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
 
 from agent_otel.core import greenlets, native
-from agent_otel.telemetry.otlp import MAX_REQUEST_BYTES, Reply
-from agent_otel.telemetry.sender import Sender
+from agent_otel.telemetry.export.otlp import MAX_REQUEST_BYTES, Reply
+from agent_otel.telemetry.export.sender import Sender
+from agent_otel.telemetry.export.worker import Worker
 from agent_otel.telemetry.settings import number_from, read_by_the_sdk
-from agent_otel.telemetry.worker import Worker
 
 QUEUE_SIZE = 100_000_000  # so that only the bound in bytes applies
 QUEUE_BYTES = 100_000_000

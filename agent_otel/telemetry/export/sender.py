@@ -11,9 +11,9 @@ from opentelemetry import context
 
 from agent_otel.core import backoff, diagnostics, native
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry import sanitise
-from agent_otel.telemetry.destination import GRPC, Destination
-from agent_otel.telemetry.otlp import NO_ANSWER, Messages, Options, Reply, Transport
+from agent_otel.telemetry.export.destination import GRPC, Destination
+from agent_otel.telemetry.export.otlp import NO_ANSWER, Messages, Options, Reply, Transport
+from agent_otel.telemetry.privacy import sanitise
 
 _QUIET_SECONDS = 300
 # A Collector's restart is not worth a warning.
@@ -84,10 +84,10 @@ class Connection:
         to = self._destination
         try:
             if to.protocol == GRPC:
-                from agent_otel.telemetry.otlp_grpc import GrpcTransport
+                from agent_otel.telemetry.export.otlp_grpc import GrpcTransport
 
                 return GrpcTransport(to.url, self.messages, self._options)
-            from agent_otel.telemetry.otlp_http import HttpTransport
+            from agent_otel.telemetry.export.otlp_http import HttpTransport
 
             return HttpTransport(to.url, self.messages, self._options)
         except Exception as error:

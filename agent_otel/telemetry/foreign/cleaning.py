@@ -17,9 +17,11 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Status
 
-from agent_otel.telemetry import catalog, json_text, sanitise, urls
-from agent_otel.telemetry.content import KEYS, Content
-from agent_otel.telemetry.place import Place
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.foreign import urls
+from agent_otel.telemetry.foreign.position import Place
+from agent_otel.telemetry.privacy import json_text, sanitise
+from agent_otel.telemetry.privacy.content import KEYS, Content
 
 _AI_NAMESPACES = (
     "gen_ai.",

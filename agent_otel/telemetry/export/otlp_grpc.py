@@ -12,7 +12,14 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from agent_otel.telemetry.otlp import NO_ANSWER, USER_AGENT, Messages, Options, Reply, root_cause
+from agent_otel.telemetry.export.otlp import (
+    NO_ANSWER,
+    USER_AGENT,
+    Messages,
+    Options,
+    Reply,
+    root_cause,
+)
 
 _RETRYABLE = ("CANCELLED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
 _COMPRESSIONS = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}

@@ -6,9 +6,10 @@ from typing import Final
 
 from agent_otel.core import outcomes
 from agent_otel.core.operations import ToolCall
-from agent_otel.telemetry import catalog, sanitise
-from agent_otel.telemetry.record import Names
-from agent_otel.telemetry.store import Store
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.signals.record import Names
+from agent_otel.telemetry.signals.store import Store
 
 _MAX_FAILED_ONCE: Final = 1_000
 _NO_SUCH_TOOL: Final = re.compile(

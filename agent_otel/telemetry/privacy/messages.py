@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from agent_otel.core.tool_requests import StreamedAnswer
-from agent_otel.telemetry import sanitise
-from agent_otel.telemetry.sanitise import Copier
+from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.privacy.sanitise import Copier
 
 Part = dict[str, Any]
 Message = dict[str, Any]

@@ -13,7 +13,7 @@ from typing import Any
 import wrapt
 
 from agent_otel.core import greenlets
-from agent_otel.telemetry.process import process
+from agent_otel.telemetry.process.events import process
 
 
 @cache

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final, Protocol
 from weakref import WeakSet, WeakValueDictionary
 
 from opentelemetry import trace
@@ -18,12 +18,10 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from agent_otel.core import context, diagnostics
 from agent_otel.core.model_call import ModelCall
-from agent_otel.telemetry import catalog, foreign, quotes, span_usage
-from agent_otel.telemetry.content import Content
-from agent_otel.telemetry.place import Place
-
-if TYPE_CHECKING:
-    from agent_otel.telemetry.record import Record
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.foreign import cleaning, quotes, span_usage
+from agent_otel.telemetry.foreign.position import Place
+from agent_otel.telemetry.privacy.content import Content
 
 _MAX_QUOTABLE: Final = 256
 
@@ -34,6 +32,16 @@ _by_span_id: Final[WeakValueDictionary[int, Neighbour]] = WeakValueDictionary()
 _watched: Final[WeakSet[Any]] = WeakSet()
 
 
+class OperationSpan(Protocol):
+    """The part of an operation's `Record` that this module uses."""
+
+    span: trace.Span
+    owns_span: bool
+    above: Neighbour | None
+    their_usage: dict[str, int] | None
+    has_usage: bool
+
+
 class Neighbour:
     """An open span that is not ours. `above` is the nearest such span around it."""
 
@@ -41,7 +49,7 @@ class Neighbour:
         self._processor = span._span_processor
         self._is_cleaned_on_export = is_cleaned_on_export
         op = context.entered()
-        record: Record | None = None if op is None else op._telemetry
+        record: OperationSpan | None = None if op is None else op._telemetry
         above = _by_span_id.get(span.parent.span_id) if span.parent else None
         self.above: Neighbour | None = above or (record.above if record else None)
         self._has_ended = False
@@ -52,7 +60,7 @@ class Neighbour:
         )
         self._skip_ended()
         # The model call whose request this span is part of, if both go to the same place.
-        self._call: Record | None = None
+        self._call: OperationSpan | None = None
         if isinstance(op, ModelCall) and op._is_asking and record and record.owns_span:
             destination = getattr(record.span, "_span_processor", None)
             self._call = record if destination is self._processor else None
@@ -76,8 +84,8 @@ class Neighbour:
             place = Place(self.is_inside, self.holds_operation, quoting)
             place.note_on(span)
             rules = None if self._is_cleaned_on_export else rules_elsewhere
-            if rules is not None and (any(place) or foreign.is_about_ai(span)):
-                span = foreign.cleaned(span, rules.for_one_operation())
+            if rules is not None and (any(place) or cleaning.is_about_ai(span)):
+                span = cleaning.cleaned(span, rules.for_one_operation())
         except Exception as error:  # Not passed on, since it may hold what should be withheld.
             diagnostics.report_crash("telemetry", error)
         else:

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, make_wsgi_app
 
 from agent_otel.core import diagnostics
 from agent_otel.core.errors import ConfigError
-from agent_otel.telemetry.scrape_server import ScrapeServer
+from agent_otel.telemetry.export.scrape_server import ScrapeServer
 from agent_otel.telemetry.settings import Settings
 
 _USE_OTLP = (

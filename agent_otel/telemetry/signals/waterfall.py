@@ -18,7 +18,7 @@ from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.core.text import printable
-from agent_otel.telemetry.record import Record, decided_by, error_type
+from agent_otel.telemetry.signals.record import Record, decided_by, error_type
 
 MAX_ROWS: Final = 200
 

@@ -23,7 +23,7 @@ from agent_otel.core import outcomes
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Run, ToolCall
 from agent_otel.core.responses import field
-from agent_otel.telemetry import sanitise
+from agent_otel.telemetry.privacy import sanitise
 
 _HEAD: Final = 60
 _MAX_TEXT: Final = 8_000

@@ -16,9 +16,10 @@ from agent_otel.core.errors import Signal
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
-from agent_otel.telemetry import catalog, sanitise
-from agent_otel.telemetry.record import Record, decided_by
-from agent_otel.telemetry.spans import Attributes, totals_so_far
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.signals.record import Record, decided_by
+from agent_otel.telemetry.signals.spans import Attributes, totals_so_far
 
 try:
     from opentelemetry.logs import SeverityNumber

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from agent_otel.core.operation import Operation
-from agent_otel.telemetry import messages, redaction, sanitise
-from agent_otel.telemetry.redaction import REDACTED, Allowance, Redact
-from agent_otel.telemetry.sanitise import Copier, OnLimit
-from agent_otel.telemetry.settings import number_from
+from agent_otel.telemetry.privacy import messages, redaction, sanitise
+from agent_otel.telemetry.privacy.redaction import REDACTED, Allowance
+from agent_otel.telemetry.privacy.sanitise import Copier, OnLimit
+from agent_otel.telemetry.settings import Redact, number_from
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ import re
 from typing import Any, Final
 from urllib.parse import unquote_plus
 
-from agent_otel.telemetry import sanitise
-from agent_otel.telemetry.content import Content
-from agent_otel.telemetry.place import Place
+from agent_otel.telemetry.foreign.position import Place
+from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.privacy.content import Content
 
 _QUERY: Final = "url.query"
 KEYS: Final = frozenset(

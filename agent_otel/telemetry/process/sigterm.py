@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 from agent_otel.core import greenlets, native
-from agent_otel.telemetry.wakeup import Wakeup
+from agent_otel.telemetry.process.wakeup import Wakeup
 
 # Beyond the time allowed for delivery, after which a process that is to die is killed regardless.
 _SPARE_SECONDS = 0.5

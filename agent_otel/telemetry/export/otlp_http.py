@@ -19,8 +19,15 @@ from google.rpc.status_pb2 import Status
 from requests.adapters import HTTPAdapter
 
 from agent_otel.core.backoff import retry_after
-from agent_otel.telemetry.destination import masked
-from agent_otel.telemetry.otlp import NO_ANSWER, USER_AGENT, Messages, Options, Reply, root_cause
+from agent_otel.telemetry.export.destination import masked
+from agent_otel.telemetry.export.otlp import (
+    NO_ANSWER,
+    USER_AGENT,
+    Messages,
+    Options,
+    Reply,
+    root_cause,
+)
 
 _RETRYABLE = (429, 502, 503, 504)
 _CONNECTION_FAILURES = (

@@ -18,20 +18,22 @@ from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.core.subject import Subject
-from agent_otel.telemetry import catalog, neighbours, quotes, sanitise
-from agent_otel.telemetry.ambient import AMBIENT
-from agent_otel.telemetry.content import Content
-from agent_otel.telemetry.logs import Logs
-from agent_otel.telemetry.metrics import Metrics
-from agent_otel.telemetry.otlp_view import OtlpView
-from agent_otel.telemetry.record import Record, agent_of, decided_by, error_type
-from agent_otel.telemetry.redaction import Redact
-from agent_otel.telemetry.spans import Spans, totals_so_far
+from agent_otel.telemetry import catalog
+from agent_otel.telemetry.export.otlp_view import OtlpView
+from agent_otel.telemetry.foreign import quotes, tracking
+from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.privacy.content import Content
+from agent_otel.telemetry.settings import Redact
+from agent_otel.telemetry.signals.logs import Logs
+from agent_otel.telemetry.signals.metrics import Metrics
+from agent_otel.telemetry.signals.record import Record, agent_of, decided_by, error_type
+from agent_otel.telemetry.signals.spans import Spans, totals_so_far
+from agent_otel.telemetry.signals.trace_context import AMBIENT
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
-    from agent_otel.telemetry.scrape_view import ScrapeView
+    from agent_otel.telemetry.export.scrape_view import ScrapeView
 
 # Spans start before other watchers run, so that those see a trace id, and end after them, so that
 # what they add to `attributes` is exported.
@@ -88,8 +90,8 @@ class Pack:
         self._view.attach(self._metrics)
         pricing.install()
         context.ambient = AMBIENT
-        neighbours.watch(self._tracer_provider)
-        neighbours.watch(get_tracer_provider())
+        tracking.watch(self._tracer_provider)
+        tracking.watch(get_tracer_provider())
         self._isolated = isolated
         self._hand_over(sorted([*self._installed, self], key=lambda pack: pack._isolated))
 
@@ -126,7 +128,7 @@ class Pack:
             pricing.overrides = self._prices
         diagnostics.reveal = self.content.text if self.content.enabled else None
         diagnostics.redact = self.content.text
-        neighbours.rules_elsewhere = self._rules_elsewhere
+        tracking.rules_elsewhere = self._rules_elsewhere
         diagnostics.crash_listeners.append(self._on_crash)
         diagnostics.limit_listeners.append(self._on_limit)
         hooks._pin(self._hooks)
@@ -136,7 +138,7 @@ class Pack:
         diagnostics.limit_listeners.remove(self._on_limit)
         diagnostics.crash_listeners.remove(self._on_crash)
         diagnostics.reveal, diagnostics.redact = None, str
-        neighbours.rules_elsewhere = None
+        tracking.rules_elsewhere = None
         if pricing.overrides is self._prices:
             pricing.overrides = self._earlier_prices
 
@@ -147,7 +149,7 @@ class Pack:
         if isinstance(op, Run):
             self._metrics.run_started(op, record.names.agent)
             if op.parent is None:  # The app may have set a provider since the set-up.
-                neighbours.watch(get_tracer_provider())
+                tracking.watch(get_tracer_provider())
             self._spans.start(op, record)
             if not replay.is_replaying():
                 self._logs.run_started(op, record)
@@ -221,7 +223,7 @@ def _view(
     if meter_provider is not None and registry is None:
         return OtlpView.of(meter_provider)
     if registry is not None and meter_provider is None:
-        from agent_otel.telemetry.scrape_view import ScrapeView
+        from agent_otel.telemetry.export.scrape_view import ScrapeView
 
         return ScrapeView(registry)
     raise ConfigError(

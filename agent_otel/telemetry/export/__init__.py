@@ -1,0 +1,1 @@
+"""Delivery: providers, export queues, OTLP senders and the Prometheus endpoint."""

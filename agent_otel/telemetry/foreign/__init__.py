@@ -1,0 +1,1 @@
+"""Spans that the app or another library creates: content filtering and token de-duplication."""

@@ -1,0 +1,1 @@
+"""Content capture, redaction and size limits for every value that is exported."""

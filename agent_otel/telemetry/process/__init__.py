@@ -1,0 +1,1 @@
+"""Process exit, fork and SIGTERM, and running under gevent."""
