@@ -28,7 +28,7 @@ from agent_otel.core.hooks import Hooks, hooks
 from agent_otel.core.operation import Operation
 from agent_otel.core.subject import Subject
 from agent_otel.telemetry import catalog
-from agent_otel.telemetry.hooks import Pack
+from agent_otel.telemetry.hooks import TelemetryHooks
 from agent_otel.telemetry.settings import Redact
 
 __all__ = ["Capture", "Log", "capture"]
@@ -159,7 +159,7 @@ def capture(
     `hook_errors` and then clear it.
     """
     seen = Capture()
-    pack = Pack(
+    pack = TelemetryHooks(
         tracer_provider=seen.tracer_provider,
         meter_provider=seen._meter_provider,
         logger_provider=seen.logs,

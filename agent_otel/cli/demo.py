@@ -210,7 +210,7 @@ def _counters(telemetry: Telemetry) -> Iterator[str]:
     """Read from the store that OTLP and the scrape read."""
     for metric in _COUNTERS:
         totals: dict[str, float] = defaultdict(float)
-        for values, amount in telemetry._pack._metrics.read(metric):
+        for values, amount in telemetry._telemetry_hooks._metrics.read(metric):
             labels = ",".join(
                 f'{label.replace(".", "_")}="{value}"'
                 for label, value in metric.attributes(values).items()

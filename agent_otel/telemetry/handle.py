@@ -20,7 +20,7 @@ from agent_otel.telemetry.export.pipeline import Pipeline
 from agent_otel.telemetry.export.scrape import Scrape
 from agent_otel.telemetry.export.worker import AppWorker
 from agent_otel.telemetry.foreign import cleaning
-from agent_otel.telemetry.hooks import Pack
+from agent_otel.telemetry.hooks import TelemetryHooks
 from agent_otel.telemetry.process.events import process
 from agent_otel.telemetry.settings import Settings
 
@@ -62,9 +62,11 @@ class Telemetry:
                 metrics_by_scrape=self._scrape is not None,
                 follow_global_tracer_provider=provisional,
                 clean_foreign_span=self._clean_foreign_span,
-                count_dropped=lambda signal, count: self._pack.count_dropped(signal, count),
+                count_dropped=lambda signal, count: self._telemetry_hooks.count_dropped(
+                    signal, count
+                ),
             )
-            self._pack = Pack(
+            self._telemetry_hooks = TelemetryHooks(
                 tracer_provider=self._pipeline.tracer_provider,
                 meter_provider=self._pipeline.meter_provider,
                 registry=self._scrape.registry if self._scrape else None,
@@ -76,7 +78,7 @@ class Telemetry:
                 prices=settings.prices,
                 label_cap=settings.label_cap,
             )
-            self._pack.install()
+            self._telemetry_hooks.install()
         except BaseException:
             if self._scrape:
                 self._scrape.close()
@@ -87,7 +89,7 @@ class Telemetry:
             self._hooks.add(console_hooks())
         if provisional:
             self._hooks.on_start(Operation, priority=_OUTERMOST)(self._claim_tracing)
-            self._pipeline.stand_in_for_global_tracer_provider()
+            self._pipeline.proxy_global_tracer_provider()
         else:
             self._pipeline.claim_global_tracer_provider()
         self._pipeline.start()
@@ -132,7 +134,7 @@ class Telemetry:
             return
         self._waited_in_vain = 0
         self._claiming = native.RLock()
-        self._pack.after_fork()
+        self._telemetry_hooks.after_fork()
         if self._scrape:
             self._scrape.after_fork()
         self._pipeline.after_fork()
@@ -163,7 +165,7 @@ class Telemetry:
         hooks.remove(self._hooks)
         self._closer.stop()
         self._pipeline.close()
-        self._pack.uninstall()
+        self._telemetry_hooks.uninstall()
         if self._scrape:
             self._scrape.close()
 
@@ -193,7 +195,7 @@ class Telemetry:
                 self._hooks.remove(self._claim_tracing)
 
     def _clean_foreign_span(self, span: ReadableSpan) -> ReadableSpan:
-        return cleaning.cleaned(span, self._pack.content.for_one_operation())
+        return cleaning.cleaned(span, self._telemetry_hooks.content.for_one_operation())
 
 
 class _Deadline:

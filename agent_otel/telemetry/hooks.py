@@ -41,11 +41,11 @@ _FIRST, _LAST = 1e9, -1e9
 _EVENT_ROOM = 4_000
 
 
-class Pack:
+class TelemetryHooks:
     """Give exactly one of `meter_provider` and `registry`, so that nothing counts twice."""
 
     # An operation has one span, so of the installed packs only the last is at work.
-    _installed: ClassVar[list[Pack]] = []
+    _installed: ClassVar[list[TelemetryHooks]] = []
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class Pack:
         self._metrics.store.add(catalog.LIMIT_HITS, (agent, limit))
 
     @classmethod
-    def _hand_over(cls, installed: list[Pack]) -> None:
+    def _hand_over(cls, installed: list[TelemetryHooks]) -> None:
         if cls._installed:
             cls._installed[-1]._rest()
         cls._installed[:] = installed

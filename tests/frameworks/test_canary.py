@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent_otel.telemetry.foreign import cleaning
 from tests.support.model_script import Call, Fail, Say, Use
 
 CANARY = "canary51d9"

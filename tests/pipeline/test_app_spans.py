@@ -145,13 +145,13 @@ def test_an_agents_short_message_hides_no_other_error(programs, receiver):
 def test_a_chain_of_the_apps_spans_does_not_pile_up(programs):
     body = """
         import gc
-        from agent_otel.telemetry.foreign.tracking import Neighbour
+        from agent_otel.telemetry.foreign.tracking import ForeignSpan
         span = tracer.start_span("poll")
         for _ in range(200):
             earlier, span = span, tracer.start_span("poll", trace.set_span_in_context(span))
             earlier.end()
         gc.collect()
-        say(sum(type(each) is Neighbour for each in gc.get_objects()))
+        say(sum(type(each) is ForeignSpan for each in gc.get_objects()))
     """
     assert int(programs.run(program(OFF, body), OTEL_TRACES_EXPORTER="none").stdout) < 5
 

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client import CollectorRegistry
 
 import agent_otel as ao
-from agent_otel.telemetry.hooks import Pack
+from agent_otel.telemetry.hooks import TelemetryHooks
 from tests.support.conventions import SCHEMA_URL
 
 try:
@@ -73,7 +73,7 @@ with ao.testing.capture(), ao.Run("a"), ao.ToolCall("t") as tool:
 def test_records_go_through_the_real_sdk_and_encoder():
     exporter, provider = export.InMemoryLogRecordExporter(), LoggerProvider()
     provider.add_log_record_processor(export.SimpleLogRecordProcessor(exporter))
-    pack = Pack(
+    pack = TelemetryHooks(
         tracer_provider=TracerProvider(), registry=CollectorRegistry(), logger_provider=provider
     )
     pack.install(isolated=True)

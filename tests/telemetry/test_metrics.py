@@ -18,7 +18,7 @@ import agent_otel as ao
 from agent_otel.core import model_call, operation, operations, streams
 from agent_otel.core import registry as open_operations
 from agent_otel.telemetry import catalog
-from agent_otel.telemetry.hooks import Pack
+from agent_otel.telemetry.hooks import TelemetryHooks
 from tests.support import conventions
 from tests.telemetry import exported
 
@@ -29,7 +29,7 @@ TOOL_COUNT = "gen_ai_execute_tool_duration_seconds_count"
 
 @contextmanager
 def installed(tracer_provider=None, **options):
-    pack = Pack(
+    pack = TelemetryHooks(
         tracer_provider=tracer_provider or TracerProvider(shutdown_on_exit=False), **options
     )
     pack.install(isolated=True)
@@ -375,7 +375,9 @@ def test_a_forked_child_does_not_repeat_its_parents_counts_in_the_apps_provider(
 )
 def test_a_bad_option_gets_one_line_that_names_it(options, message):
     with pytest.raises(ao.ConfigError, match=message) as raised:
-        Pack(tracer_provider=NoOpTracerProvider(), registry=CollectorRegistry(), **options)
+        TelemetryHooks(
+            tracer_provider=NoOpTracerProvider(), registry=CollectorRegistry(), **options
+        )
     assert "\n" not in str(raised.value)
 
 

@@ -129,8 +129,8 @@ def test_a_conversation_is_redacted_once_by_regexes_and_by_a_function(searches):
 
 
 def test_what_is_remembered_is_bounded_and_holds_no_secret(searches, monkeypatch):
-    monkeypatch.setattr(redaction, "MAX_REMEMBERED", 10)
-    monkeypatch.setattr(redaction, "MAX_REMEMBERED_CHARACTERS", 1_000)
+    monkeypatch.setattr(redaction, "MAX_CACHED", 10)
+    monkeypatch.setattr(redaction, "MAX_CACHED_CHARACTERS", 1_000)
     with capture(capture_content=True, redact=r"sk-\d+") as seen:
         for others in ([f"{n}" for n in range(10)], ["sk-1" + " " * 1_000]):
             arguments(seen, text="sk-31337 first")
@@ -139,7 +139,9 @@ def test_what_is_remembered_is_bounded_and_holds_no_secret(searches, monkeypatch
             arguments(seen, text="sk-31337 first")
             assert "sk-31337 first" in searches
 
-        held = repr([vars(each) for each in gc.get_objects() if type(each) is redaction._Memory])
+        held = repr(
+            [vars(each) for each in gc.get_objects() if type(each) is redaction._ResultCache]
+        )
         assert "[redacted] first" in held
         assert "sk-31337" not in held
 

@@ -18,7 +18,7 @@ from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
 from agent_otel.telemetry.export import destination, proxy_provider, sizes, temporality
 from agent_otel.telemetry.export.destination import import_logs_module
-from agent_otel.telemetry.export.queues import CountDropped, MetricsOutbox, Outbox
+from agent_otel.telemetry.export.queues import CountDropped, ExportQueue, MetricsExportQueue
 from agent_otel.telemetry.export.sender import Sender, Warnings
 from agent_otel.telemetry.export.worker import AppWorker
 from agent_otel.telemetry.foreign import tracking
@@ -52,8 +52,8 @@ class Pipeline:
         self._clean_foreign_span = clean_foreign_span
         self._count_dropped = count_dropped
         self._warnings = Warnings()
-        self._spans: Outbox | None = None
-        self._outboxes: dict[str, Outbox | MetricsOutbox] = {}
+        self._spans: ExportQueue | None = None
+        self._queues: dict[str, ExportQueue | MetricsExportQueue] = {}
         self._app_flushers: dict[str, AppWorker] = {}
         self._app_providers = {
             "traces": tracer_provider or app_tracer_provider(),
@@ -71,12 +71,12 @@ class Pipeline:
             self.meter_provider = self._own_meter_provider()
 
     def start(self) -> None:
-        for outbox in self._outboxes.values():
-            outbox.start()
+        for queue in self._queues.values():
+            queue.start()
         for signal, provider in self._app_providers.items():
             self._flush_too(signal, provider)
 
-    def stand_in_for_global_tracer_provider(self) -> None:
+    def proxy_global_tracer_provider(self) -> None:
         """Until somebody sets one."""
         proxy_provider.begin(self._tracer_provider)
 
@@ -86,7 +86,7 @@ class Pipeline:
             return
         current = trace.get_tracer_provider()
         if isinstance(current, _OwnTracerProvider):
-            current.processor.outbox = self._spans  # from an earlier set-up; it cannot be replaced
+            current.processor.queue = self._spans  # from an earlier set-up; it cannot be replaced
         elif isinstance(current, trace.ProxyTracerProvider):
             trace.set_tracer_provider(self._tracer_provider)
         else:
@@ -96,23 +96,23 @@ class Pipeline:
         """Start sending, without waiting. Each answer comes with its sender, if that is ours."""
         answers: dict[Future[bool], Sender | None] = {}
         for signal in signals:
-            if outbox := self._outboxes.get(signal):
-                answers[outbox.flush()] = outbox.sender
+            if queue := self._queues.get(signal):
+                answers[queue.flush()] = queue.sender
             if flusher := self._app_flushers.get(signal):
                 answers[flusher.request()] = None
         return answers
 
     def after_fork(self) -> None:
-        for outbox in self._outboxes.values():
-            outbox.after_fork()
+        for queue in self._queues.values():
+            queue.after_fork()
         for flusher in self._app_flushers.values():
             flusher.start()
 
     def close(self) -> None:
         """The app's providers are the app's to shut down."""
         proxy_provider.end()
-        for outbox in self._outboxes.values():
-            outbox.close()
+        for queue in self._queues.values():
+            queue.close()
         for flusher in self._app_flushers.values():
             flusher.stop()
 
@@ -137,26 +137,26 @@ class Pipeline:
 
     def _own_tracer_provider(self) -> TracerProvider:
         if sender := self._sender("traces"):
-            self._spans = Outbox(sender, "OTEL_BSP", self._prepare_span, self._count_dropped)
-            self._outboxes["traces"] = self._spans
+            self._spans = ExportQueue(sender, "OTEL_BSP", self._prepare_span, self._count_dropped)
+            self._queues["traces"] = self._spans
         with read_by_the_sdk("OTEL_TRACES_SAMPLER"):
             return _OwnTracerProvider(self._resource, self._spans)
 
     def _own_meter_provider(self) -> metrics.MeterProvider:
         if not (sender := self._sender("metrics")):
             return metrics.NoOpMeterProvider()
-        outbox = self._outboxes["metrics"] = MetricsOutbox(
+        queue = self._queues["metrics"] = MetricsExportQueue(
             sender, self._resource, self._count_dropped
         )
-        return outbox.provider
+        return queue.provider
 
     def _own_logger_provider(self) -> Any:
         if not (sender := self._sender("logs")):
             return None
-        outbox = Outbox(sender, "OTEL_BLRP", _prepare_log, self._count_dropped)
-        self._outboxes["logs"] = outbox
+        queue = ExportQueue(sender, "OTEL_BLRP", _prepare_log, self._count_dropped)
+        self._queues["logs"] = queue
         provider = logs_sdk.LoggerProvider(self._resource, shutdown_on_exit=False)
-        provider.add_log_record_processor(_LogProcessor(outbox))
+        provider.add_log_record_processor(_LogProcessor(queue))
         return provider
 
     def _prepare_span(self, span: ReadableSpan) -> tuple[ReadableSpan, int]:
@@ -206,36 +206,36 @@ def _prepare_log(record: Any) -> tuple[Any, int]:
     return record, sizes.encoded_log(record.log_record)
 
 
-def _flushed(outbox: Outbox | None, timeout_millis: float) -> bool:
-    if outbox is None:
+def _flushed(queue: ExportQueue | None, timeout_millis: float) -> bool:
+    if queue is None:
         return True
-    answer = outbox.flush()
+    answer = queue.flush()
     return native.wait([answer], timeout_millis / 1000) and answer.result()
 
 
 class _SpanProcessor(SpanProcessor):
-    def __init__(self, outbox: Outbox | None) -> None:
-        self.outbox = outbox
+    def __init__(self, queue: ExportQueue | None) -> None:
+        self.queue = queue
 
     def on_end(self, span: ReadableSpan) -> None:
-        if self.outbox and span.context and span.context.trace_flags.sampled:
-            self.outbox.put(span, sizes.held_span(span))
+        if self.queue and span.context and span.context.trace_flags.sampled:
+            self.queue.put(span, sizes.held_span(span))
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return _flushed(self.outbox, timeout_millis)
+        return _flushed(self.queue, timeout_millis)
 
 
 class _OwnTracerProvider(TracerProvider):
-    def __init__(self, resource: Resource, outbox: Outbox | None) -> None:
+    def __init__(self, resource: Resource, queue: ExportQueue | None) -> None:
         super().__init__(resource=resource, shutdown_on_exit=False)
-        self.processor = _SpanProcessor(outbox)
+        self.processor = _SpanProcessor(queue)
         self.add_span_processor(self.processor)
         tracking.watch(self, is_cleaned_on_export=True)
 
 
 class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defined]
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, queue: ExportQueue) -> None:
+        self._outbox = queue
 
     def on_emit(self, log_record: Any) -> None:
         # Without the context, which would keep a finished run alive while the record waits.
@@ -252,4 +252,4 @@ class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defi
         return _flushed(self._outbox, timeout_millis)
 
     def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
-        """The outbox is the pipeline's to close."""
+        """The queue is the pipeline's to close."""

@@ -50,7 +50,7 @@ class _Request:
     answers_at_last_try: int | None = None
 
 
-class Outbox:
+class ExportQueue:
     """A bounded queue of spans or log records. `prepare` gives an item's final form and size."""
 
     def __init__(
@@ -255,7 +255,7 @@ def _lost(reply: Reply, items: int) -> int:
     return min(reply.rejected, items) if reply.kind == "partial" else items
 
 
-class MetricsOutbox:
+class MetricsExportQueue:
     """Totals are cumulative, so there is no queue: each export makes up for any lost before it."""
 
     def __init__(self, sender: Sender, resource: Resource, count_dropped: CountDropped) -> None:

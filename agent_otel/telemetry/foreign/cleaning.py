@@ -19,7 +19,7 @@ from opentelemetry.trace import Link, Status
 
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.foreign import urls
-from agent_otel.telemetry.foreign.position import Place
+from agent_otel.telemetry.foreign.position import Position
 from agent_otel.telemetry.privacy import json_text, sanitise
 from agent_otel.telemetry.privacy.content import KEYS, Content
 
@@ -91,7 +91,7 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
     if is_ours and all(map(_all_fit, parts)):
         return span
     about_ai, other = is_about_ai(span), sanitise.Copier()
-    place, route = Place.of(span), parts[0].get("http.route")
+    place, route = Position.of(span), parts[0].get("http.route")
 
     def is_content(key: str, value: object, all_content: bool) -> bool:
         return bool(

@@ -6,10 +6,10 @@ from typing import Final, NamedTuple
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-_KEY: Final = "_agent_otel_place"
+_KEY: Final = "_agent_otel_position"
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """Where a span stood towards our operations, and which of its texts quote an agent."""
 
     is_inside: bool = False
@@ -17,7 +17,7 @@ class Place(NamedTuple):
     quoting: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, span: ReadableSpan) -> Place:
+    def of(cls, span: ReadableSpan) -> Position:
         return vars(span).get(_KEY) or cls()
 
     def note_on(self, span: ReadableSpan) -> None:

@@ -1,7 +1,7 @@
 """Follows other code's spans, to learn where each stands towards our operations.
 
 The SDK tells its processors of an ending in turn, and none can change what the others see. So a
-`Neighbour` takes the place of a span's processor, and passes the span on when it has seen to it.
+`ForeignSpan` takes the place of a span's processor, and passes the span on when it has seen to it.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from agent_otel.core import context, diagnostics
 from agent_otel.core.model_call import ModelCall
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.foreign import cleaning, quotes, span_usage
-from agent_otel.telemetry.foreign.position import Place
+from agent_otel.telemetry.foreign.position import Position
 from agent_otel.telemetry.privacy.content import Content
 
 _MAX_QUOTABLE: Final = 256
@@ -28,7 +28,7 @@ _MAX_QUOTABLE: Final = 256
 # The pack at work sets this: the rules for spans in a provider that is not ours, if there are any.
 rules_elsewhere: Content | None = None
 
-_by_span_id: Final[WeakValueDictionary[int, Neighbour]] = WeakValueDictionary()
+_by_span_id: Final[WeakValueDictionary[int, ForeignSpan]] = WeakValueDictionary()
 _watched: Final[WeakSet[Any]] = WeakSet()
 
 
@@ -37,12 +37,12 @@ class OperationSpan(Protocol):
 
     span: trace.Span
     owns_span: bool
-    above: Neighbour | None
+    above: ForeignSpan | None
     their_usage: dict[str, int] | None
     has_usage: bool
 
 
-class Neighbour:
+class ForeignSpan:
     """An open span that is not ours. `above` is the nearest such span around it."""
 
     def __init__(self, span: Span, is_cleaned_on_export: bool) -> None:
@@ -51,7 +51,7 @@ class Neighbour:
         op = context.entered()
         record: OperationSpan | None = None if op is None else op._telemetry
         above = _by_span_id.get(span.parent.span_id) if span.parent else None
-        self.above: Neighbour | None = above or (record.above if record else None)
+        self.above: ForeignSpan | None = above or (record.above if record else None)
         self._has_ended = False
         self.is_inside: bool = op is not None or bool(above and above.is_inside)
         self.holds_operation = self.holds_tokens = False
@@ -81,7 +81,7 @@ class Neighbour:
         try:
             self._count_tokens_once(span)
             quoting = quotes.found_on(span, self.quotable.copy())
-            place = Place(self.is_inside, self.holds_operation, quoting)
+            place = Position(self.is_inside, self.holds_operation, quoting)
             place.note_on(span)
             rules = None if self._is_cleaned_on_export else rules_elsewhere
             if rules is not None and (any(place) or cleaning.is_about_ai(span)):
@@ -92,12 +92,12 @@ class Neighbour:
             self._processor.on_end(span)
 
     def note_operation(self) -> None:
-        each: Neighbour | None = self
+        each: ForeignSpan | None = self
         while each is not None and not each.holds_operation:
             each.holds_operation, each = True, each.above
 
     def note_tokens(self) -> None:
-        each: Neighbour | None = self
+        each: ForeignSpan | None = self
         while each is not None and not each.holds_tokens:
             each.holds_tokens, each = True, each.above
 
@@ -117,13 +117,13 @@ class Neighbour:
         self.note_tokens()
 
 
-class _Greeter(SpanProcessor):
+class _TrackingProcessor(SpanProcessor):
     def __init__(self, is_cleaned_on_export: bool) -> None:
         self._is_cleaned_on_export = is_cleaned_on_export
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if _is_unmet(span):
-            Neighbour(span, self._is_cleaned_on_export)
+            ForeignSpan(span, self._is_cleaned_on_export)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return True
@@ -134,15 +134,15 @@ def watch(provider: Any, is_cleaned_on_export: bool = False) -> None:
     with suppress(TypeError):  # A provider that cannot be remembered would be joined at each run.
         if hasattr(provider, "add_span_processor") and provider not in _watched:
             _watched.add(provider)
-            provider.add_span_processor(_Greeter(is_cleaned_on_export))
+            provider.add_span_processor(_TrackingProcessor(is_cleaned_on_export))
 
 
-def around(span: trace.Span, stands_in: bool) -> Neighbour | None:
+def around(span: trace.Span, stands_in: bool) -> ForeignSpan | None:
     """Note that an operation begins in this span. It `stands_in` if the operation has none."""
     found = _by_span_id.get(span.get_span_context().span_id)
     if found is None and stands_in and isinstance(span, Span) and _is_unmet(span):
         watch(span._span_processor)  # The framework was given a provider of its own.
-        found = Neighbour(span, is_cleaned_on_export=False)
+        found = ForeignSpan(span, is_cleaned_on_export=False)
     if found is not None:
         found.note_operation()
     return found

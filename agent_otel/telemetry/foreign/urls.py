@@ -4,7 +4,7 @@ import re
 from typing import Any, Final
 from urllib.parse import unquote_plus
 
-from agent_otel.telemetry.foreign.position import Place
+from agent_otel.telemetry.foreign.position import Position
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.privacy.content import Content
 
@@ -31,7 +31,7 @@ _ID: Final = re.compile(r"\d{1,9}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.I)
 _NAMED_VALUE: Final = re.compile(r"([\w.\[\]-]{1,40})=.+", re.S | re.A)
 
 
-def cleaned(key: str, value: Any, content: Content, route: object, place: Place) -> Any:
+def cleaned(key: str, value: Any, content: Content, route: object, place: Position) -> Any:
     """With content off, the query keeps only its names, and the path only what is not content."""
     if isinstance(value, list | tuple):
         return [cleaned(key, each, content, route, place) for each in value]
@@ -52,7 +52,7 @@ def _names_only(query: str) -> str:
     return "&".join(f"{field[1]}={_WITHHELD}" if field else _WITHHELD for field in fields)
 
 
-def _safe_path(path: str, route: object, place: Place) -> str:
+def _safe_path(path: str, route: object, place: Position) -> str:
     """Of a request apart from any agent, a route's parameters are kept if they look like ids."""
     if not isinstance(route, str):
         return f"/{_WITHHELD}" if place.is_inside and path.strip("/") else path

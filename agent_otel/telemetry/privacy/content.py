@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from agent_otel.core.operation import Operation
 from agent_otel.telemetry.privacy import messages, redaction, sanitise
-from agent_otel.telemetry.privacy.redaction import REDACTED, Allowance
+from agent_otel.telemetry.privacy.redaction import REDACTED, TimeBudget
 from agent_otel.telemetry.privacy.sanitise import Copier, OnLimit
 from agent_otel.telemetry.settings import Redact, number_from
 
@@ -39,7 +39,7 @@ class Content:
     def __init__(self, enabled: bool, redact: Redact | None, on_limit: OnLimit) -> None:
         self.enabled = enabled
         self._on_limit = on_limit
-        self._allowance: Allowance | None = None
+        self._budget: TimeBudget | None = None
         self._redactor = None
         if redact is not None:
             seconds = number_from(
@@ -53,7 +53,7 @@ class Content:
             return self
         scoped = copy.copy(self)
         outermost = op and [*op._lineage()][-1]
-        scoped._allowance = Allowance(self._redactor.seconds, outermost.id if outermost else None)
+        scoped._budget = TimeBudget(self._redactor.seconds, outermost.id if outermost else None)
         return scoped
 
     def only_redacting(self) -> Content | None:
@@ -111,15 +111,15 @@ class Content:
         report, redactor = on_limit or self._on_limit, self._redactor
         if redactor is None:
             return read(Copier(report, None, room))
-        allowance = self._allowance or Allowance(redactor.seconds)
+        budget = self._budget or TimeBudget(redactor.seconds)
         answers: dict[str, str | None] = {}
         if redactor.likes_batches:
             read(Copier(redact=lambda text: answers.setdefault(text, text) or "", room=room))
-            answers = redactor.apply(answers, allowance)
+            answers = redactor.apply(answers, budget)
 
         def redact(text: str) -> str:
             if text not in answers:
-                answers.update(redactor.apply([text], allowance))
+                answers.update(redactor.apply([text], budget))
             if (redacted := answers[text]) is None:
                 report("redaction_time")
                 return REDACTED

@@ -26,12 +26,12 @@ REDACTED: Final = "[redacted]"
 SECONDS: Final = 0.5
 # What one regex may spend on one text, as a share of the operation's time.
 RULE_SHARE: Final = 0.4
-MAX_REMEMBERED: Final = 20_000
-MAX_REMEMBERED_CHARACTERS: Final = 4_000_000
+MAX_CACHED: Final = 20_000
+MAX_CACHED_CHARACTERS: Final = 4_000_000
 _ATTEMPTS: Final = 3
 
 
-class Allowance:
+class TimeBudget:
     """The seconds that one operation has left, and the id of the outermost one around it."""
 
     def __init__(self, seconds: float, scope: str | None = None) -> None:
@@ -47,23 +47,23 @@ class Redactor:
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._memory = _Memory()
+        self._memory = _ResultCache()
 
-    def apply(self, texts: Iterable[str], allowance: Allowance) -> dict[str, str | None]:
+    def apply(self, texts: Iterable[str], budget: TimeBudget) -> dict[str, str | None]:
         answers: dict[str, str | None] = dict.fromkeys(texts)
-        scope = self._scope(allowance)
+        scope = self._scope(budget)
         if new := [text for text in answers if not self._memory.recall(text, answers, scope)]:
-            answers |= self._work_out(new, allowance)
+            answers |= self._work_out(new, budget)
         return answers
 
     def after_fork(self) -> None:
-        self._memory = _Memory()
+        self._memory = _ResultCache()
 
-    def _scope(self, allowance: Allowance) -> str:
+    def _scope(self, budget: TimeBudget) -> str:
         """What an answer is remembered for."""
         return ""
 
-    def _work_out(self, texts: list[str], allowance: Allowance) -> dict[str, str | None]:
+    def _work_out(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
         raise NotImplementedError
 
 
@@ -87,16 +87,16 @@ class _ByPatterns(Redactor):
         self._patterns = patterns
         self._rule_seconds = seconds * RULE_SHARE
 
-    def _work_out(self, texts: list[str], allowance: Allowance) -> dict[str, str | None]:
-        return {text: self._redact(text, allowance) for text in texts}
+    def _work_out(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
+        return {text: self._redact(text, budget) for text in texts}
 
-    def _redact(self, text: str, allowance: Allowance) -> str | None:
-        had_its_turn = allowance.left >= self._rule_seconds
+    def _redact(self, text: str, budget: TimeBudget) -> str | None:
+        had_its_turn = budget.left >= self._rule_seconds
         # All are matched on the original, so that one rule's marker cannot hide text from another.
         found: list[tuple[int, int]] = []
         for number, pattern in enumerate(self._patterns, 1):
-            has_full_share = allowance.left >= self._rule_seconds
-            if (spans := self._find(pattern, text, allowance)) is None:
+            has_full_share = budget.left >= self._rule_seconds
+            if (spans := self._find(pattern, text, budget)) is None:
                 if has_full_share:
                     _warn(f"regex number {number}", self._rule_seconds)
                 else:
@@ -115,9 +115,9 @@ class _ByPatterns(Redactor):
         return redacted
 
     def _find(
-        self, pattern: regex.Pattern[str], text: str, allowance: Allowance
+        self, pattern: regex.Pattern[str], text: str, budget: TimeBudget
     ) -> list[tuple[int, int]] | None:
-        left = min(self._rule_seconds, allowance.left)
+        left = min(self._rule_seconds, budget.left)
         # The library's clock also runs while this thread does not, so it may give up too soon.
         for _ in range(_ATTEMPTS):
             if left <= 0:
@@ -131,9 +131,9 @@ class _ByPatterns(Redactor):
                 pass
             finally:
                 spent = time.thread_time() - began
-                allowance.left -= spent
+                budget.left -= spent
                 left -= spent
-        allowance.left -= max(left, 0)  # Or each later text would be started, only to be given up.
+        budget.left -= max(left, 0)  # Or each later text would be started, only to be given up.
         return None
 
 
@@ -154,24 +154,24 @@ class _ByFunction(Redactor):
     def _needs_callers_thread(self) -> bool:
         return reads_thread_state(self._function)
 
-    def _scope(self, allowance: Allowance) -> str:
+    def _scope(self, budget: TimeBudget) -> str:
         # A function may know each request's own secrets.
-        allowance.scope = allowance.scope or os.urandom(8).hex()
-        return allowance.scope
+        budget.scope = budget.scope or os.urandom(8).hex()
+        return budget.scope
 
     def after_fork(self) -> None:
         super().after_fork()
         self._calls = TimedCalls()
 
-    def _work_out(self, texts: list[str], allowance: Allowance) -> dict[str, str | None]:
+    def _work_out(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
         answers: dict[str, str | None] = {}
         under_way: list[str] = []
-        turn, scope, began = native.RLock(), self._scope(allowance), time.monotonic()
+        turn, scope, began = native.RLock(), self._scope(budget), time.monotonic()
 
         def work() -> None:
             for text in texts:
                 with turn:
-                    if allowance.left <= time.monotonic() - began:
+                    if budget.left <= time.monotonic() - began:
                         return
                     under_way.append(text)
                 redacted = self._call(text)
@@ -183,15 +183,15 @@ class _ByFunction(Redactor):
                     else:
                         self._memory.keep(text, redacted, scope)  # Even late, for the next call.
 
-        if allowance.left <= 0:
+        if budget.left <= 0:
             return {}
         if self._needs_callers_thread:
             work()
         else:
-            self._calls.run(work, allowance.left)
+            self._calls.run(work, budget.left)
         with turn:
             in_time = len(answers) == len(texts)
-            allowance.left = allowance.left - (time.monotonic() - began) if in_time else 0
+            budget.left = budget.left - (time.monotonic() - began) if in_time else 0
             for text in under_way:
                 self._memory.keep(text, None, scope)
             done = dict(answers)
@@ -214,7 +214,7 @@ class _ByFunction(Redactor):
         return None
 
 
-class _Memory:
+class _ResultCache:
     """The latest answers. It holds a digest of each text, and never the text itself."""
 
     _UNCHANGED: Final = object()
@@ -239,7 +239,7 @@ class _Memory:
             self._characters += _length(kept) - _length(self._answers.pop(key, None))
             self._answers[key] = kept
             while self._answers and (
-                len(self._answers) > MAX_REMEMBERED or self._characters > MAX_REMEMBERED_CHARACTERS
+                len(self._answers) > MAX_CACHED or self._characters > MAX_CACHED_CHARACTERS
             ):
                 self._characters -= _length(self._answers.popitem(last=False)[1])
 

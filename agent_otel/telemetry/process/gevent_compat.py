@@ -65,7 +65,7 @@ def forks_without_yielding() -> Iterator[None]:
     def replace_pool() -> None:
         if greenlets.is_patched():
             set_aside.append(concurrent.futures.ThreadPoolExecutor)
-            vars(concurrent.futures)["ThreadPoolExecutor"] = _AtOnce
+            vars(concurrent.futures)["ThreadPoolExecutor"] = _InlineExecutor
 
     def put_pool_back() -> None:
         if set_aside:
@@ -83,7 +83,7 @@ def _after_fork(handler: Callable[[], None]) -> None:
         os.register_at_fork(after_in_child=handler)
 
 
-class _AtOnce(concurrent.futures.Executor):
+class _InlineExecutor(concurrent.futures.Executor):
     def __init__(self, *_arguments: object, **_options: object) -> None:
         pass
 

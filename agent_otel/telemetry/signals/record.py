@@ -15,7 +15,7 @@ from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Plan, Run, ToolCall
 from agent_otel.core.subject import Subject
 from agent_otel.telemetry import catalog
-from agent_otel.telemetry.foreign.tracking import Neighbour
+from agent_otel.telemetry.foreign.tracking import ForeignSpan
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.privacy.content import Content
 
@@ -77,7 +77,7 @@ class Record:
         self.context = _NO_CONTEXT
         self.owns_span = False
         self.span_events = 0
-        self.above: Neighbour | None = None
+        self.above: ForeignSpan | None = None
         # Of a model call: what the client's own spans counted, and whether ours ended with counts.
         self.their_usage: dict[str, int] | None = None
         self.has_usage = False

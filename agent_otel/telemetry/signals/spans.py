@@ -197,7 +197,7 @@ def _outer_context(op: Operation) -> Context:
     return above.context
 
 
-def _neighbour_above(op: Operation, outer: Context) -> tracking.Neighbour | None:
+def _neighbour_above(op: Operation, outer: Context) -> tracking.ForeignSpan | None:
     span = get_current_span(outer)
     parent: Record | None = None if op.parent is None else op.parent._telemetry
     if parent is not None and span is parent.span:
