@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from ..core.errors import ConfigError
 from .capabilities import Capability
+from .versions import VERSIONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +73,8 @@ LANGCHAIN: Final = Framework(
     title="LangChain and LangGraph",
     targets="an agent or a compiled graph",
     packages=("langgraph", "langchain_core", "langchain"),
-    distribution="langgraph",
-    floor="1.2",
+    distribution=VERSIONS["langchain"].main.name,
+    floor=VERSIONS["langchain"].main.floor,
 )
 
 OPENAI_AGENTS: Final = Framework(
@@ -81,8 +82,8 @@ OPENAI_AGENTS: Final = Framework(
     title="OpenAI Agents SDK",
     targets="Agent",
     packages=("agents",),
-    distribution="openai-agents",
-    floor="0.28",
+    distribution=VERSIONS["openai_agents"].main.name,
+    floor=VERSIONS["openai_agents"].main.floor,
     hallmark="run_internal",  # Many applications have a package of their own called `agents`.
 )
 
@@ -91,8 +92,8 @@ PYDANTIC_AI: Final = Framework(
     title="Pydantic AI",
     targets="Agent",
     packages=("pydantic_ai",),
-    distribution="pydantic-ai-slim",
-    floor="2.82",
+    distribution=VERSIONS["pydantic_ai"].main.name,
+    floor=VERSIONS["pydantic_ai"].main.floor,
 )
 
 STRANDS: Final = Framework(
@@ -100,8 +101,8 @@ STRANDS: Final = Framework(
     title="Strands",
     targets="Agent, Graph or Swarm",
     packages=("strands",),
-    distribution="strands-agents",
-    floor="1.70",
+    distribution=VERSIONS["strands"].main.name,
+    floor=VERSIONS["strands"].main.floor,
 )
 
 GOOGLE_ADK: Final = Framework(
@@ -109,8 +110,8 @@ GOOGLE_ADK: Final = Framework(
     title="Google ADK",
     targets="Runner, App, Workflow or agent",
     packages=("google.adk",),
-    distribution="google-adk",
-    floor="2.17.1",
+    distribution=VERSIONS["google_adk"].main.name,
+    floor=VERSIONS["google_adk"].main.floor,
 )
 
 CREWAI: Final = Framework(
@@ -118,8 +119,8 @@ CREWAI: Final = Framework(
     title="CrewAI",
     targets="Crew or Agent",
     packages=("crewai",),
-    distribution="crewai",
-    floor="1.15.44",
+    distribution=VERSIONS["crewai"].main.name,
+    floor=VERSIONS["crewai"].main.floor,
     impossible={Capability.PAUSE: "CrewAI waits for the person inside the run, which stays open"},
 )
 
@@ -128,8 +129,8 @@ CLAUDE_AGENT_SDK: Final = Framework(
     title="Claude Agent SDK",
     targets="ClaudeAgentOptions or ClaudeSDKClient",
     packages=("claude_agent_sdk",),
-    distribution="claude-agent-sdk",
-    floor="0.2.205",
+    distribution=VERSIONS["claude_agent_sdk"].main.name,
+    floor=VERSIONS["claude_agent_sdk"].main.floor,
     impossible={
         Capability.WRAP_TOOL: "Claude Code runs tools from its own process",
         **dict.fromkeys(
@@ -149,8 +150,8 @@ SUMOSPACE: Final = Framework(
     title="SumoSpace",
     targets="SumoKernel",
     packages=("sumospace",),
-    distribution="sumospace",
-    floor="0.3.3",
+    distribution=VERSIONS["sumospace"].main.name,
+    floor=VERSIONS["sumospace"].main.floor,
     impossible={Capability.PAUSE: "SumoSpace has no approval step of its own"},
 )
 
@@ -170,8 +171,8 @@ MANTIS: Final = Framework(
     title="Mantis",
     targets="Agent",
     packages=("mantis_agent",),
-    distribution="mantis-agent-sdk",
-    floor="2.70.1",
+    distribution=VERSIONS["mantis"].main.name,
+    floor=VERSIONS["mantis"].main.floor,
     impossible={Capability.PAUSE: "Mantis waits for the person inside the run, which stays open"},
 )
 
@@ -180,8 +181,8 @@ COLONY: Final = Framework(
     title="Colony",
     targets="Agent",
     packages=("polymathera.colony",),
-    distribution="polymathera-colony",
-    floor="0.1.2",
+    distribution=VERSIONS["colony"].main.name,
+    floor=VERSIONS["colony"].main.floor,
     impossible={
         Capability.REASONING_TOKENS: "Colony's model deployments do not pass them on",
         Capability.REJECT_STEP: "a Colony policy decides by itself when it is done",

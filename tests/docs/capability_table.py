@@ -8,6 +8,7 @@ from pathlib import Path
 
 from agent_otel.adapters.capabilities import Capability
 from agent_otel.adapters.frameworks import FRAMEWORKS
+from agent_otel.adapters.versions import VERSIONS
 
 PAGE = Path(__file__).parents[2] / "docs" / "frameworks.md"
 
@@ -18,11 +19,14 @@ def table(head, rows):
 
 
 def targets():
-    def version(framework):
-        return f"`{framework.distribution}` {framework.floor}" if framework.floor else "Not on PyPI"
+    def releases(framework):
+        if (versions := VERSIONS.get(framework.name)) is None:
+            return ["Not on PyPI", ""]
+        tested = ", ".join([*versions.frozen.values(), versions.main.newest])
+        return [f"`{versions.main.name}` {versions.main.floor}", tested]
 
-    rows = [[framework.title, framework.targets, version(framework)] for framework in FRAMEWORKS]
-    return table(["Framework", "Pass to `instrument`", "Oldest version"], rows)
+    rows = [[framework.title, framework.targets, *releases(framework)] for framework in FRAMEWORKS]
+    return table(["Framework", "Pass to `instrument`", "Oldest version", "Tested on"], rows)
 
 
 def capabilities():

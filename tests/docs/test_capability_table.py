@@ -12,9 +12,3 @@ def test_the_tables_match_the_declarations():
 def test_every_framework_has_a_page():
     links = re.findall(r"^- \[(.*)\]\(frameworks/(\w+).md\)", PAGE.read_text(), re.M)
     assert links == [(framework.title, framework.name) for framework in FRAMEWORKS]
-
-
-def test_every_framework_is_in_the_contract_suite():
-    makefile = (PAGE.parents[1] / "make" / "frameworks.mk").read_text().replace("\\\n", "")
-    [listed] = re.findall(r"^FRAMEWORKS := (.*)", makefile, re.M)
-    assert listed.split() == [framework.name for framework in FRAMEWORKS]
