@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import ipaddress
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from agent_otel.core import diagnostics
@@ -75,14 +73,6 @@ def masked(url: str) -> str:
     _, at, rest = rest.rpartition("@")
     rest, question_mark, _ = rest.partition("?")
     return f"{scheme}{slashes}{at and '***@'}{rest}{question_mark and '?***'}"
-
-
-def import_logs_module(package: str, name: str) -> Any:
-    """Before OpenTelemetry 1.46 these began with an underscore; since, that spelling warns."""
-    try:
-        return importlib.import_module(f"{package}.{name}")
-    except ModuleNotFoundError:
-        return importlib.import_module(f"{package}._{name}")
 
 
 def _protocol(signal: str) -> str:

@@ -15,7 +15,8 @@ from opentelemetry.util.re import parse_env_headers
 
 from agent_otel.core import diagnostics
 from agent_otel.telemetry import catalog
-from agent_otel.telemetry.export.destination import import_logs_module, otlp_variable
+from agent_otel.telemetry.export.destination import otlp_variable
+from agent_otel.telemetry.sdk_compat import import_logs_module
 from agent_otel.telemetry.settings import first_variable
 
 USER_AGENT = f"agent-otel/{catalog.VERSION}"

@@ -17,7 +17,7 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, Meter, MeterProvider, Observation
 from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, set_span_in_context
 
-from agent_otel.telemetry import catalog
+from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.catalog import Metric
 from agent_otel.telemetry.signals.store import Distribution, Exemplar, Labels, Source
 
@@ -99,12 +99,7 @@ class OtlpView:
     def after_fork(self) -> None:
         """Forgets what the parent recorded, which the SDK would export again as the child's."""
         self._queue.clear()
-        # The SDK has no public way to do this. Other providers have no such attributes.
-        for instrument in (*self._histograms.values(), *self._observables):
-            instrument = getattr(instrument, "_real_instrument", instrument)
-            consumer = getattr(instrument, "_measurement_consumer", None)
-            for storage in getattr(consumer, "_reader_storages", {}).values():
-                storage._instrument_view_instrument_matches.pop(instrument, None)
+        sdk_compat.reset_instruments((*self._histograms.values(), *self._observables))
 
     def _record_queued(self) -> None:
         for _ in range(len(self._queue)):

@@ -16,16 +16,16 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core import native
 from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.export import destination, proxy_provider, sizes, temporality
-from agent_otel.telemetry.export.destination import import_logs_module
 from agent_otel.telemetry.export.queues import CountDropped, ExportQueue, MetricsExportQueue
 from agent_otel.telemetry.export.sender import Sender, Warnings
 from agent_otel.telemetry.export.worker import AppWorker
 from agent_otel.telemetry.foreign import tracking
 from agent_otel.telemetry.settings import read_by_the_sdk
 
-logs_api = import_logs_module("opentelemetry", "logs")
-logs_sdk = import_logs_module("opentelemetry.sdk", "logs")
+logs_api = sdk_compat.import_logs_module("opentelemetry", "logs")
+logs_sdk = sdk_compat.import_logs_module("opentelemetry.sdk", "logs")
 
 CleanSpan = Callable[[ReadableSpan], ReadableSpan]
 
@@ -167,13 +167,15 @@ class Pipeline:
 def process_resource(attributes: dict[str, Any]) -> Resource:
     """Each process writes its own cumulative series, so each needs an identity of its own.
 
-    An id from the environment is shared by a pod's workers, and becomes a prefix. After a fork the
-    SDK gives the child a new one.
+    An id from the environment is shared by a pod's workers, so it becomes a prefix. A forked child
+    gets a new id.
     """
     configured = resource_variables().get("service.instance.id")
     unique = uuid.uuid4()
     instance = f"{configured!s}-{unique.hex[:8]}" if configured else str(unique)
-    return Resource.create({**attributes, "service.instance.id": instance})
+    resource = Resource.create({**attributes, "service.instance.id": instance})
+    sdk_compat.renew_identity_after_fork(resource)
+    return resource
 
 
 def resource_variables() -> Mapping[str, object]:

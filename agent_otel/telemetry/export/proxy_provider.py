@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.util._decorator import _agnosticcontextmanager
+
+from agent_otel.telemetry import sdk_compat
 
 
 class ProxyTracerProvider(trace.ProxyTracerProvider):
@@ -37,7 +38,7 @@ class _Tracer(trace.Tracer):
         return self._tracer().start_span(*args, **kwargs)
 
     # As a decorator this is called at import, so the choice must wait until it is entered.
-    @_agnosticcontextmanager
+    @sdk_compat.sync_and_async_contextmanager
     def start_as_current_span(self, *args: Any, **kwargs: Any) -> Iterator[trace.Span]:
         with self._tracer().start_as_current_span(*args, **kwargs) as span:
             yield span

@@ -18,6 +18,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
 
 from agent_otel.core import greenlets, native
+from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.export.otlp import MAX_REQUEST_BYTES, Reply
 from agent_otel.telemetry.export.sender import Sender
 from agent_otel.telemetry.export.worker import Worker
@@ -275,10 +276,7 @@ class MetricsExportQueue:
         return answer
 
     def after_fork(self) -> None:
-        # The SDK keeps totals by reader, so a new reader starts the child from zero.
-        self.provider.remove_metric_reader(self._reader)
-        self._reader = InMemoryMetricReader()
-        self.provider.add_metric_reader(self._reader)
+        self._reader = sdk_compat.renew_reader(self.provider, self._reader)
         self.sender.after_fork()
         self.start()
 

@@ -11,6 +11,7 @@ from opentelemetry import context
 
 from agent_otel.core import backoff, diagnostics, native
 from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.export.destination import GRPC, Destination
 from agent_otel.telemetry.export.otlp import NO_ANSWER, Messages, Options, Reply, Transport
 from agent_otel.telemetry.privacy import sanitise
@@ -58,7 +59,7 @@ class Connection:
 
     def send(self, body: bytes) -> Reply:
         """One attempt, which stays out of traces. The reply's cause is fit to be logged."""
-        token = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        token = context.attach(sdk_compat.uninstrumented_context())
         try:
             self._transport = self._transport or self._new_transport()
             reply = self._transport.send(body)

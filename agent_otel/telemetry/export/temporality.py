@@ -11,6 +11,7 @@ from typing import Any
 from opentelemetry.sdk.metrics.export import AggregationTemporality
 
 from agent_otel.core.errors import ConfigError
+from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.settings import DELTA_VARIABLE, switch, variable
 
 PREFERENCE = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE"
@@ -19,7 +20,8 @@ FIX = f"make it cumulative ({PREFERENCE}), or set {DELTA_VARIABLE}=true if you n
 
 
 def refuse_delta(meter_provider: Any) -> None:
-    if any(map(_is_delta, _readers(meter_provider))) and not _is_allowed():
+    temporalities = sdk_compat.histogram_temporalities(meter_provider)
+    if AggregationTemporality.DELTA in temporalities and not _is_allowed():
         raise ConfigError(f"the app's meter provider uses {HARM}: {FIX}")
 
 
@@ -29,17 +31,3 @@ def environment_asks_for_delta() -> bool:
 
 def _is_allowed() -> bool:
     return switch(DELTA_VARIABLE, variable(DELTA_VARIABLE))
-
-
-def _readers(meter_provider: Any) -> list[Any]:
-    # The SDK has no public way to ask this or the next. Other providers have no such attributes.
-    consumer = getattr(meter_provider, "_measurement_consumer", None)
-    return list(getattr(consumer, "_reader_storages", ()))
-
-
-def _is_delta(reader: Any) -> bool:
-    by_instrument = getattr(reader, "_instrument_class_temporality", {})
-    return any(
-        kind.__name__.endswith("Histogram") and temporality is AggregationTemporality.DELTA
-        for kind, temporality in by_instrument.items()
-    )

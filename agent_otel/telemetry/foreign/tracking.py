@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from agent_otel.core import context, diagnostics
 from agent_otel.core.model_call import ModelCall
-from agent_otel.telemetry import catalog
+from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.foreign import cleaning, quotes, span_usage
 from agent_otel.telemetry.foreign.position import Position
 from agent_otel.telemetry.privacy.content import Content
@@ -46,7 +46,7 @@ class ForeignSpan:
     """An open span that is not ours. `above` is the nearest such span around it."""
 
     def __init__(self, span: Span, is_cleaned_on_export: bool) -> None:
-        self._processor = span._span_processor
+        self._processor = sdk_compat.processor_of(span)
         self._is_cleaned_on_export = is_cleaned_on_export
         op = context.entered()
         record: OperationSpan | None = None if op is None else op._telemetry
@@ -62,9 +62,9 @@ class ForeignSpan:
         # The model call whose request this span is part of, if both go to the same place.
         self._call: OperationSpan | None = None
         if isinstance(op, ModelCall) and op._is_asking and record and record.owns_span:
-            destination = getattr(record.span, "_span_processor", None)
+            destination = sdk_compat.processor_of(record.span)
             self._call = record if destination is self._processor else None
-        span._span_processor = self  # type: ignore[assignment]
+        sdk_compat.replace_processor(span, self)
         _by_span_id[span.context.span_id] = self
 
     def __getattr__(self, name: str) -> Any:
@@ -113,7 +113,7 @@ class ForeignSpan:
         if call is not None and not self.holds_tokens:
             call.their_usage = span_usage.added(call.their_usage, attributes)
         if is_on_ours or self.holds_tokens:
-            span._attributes = span_usage.left_out(attributes)
+            sdk_compat.replace_attributes(span, span_usage.left_out(attributes))
         self.note_tokens()
 
 
@@ -141,7 +141,7 @@ def around(span: trace.Span, stands_in: bool) -> ForeignSpan | None:
     """Note that an operation begins in this span. It `stands_in` if the operation has none."""
     found = _by_span_id.get(span.get_span_context().span_id)
     if found is None and stands_in and isinstance(span, Span) and _is_unmet(span):
-        watch(span._span_processor)  # The framework was given a provider of its own.
+        watch(sdk_compat.processor_of(span))  # The framework was given a provider of its own.
         found = ForeignSpan(span, is_cleaned_on_export=False)
     if found is not None:
         found.note_operation()
@@ -151,4 +151,4 @@ def around(span: trace.Span, stands_in: bool) -> ForeignSpan | None:
 def _is_unmet(span: Span) -> bool:
     if getattr(span.instrumentation_scope, "name", None) == catalog.SCOPE:
         return False
-    return isinstance(getattr(span, "_span_processor", None), SpanProcessor)
+    return isinstance(sdk_compat.processor_of(span), SpanProcessor)

@@ -4,19 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from opentelemetry.sdk import version
-
 
 class JsonText(str):
     """Text that we made from a value that is already redacted and cut."""
 
     __slots__ = ()
-
-
-def is_needed() -> bool:
-    """Before 1.45 the SDK drops a span attribute that is a map, or a list of maps."""
-    major, minor = version.__version__.split(".")[:2]
-    return (int(major), int(minor)) < (1, 45)
 
 
 def flattened(attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,18 +18,15 @@ from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.sdk_compat import import_logs_module
 from agent_otel.telemetry.signals.record import Record, decided_by
 from agent_otel.telemetry.signals.spans import Attributes, totals_so_far
-
-try:
-    from opentelemetry.logs import SeverityNumber
-except ImportError:  # Before 1.46.
-    from opentelemetry._logs import SeverityNumber
 
 MAX_FRAMES = 50
 
 _LOGGER = logging.getLogger("agent_otel")
-_SEVERITIES = {logging.INFO: SeverityNumber.INFO, logging.WARNING: SeverityNumber.WARN}
+_Severity = import_logs_module("opentelemetry", "logs").SeverityNumber
+_SEVERITIES = {logging.INFO: _Severity.INFO, logging.WARNING: _Severity.WARN}
 _NOUNS: dict[type, str] = {
     Run: "run",
     Step: "step",

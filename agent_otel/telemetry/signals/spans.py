@@ -21,7 +21,7 @@ from agent_otel.core.errors import Signal
 from agent_otel.core.model_call import ModelCall
 from agent_otel.core.operation import Operation
 from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
-from agent_otel.telemetry import catalog
+from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.foreign import tracking
 from agent_otel.telemetry.privacy import json_text, sanitise
 from agent_otel.telemetry.privacy.content import KEYS
@@ -43,7 +43,7 @@ Attributes = dict[str, Any]
 
 class Spans:
     def __init__(self, provider: TracerProvider, as_json: bool) -> None:
-        self._as_json = as_json or json_text.is_needed()
+        self._as_json = as_json or not sdk_compat.SPANS_KEEP_STRUCTURED_VALUES
         self._tracer = provider.get_tracer(catalog.SCOPE, catalog.VERSION, catalog.SCHEMA_URL)
         self._paused: OrderedDict[Hashable, tuple[SpanContext, int]] = OrderedDict()
 
