@@ -2,17 +2,18 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from .core import sandbox as _sandbox
-from .core.context import bind, current
-from .core.decorators import agent, hookable, tool
+from .core.context import bind
 from .core.errors import ConfigError, HookError, Reject, Stop
-from .core.events import Event, emit
-from .core.hooks import Hooks, hook_method, hooks
-from .core.model_call import ModelCall
-from .core.operation import Operation
-from .core.operations import Action, Plan, Run, Step, ToolCall
+from .core.hooks.collection import Hooks, hook_method, hooks
+from .core.hooks.selectors import match
+from .core.operations.base import Operation, Run
+from .core.operations.current import current
+from .core.operations.decorators import agent, hookable, tool
+from .core.operations.events import Event, emit
+from .core.operations.kinds import Action, Plan, Step, ToolCall
+from .core.operations.model_call import ModelCall
 from .core.outcomes import FAILED
-from .core.selectors import match
+from .core.runtime import sandbox as _sandbox
 from .core.usage import Usage
 
 if _TYPE_CHECKING:

@@ -22,11 +22,17 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import get_current_span
 
-from agent_otel.core import background, diagnostics
-from agent_otel.core.events import Event
-from agent_otel.core.hooks import Hooks, hooks
-from agent_otel.core.operation import Operation
-from agent_otel.core.subject import Subject
+from agent_otel.core import internal
+from agent_otel.core.internal import (
+    Event,
+    Hooks,
+    Operation,
+    Subject,
+    background,
+    diagnostics,
+    hooks,
+    internal,
+)
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.hooks import TelemetryHooks
 from agent_otel.telemetry.settings import Redact
@@ -176,11 +182,11 @@ def capture(
         seen.hook_errors.append((hook, error))
 
     with ExitStack() as undo:
-        undo.callback(_restore_hooks, [entry for entry in hooks._entries if not entry.pinned])
+        undo.enter_context(internal.restoring(hooks))
         diagnostics.forget_warnings()
         pack.install(isolated=True)
         undo.callback(pack.uninstall)
-        hooks._pin(recorder)
+        internal.pin(hooks, recorder)
         undo.callback(hooks.remove, recorder)
         diagnostics.crash_listeners.append(on_crash)
         undo.callback(diagnostics.crash_listeners.remove, on_crash)
@@ -189,8 +195,3 @@ def capture(
     if seen.hook_errors:
         hook, error = seen.hook_errors[0]
         raise AssertionError(f"hook {hook!r} crashed with {type(error).__name__}") from error
-
-
-def _restore_hooks(entries: list[Any]) -> None:
-    pinned = [entry for entry in hooks._entries if entry.pinned]
-    hooks._replace((*pinned, *entries))

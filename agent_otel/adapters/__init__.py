@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Final, TypeAlias, TypeVar, overload
 
-from ..core import diagnostics, sandbox, threads
-from ..core.errors import ConfigError
-from ..core.hooks import as_hooks
+from ..core.internal import ConfigError, as_hooks, diagnostics, sandbox, threads
 from . import skipping, unattached
 from .base import EXCEPT_MODEL_CALLS, Adapter, Spans, adapter_for
 from .frameworks import FRAMEWORKS, Framework

@@ -9,13 +9,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Final, Literal, TypeAlias, TypeVar, cast
 
-from ..core import diagnostics, sandbox
-from ..core.errors import ConfigError, Signal
-from ..core.hooks import Hooks
-from ..core.hooks import hooks as process_wide_hooks
-from ..core.model_call import ModelCall
-from ..core.operation import Operation
-from ..core.operations import Run
+from ..core.internal import (
+    ConfigError,
+    Hooks,
+    ModelCall,
+    Operation,
+    Run,
+    Signal,
+    diagnostics,
+    sandbox,
+)
+from ..core.internal import hooks as process_wide_hooks
 from . import pickling
 from .capabilities import obstacles
 from .frameworks import FRAMEWORKS, Framework
@@ -119,7 +123,7 @@ class Attachment:
 
     def prepare(self, op: Op) -> Op:
         """Tell an operation, before it opens, what this framework cannot do to it."""
-        op._cannot = self._adapter.obstacles.get(type(op), op._cannot)
+        op._limits = self._adapter.obstacles.get(type(op), op._limits)
         is_left_to_others = self.spans == EXCEPT_MODEL_CALLS and isinstance(op, ModelCall)
         op._own_span = self.spans is not False and not is_left_to_others
         return op

@@ -12,12 +12,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Final
 
-from ..core import context, outcomes
-from ..core.bills import Bill
-from ..core.fields import fields
-from ..core.model_call import ModelCall
-from ..core.responses import ResponseReader
-from ..core.usage import Usage
+from ..core import internal
+from ..core.internal import Bill, ModelCall, ResponseReader, Usage, fields, outcomes
 
 # The part for cache writes that may have had either lifetime. No list has its price.
 UNKNOWN_LIFETIME: Final = "cache_write_unknown"
@@ -43,7 +39,7 @@ def tell(
         reader.bill.read(fields(details))
         for name, count in (parts or {}).items():
             reader.bill.note_part(name, count)
-    call._tell(usage, model)
+    call._report_usage(usage, model)
 
 
 def unconfirmed(tier: object) -> str | None:
@@ -53,13 +49,13 @@ def unconfirmed(tier: object) -> str | None:
 
 def hand_over(call: ModelCall, other: ModelCall) -> None:
     """Give `other` the earliest response that `call` has heard from its model, with its tokens."""
-    for reader in call._heard:
+    for reader in call._responses:
         usage, told = reader.usage, other.usage
         is_alike = usage and told.input_tokens == usage.input_tokens
         if usage and told and (is_alike or reader.model == other.name):
-            other._overhear((reader,))
-            call._overhear(tuple(each for each in call._heard if each is not reader))
-            call._tell(Usage())
+            other._record_responses((reader,))
+            call._record_responses(tuple(each for each in call._responses if each is not reader))
+            call._report_usage(Usage())
             return
 
 
@@ -80,7 +76,7 @@ class Hearer:
     def _hear(self, call: ModelCall, part: Any) -> None:
         reader = self._reader
         before = reader.usage, reader.model
-        is_chunk, heard = reader.read(part), call._heard
+        is_chunk, heard = reader.read(part), call._responses
         if reader not in heard:
             if not (
                 is_chunk or reader.finish_reasons or (reader.usage and reader.usage.output_tokens)
@@ -97,15 +93,15 @@ class Hearer:
         if call._end_ns:
             call.state[HEARD_LATE] = heard
         else:
-            call._overhear(heard)
+            call._record_responses(heard)
 
 
 def hearer(origin: str | None = None) -> Hearer | None:
     """For a request of the current model call. One that a hook makes is not the call's."""
-    call = context.current()
+    call = internal.current()
     if not isinstance(call, ModelCall) or LISTENING not in call.state:
         return None
-    return Hearer(call, origin) if call._is_asking or call.outcome == outcomes.CANCELLED else None
+    return Hearer(call, origin) if call._is_sending or call.outcome == outcomes.CANCELLED else None
 
 
 def _as_response(part: Any) -> Any:

@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Final
 
-from ..core.model_call import ModelCall
-from ..core.operation import Operation
-from ..core.operations import Plan, Run, Step, ToolCall
+from ..core.internal import ModelCall, Operation, Plan, Run, Step, ToolCall
 
 
 class Capability(Enum):
@@ -33,7 +31,7 @@ class Capability(Enum):
     STOP = "Stop a run"
 
 
-# For each capability, the operation it concerns and the keys of `Operation._cannot` it stands for.
+# For each capability, the operation it concerns and the keys of `Operation._limits` it stands for.
 _DISARMS: Final[Mapping[Capability, tuple[type[Operation], tuple[str, ...]]]] = {
     Capability.REJECT_TOOL: (ToolCall, ("before",)),
     Capability.REWRITE_ARGS: (ToolCall, ("args",)),
@@ -51,7 +49,7 @@ _DISARMS: Final[Mapping[Capability, tuple[type[Operation], tuple[str, ...]]]] = 
 
 
 def obstacles(impossible: Mapping[Capability, str]) -> dict[type[Operation], dict[str, str]]:
-    """Each class of operation's `_cannot`, from a framework's declaration."""
+    """Each class of operation's `_limits`, from a framework's declaration."""
     return {
         kind: {
             key: impossible[capability]

@@ -12,8 +12,7 @@ from functools import partial
 from typing import Any, Final, TypeAlias
 from weakref import WeakKeyDictionary
 
-from ..core import diagnostics, sandbox
-from ..core.model_call import ModelCall
+from ..core.internal import ModelCall, diagnostics, sandbox
 from .base import Attachment, _attaching
 from .bills import LISTENING, Hearer, hearer
 from .patching import PatchingAdapter

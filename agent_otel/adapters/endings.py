@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..core import outcomes
-from ..core.errors import Reject, Stop
-from ..core.operation import Operation
-from ..core.streams import Stream
+from ..core.internal import Operation, Reject, Stop, outcomes, streams
 
 
 def step_limit() -> Stop:
@@ -19,12 +16,12 @@ def step_limit() -> Stop:
 def stop_behind(error: BaseException, op: Operation) -> Stop | None:
     """The `Stop` to raise to the run's caller, where the framework raised `error` in its place."""
     if isinstance(error, Exception):
-        return op._stop_in_force() or outcomes._stop_behind(error)
+        return op._active_stop() or outcomes.stop_behind(error)
     return None
 
 
 def ending_of(
-    stream: Stream, error: BaseException | None, is_done: Callable[[], bool]
+    stream: streams.Stream, error: BaseException | None, is_done: Callable[[], bool]
 ) -> BaseException | None:
     """To leave a stream cancels it unless `is_done()`, whatever the framework's clean-up raises."""
     if not stream.is_left:
@@ -96,7 +93,7 @@ class _Attempt:
         """Whether the operation ended with the hidden failure, rather than a hook's decision."""
         op = self._op
         is_decision = isinstance(error, Reject) and op.outcome == outcomes.REJECTED
-        return error is self._failure and not is_decision and op._stop_in_force() is None
+        return error is self._failure and not is_decision and op._active_stop() is None
 
     def for_framework(self) -> Any:
         if self._disguise is not None:

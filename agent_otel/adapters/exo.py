@@ -15,11 +15,8 @@ from importlib import import_module, util
 from types import SimpleNamespace
 from typing import Any, Final
 
-from ..core import context, lifecycle, outcomes
-from ..core.errors import Reject
-from ..core.model_call import ModelCall
-from ..core.operations import Plan, Run, ToolCall
-from ..core.usage import Usage
+from ..core import internal
+from ..core.internal import ModelCall, Plan, Reject, Run, ToolCall, Usage, outcomes, phases
 from . import bills, clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import EXO
@@ -141,7 +138,7 @@ async def _plan(
         return prepared[0]
 
     plan = Plan()
-    plan._cannot = {"steps": "Exo's plan is text: rewrite its output"}
+    plan._limits = {"steps": "Exo's plan is text: rewrite its output"}
     try:
         return await session.call(plan, body), prepared[1]
     except Halt as halt:
@@ -264,7 +261,7 @@ def _parse_arguments(session: _Session, parse: Any, calls: list[Any]) -> Any:
         with session.contain:
             for call in calls:
                 failed = session.adopt(ToolCall(call.name, call.arguments, call.id))
-                lifecycle.report(failed, InvalidArguments(error))
+                phases.report(failed, InvalidArguments(error))
         raise
 
 
@@ -307,7 +304,7 @@ async def _tool_call(session: _Session, run_tools: Any, action: Any) -> Any:
 
 async def _execute(session: _Session, run_tool: Any, tool: Any, /, **args: Any) -> Any:
     """`Tool.execute`, which code written by the model calls directly when `ptc` is on."""
-    outer = context.current()
+    outer = internal.current()
     if isinstance(outer, ToolCall) and outer.instance is tool:
         try:
             return await run_tool(tool, **args)
@@ -356,7 +353,7 @@ def _reported_error(content: Any) -> str | None:
 
 
 async def _ask_a_person(session: _Session, ask: Any, *args: Any, **kwargs: Any) -> None:
-    call = context.current() or session.run
+    call = internal.current() or session.run
     try:
         with call.waiting():
             await ask(*args, **kwargs)

@@ -11,7 +11,7 @@ from typing import Final
 
 from packaging.version import Version
 
-from ..core.errors import ConfigError
+from ..core.internal import ConfigError
 from .capabilities import Capability
 from .versions import VERSIONS
 

@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from ..core.operations import ToolCall
-from ..core.responses import field
-from ..core.unseen import refuse_unseen
+from ..core.internal import ToolCall, field, refuse_unseen
 
 # OpenAI's and Anthropic's types that come back to the agent as calls, or only find definitions.
 _NOT_HOSTED: Final = (

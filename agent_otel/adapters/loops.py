@@ -7,13 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Final, Self
 
-from ..core import context, lifecycle, outcomes
-from ..core.bridge import drive
-from ..core.errors import Reject, Signal
-from ..core.model_call import ModelCall
-from ..core.operation import Operation
-from ..core.operations import Run, Step
-from ..core.usage import Usage
+from ..core import internal
+from ..core.internal import (
+    ModelCall,
+    Operation,
+    Reject,
+    Run,
+    Signal,
+    Step,
+    Usage,
+    outcomes,
+    phases,
+    run_sync,
+)
 from .base import Attachment, Op, _attaching
 from .endings import stop_behind
 from .frameworks import Framework
@@ -34,7 +40,7 @@ class Loop:
     @classmethod
     def here(cls) -> Self | None:
         """That of the nearest run, even one that has ended: guards hold for what outlives it."""
-        op = context.entered()
+        op = internal.entered()
         if op is not None and op.run is not None:
             for run in op.run._and_outer_runs():
                 if (loop := run.state.get(cls)) is not None:
@@ -48,14 +54,14 @@ class Loop:
 
     def adopt(self, op: Op) -> Op:
         """Prepare a call, and file it under the open step."""
-        if context.entered() is self.run:
+        if internal.entered() is self.run:
             op.parent = self.step
         return self.attachment.prepare(op)
 
     def report_remainder(self, call: ModelCall, usage: Usage) -> None:
         """Tokens that were learned of late. They are no request of their own, so none is timed."""
         call.usage, call.attributes["agent_otel.remainder"] = usage, True
-        lifecycle.report(self.attachment.prepare(call), None)
+        phases.report(self.attachment.prepare(call), None)
 
     def tie(self, op: Op) -> Op:
         """Cancel `op` with the run: a thread or a dropped generator would not hear of it."""
@@ -69,7 +75,7 @@ class Loop:
     def _cancel_tied(self, run: Operation) -> None:
         if run.outcome == outcomes.CANCELLED:
             for op in list(self._tied or ()):
-                drive(lifecycle.close(op, False, None, outcomes.CANCELLED, run._end_ns))
+                run_sync(phases.close(op, False, None, outcomes.CANCELLED, run._end_ns))
 
     async def begin_step(self, messages: Any, wait: bool = True) -> Step:
         """A turn lasts from asking the model until its tools have answered."""
@@ -82,7 +88,7 @@ class Loop:
         """The model has replied. If a hook vetoes finishing with that, return its reason."""
         step.output, step.final = output, final
         if not final:
-            step._cannot = {**step._cannot, **_ALREADY_ACTED_ON}
+            step._limits = {**step._limits, **_ALREADY_ACTED_ON}
             return None
         try:
             await self.end_step(wait)
@@ -95,7 +101,7 @@ class Loop:
     async def end_step(self, wait: bool = True, error: BaseException | None = None) -> None:
         step, self.step = self.step, None
         if step is not None:
-            await step._end(wait, error or self.run._stop_in_force(), None, None)
+            await step._end(wait, error or self.run._active_stop(), None, None)
 
     @contextmanager
     def unwrapping_signals(self) -> Iterator[None]:

@@ -17,11 +17,8 @@ from mantis_agent.agent import Agent
 from mantis_agent.errors import BudgetExceededError, StreamProtocolError
 from mantis_agent.types import AssistantMessage, TextBlock, ToolResultBlock, ToolUseBlock
 
-from ..core import context, lifecycle, outcomes
-from ..core.errors import Reject
-from ..core.model_call import ModelCall
-from ..core.operations import Run, ToolCall
-from ..core.usage import Usage
+from ..core import internal
+from ..core.internal import ModelCall, Reject, Run, ToolCall, Usage, outcomes, phases
 from . import bills, clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import MANTIS
@@ -69,7 +66,7 @@ class MantisAdapter(SessionAdapter):
         # Agents have no name field. A sub-agent is known by the tool that it stands behind.
         if isinstance(name := getattr(agent, "name", None), str):
             return name
-        is_sub_agent = isinstance(op := context.current(), ToolCall) and self.session()
+        is_sub_agent = isinstance(op := internal.current(), ToolCall) and self.session()
         return op.name if op and is_sub_agent else "mantis"
 
     def seams(self) -> list[Seam]:
@@ -170,7 +167,9 @@ async def _model_call(
     call = session.asking = ModelCall(agent.model, _provider(agent), messages)
     is_shown = agent.on_event is not None or session.shows_events
     # Mantis starts a tool while the model still speaks, before guards can know what that cost.
-    is_guarded = run._in_force.chain(ToolCall).before or run._in_force.chain(ModelCall).after
+    is_guarded = (
+        run._active_hooks.chain(ToolCall).before or run._active_hooks.chain(ModelCall).after
+    )
     held: list[Any] = []
     async with aclosing(session.stream(call, begin, _EVENTS, is_shown)) as stream:
         async for event in stream:
@@ -264,7 +263,7 @@ async def _screen(session: _Session, screen: Any, agent: Any, use: Any, *more: A
             failure = UnknownTool(use.name)
         if failure is not None:
             call = ToolCall(screened.name, screened.input, use.id)
-            lifecycle.report(session.adopt(call), failure)
+            phases.report(session.adopt(call), failure)
     return screened, result
 
 
@@ -300,7 +299,7 @@ async def _tool_call(
 
 def _hold_result(session: _Session, record: Any, executor: Any, index: int, result: Any) -> None:
     """Mantis keeps a call's first result, so hooks must have their say before it is recorded."""
-    call = context.current()
+    call = internal.current()
     if call is None or _RESULTS not in call.state:
         record(executor, index, result)
     else:

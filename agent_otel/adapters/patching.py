@@ -12,7 +12,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any, Final, NamedTuple
 
-from ..core.errors import ConfigError
+from ..core.internal import ConfigError
 from .base import _KEY, Adapter, Attachment, Spans, _attaching
 from .frameworks import Framework
 

@@ -8,11 +8,7 @@ from typing import Final, NamedTuple
 
 import cloudpickle
 
-from ..core import diagnostics
-from ..core.errors import HookError
-from ..core.hook import INTERCEPTING
-from ..core.hooks import Hooks
-from ..core.operations import Run
+from ..core.internal import INTERCEPTING, HookError, Hooks, Run, diagnostics
 
 is_packing: Final = ContextVar("agent_otel.packing", default=False)
 

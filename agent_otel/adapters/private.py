@@ -10,8 +10,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from ..core import diagnostics
-from ..core.errors import ConfigError
+from ..core.internal import ConfigError, diagnostics
 from .frameworks import Framework
 
 

@@ -12,9 +12,7 @@ from contextlib import aclosing
 from time import perf_counter_ns
 from typing import Any, TypeAlias
 
-from ..core import lifecycle
-from ..core.operation import Operation
-from ..core.streams import Stream, async_generator_function
+from ..core.internal import Operation, phases, streams
 from .endings import ending_of
 
 Events: TypeAlias = AsyncGenerator[Any, Any]
@@ -28,11 +26,11 @@ def relay(
     if op._chain.around:
         return _in_own_task(op, body, is_done)
 
-    async def opened() -> Stream:
-        await lifecycle.begin(op, True)
+    async def opened() -> streams.Stream:
+        await phases.begin(op, True)
         return _Passage(op, body(), is_done)
 
-    return async_generator_function(opened)()
+    return streams.async_generator_function(opened)()
 
 
 async def relay_once_judged(op: Operation, body: Callable[[], Events]) -> Events:
@@ -59,7 +57,7 @@ async def relay_once_judged(op: Operation, body: Callable[[], Events]) -> Events
             yield chunk
 
 
-class _Passage(Stream):
+class _Passage(streams.Stream):
     def __init__(self, op: Operation, source: Events, is_done: Callable[[], bool]) -> None:
         super().__init__(op, source)
         self._is_done = is_done
@@ -68,7 +66,7 @@ class _Passage(Stream):
         self.op._touch(perf_counter_ns())
 
     async def end(self, wait: bool, error: BaseException | None, returned: Any = None) -> None:
-        await lifecycle.finish(self.op, wait, ending_of(self, error, self._is_done))
+        await phases.finish(self.op, wait, ending_of(self, error, self._is_done))
 
 
 async def _in_own_task(
@@ -90,7 +88,7 @@ async def _in_own_task(
         if not wants_more.done():  # A hook's time limit may have cancelled the wait.
             wants_more.set_result(verdict)
 
-    task = asyncio.create_task(lifecycle.perform(op, pump, True))
+    task = asyncio.create_task(phases.perform(op, pump, True))
     task.add_done_callback(lambda _: handed.put_nowait(None))
     try:
         while (entry := await handed.get()) is not None:

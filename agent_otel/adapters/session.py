@@ -10,10 +10,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Itera
 from contextlib import contextmanager
 from typing import Any, Final, NamedTuple
 
-from ..core import context, lifecycle, outcomes, streams
-from ..core.errors import Reject
-from ..core.model_call import ModelCall
-from ..core.operations import Run, ToolCall
+from ..core import internal
+from ..core.internal import ModelCall, Reject, Run, ToolCall, outcomes, phases, streams
 from .base import Attachment, Containment, Op, refusal
 from .endings import acall_seeing_failures, ending_of, step_limit
 from .loops import Loop
@@ -53,7 +51,7 @@ def carried(error: BaseException) -> BaseException:
 
 def note_raised(error: BaseException | None) -> None:
     """Keep the current tool's exception, which the framework is about to turn into text."""
-    if isinstance(call := context.current(), ToolCall):
+    if isinstance(call := internal.current(), ToolCall):
         call.state[_RAISED] = error
 
 
@@ -111,7 +109,7 @@ class Session(Loop):
             source = body(run)
             try:
                 try:
-                    turn = streams._first_turn(source)
+                    turn = streams.first_turn(source)
                     while (item := await _next(turn)) is not StopAsyncIteration:
                         with self.contain:
                             note(item)
@@ -128,7 +126,7 @@ class Session(Loop):
 
         async def open_stream() -> Any:
             self.run._open()
-            items = await lifecycle.perform(self.run, whole, True)
+            items = await phases.perform(self.run, whole, True)
             return items if self.run._end_ns else _RunStream(self, items)
 
         return streams.async_generator_function(open_stream)()
@@ -154,7 +152,7 @@ class Session(Loop):
         await self.end_turn()
         with halting():
             step = await self.begin_step(messages)
-        step._cannot = {"output": "rewrite the model call's output instead", **step._cannot}
+        step._limits = {"output": "rewrite the model call's output instead", **step._limits}
         self._veto = None
         return step.messages
 
@@ -230,7 +228,7 @@ class Session(Loop):
 
         `is_shown` means that somebody reads the chunks as they come.
         """
-        chain = self.run._in_force.chain(ModelCall)
+        chain = self.run._active_hooks.chain(ModelCall)
         if chain.around or (chain.after and not is_shown):
             for chunk in await self._collect(call, request, form):
                 yield chunk
@@ -256,7 +254,7 @@ class Session(Loop):
             await call.aend(error)
             raise
         call.output = self.contain(form.join)(chunks)
-        call._cannot = {**call._cannot, "output": _DELIVERED}
+        call._limits = {**call._limits, "output": _DELIVERED}
         with halting():
             await call.aend()
 

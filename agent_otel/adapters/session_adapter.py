@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from ..core import context
+from ..core import internal
 from .frameworks import Framework
 from .loops import LoopAdapter
 from .patching import Seam
@@ -44,7 +44,7 @@ class SessionAdapter(LoopAdapter):
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Session | None:
             agent = args[0] if args else kwargs.get("agent")
             outer = self.session()
-            is_under_way = outer and outer.agent is agent and outer.run is context.current()
+            is_under_way = outer and outer.agent is agent and outer.run is internal.current()
             return None if is_under_way or not self.accepts(agent) else self.new_session(agent)
 
         return Seam(path, self._diverting(begin, handler), parameters)

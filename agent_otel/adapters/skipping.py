@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Final
 
-from ..core.errors import ConfigError
+from ..core.internal import ConfigError
 from .frameworks import FRAMEWORKS, Framework
 
 VARIABLE: Final = "AGENT_OTEL_SKIP"

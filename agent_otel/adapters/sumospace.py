@@ -17,10 +17,8 @@ from sumospace.parsing import parse_llm_json
 from sumospace.schemas import ExecutionStep
 from sumospace.tools import ToolResult
 
-from ..core import context
-from ..core.errors import Reject
-from ..core.model_call import ModelCall
-from ..core.operations import Plan, Run, ToolCall
+from ..core import internal
+from ..core.internal import ModelCall, Plan, Reject, Run, ToolCall
 from . import clients
 from .base import InvalidArguments, UnknownTool
 from .frameworks import SUMOSPACE
@@ -217,7 +215,7 @@ async def _complete(
         feedback.append({"role": "user", "content": f"You may not finish yet: {reason}"})
         return _messages(options) + feedback
 
-    if session.feedback is None or context.current() is not session.run:
+    if session.feedback is None or internal.current() is not session.run:
         return await ask(_messages(options))
     feedback: Messages = session.feedback
     limit = session.agent.settings.react_max_steps
@@ -291,7 +289,7 @@ async def _tool_call(
         # The react loop reads a failure's `error`, and plan mode only its `output`.
         return ToolResult(name, not failed, str(output), str(output) if failed else "")
 
-    is_plan_step = context.current() is session.run and session.feedback is None
+    is_plan_step = internal.current() is session.run and session.feedback is None
     if is_plan_step:
         await session.next_turn()
     result = await session.use_tool(

@@ -7,12 +7,20 @@ from __future__ import annotations
 
 from typing import Final
 
-from ..core import diagnostics
-from ..core.errors import ConfigError, HookError
-from ..core.hooks import Hooks, hooks, listeners
-from ..core.model_call import ModelCall
-from ..core.operations import Run, Step, ToolCall
-from ..core.unseen import needs_only, refuse_if_guarded
+from ..core.internal import (
+    ConfigError,
+    HookError,
+    Hooks,
+    ModelCall,
+    Run,
+    Step,
+    ToolCall,
+    diagnostics,
+    guard_listeners,
+    hooks,
+    needs_only,
+    refuse_if_guarded,
+)
 from .frameworks import Framework
 from .importing import is_imported, on_import
 
@@ -26,7 +34,7 @@ def note(reasons: dict[Framework, str], own_hooks: Hooks | None) -> None:
         if not _gate._entries:
             _gate.before(Run, name="instrument")(_refuse_guarded_run)
         hooks._pin(_gate)
-        listeners.append(_check)
+        guard_listeners.append(_check)
     for framework, reason in reasons.items():
         diagnostics.warn_once(framework.name, f"agent-otel: not attached: {reason}")
         if framework not in _unattached and not is_imported(framework):
@@ -38,7 +46,7 @@ def note(reasons: dict[Framework, str], own_hooks: Hooks | None) -> None:
 
 def forget(framework: Framework) -> None:
     if _unattached.pop(framework, None) and not _unattached:
-        listeners.remove(_check)
+        guard_listeners.remove(_check)
         hooks.remove(_gate)
 
 

@@ -9,8 +9,7 @@ from functools import cache, partial
 from agent_otel import adapters
 from agent_otel.adapters.frameworks import FRAMEWORKS, Framework
 from agent_otel.adapters.importing import on_import
-from agent_otel.core import diagnostics
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError, diagnostics
 
 # From `agent-otel run` to the program and to the Python processes that it starts.
 PROGRAM_PID = "_AGENT_OTEL_RUN_PID"

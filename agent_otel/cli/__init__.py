@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..core.errors import ConfigError
+from ..core.internal import ConfigError
 
 # Each is defined by the module of the same name, imported only when asked for.
 _COMMANDS = ("demo", "doctor", "run", "stack")

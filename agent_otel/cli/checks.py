@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from .. import pricing
 from ..adapters import FRAMEWORKS
-from ..core.errors import ConfigError
+from ..core.internal import ConfigError
 from ..telemetry.export import temporality
 from ..telemetry.export.destination import Destination, otlp_variable
 from ..telemetry.export.pipeline import Pipeline

@@ -15,7 +15,7 @@ import click
 
 import agent_otel as ao
 from agent_otel.cli.traffic import INCIDENTS, run_traffic
-from agent_otel.core.text import printable
+from agent_otel.core.internal import printable
 from agent_otel.reference import Model, OpenAIModel, ReferenceAgent, ScriptedModel
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.export import destination

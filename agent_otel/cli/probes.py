@@ -17,7 +17,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from ..core.errors import ConfigError
+from ..core.internal import ConfigError
 from ..telemetry.export.destination import Destination, masked
 from ..telemetry.export.pipeline import logs_api, logs_sdk, process_resource
 from .checks import Finding

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from .. import autoload
-from ..core.errors import ConfigError
+from ..core.internal import ConfigError
 
 _BOOT_FOLDER = Path(autoload.__file__).with_name("boot")
 

@@ -13,10 +13,9 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Final, NamedTuple, TypeAlias, TypeVar, cast
 
-if TYPE_CHECKING:
-    from .operation import Operation
+from .node import Node
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -27,10 +26,10 @@ class Lease:
 
     __slots__ = ("_lineage",)
 
-    def __init__(self, op: Operation) -> None:
-        self._lineage = [weakref.ref(each) for each in op._lineage()]
+    def __init__(self, op: Node) -> None:
+        self._lineage: list[weakref.ref[Node]] = [weakref.ref(each) for each in op._lineage()]
 
-    def operation(self) -> Operation | None:
+    def operation(self) -> Node | None:
         for held in self._lineage:
             if (op := held()) is not None and not op._end_ns:
                 return op
@@ -50,7 +49,7 @@ class Ambient(NamedTuple):
 ambient: Ambient | None = None
 
 # The operation, the frame outside it, and the ambient value to put back on leaving.
-Frame: TypeAlias = "tuple[Operation | Lease | None, Frame | None, Any]"
+Frame: TypeAlias = "tuple[Node | Lease | None, Frame | None, Any]"
 Snapshot: TypeAlias = "tuple[Frame | None, Any]"
 
 OUTSIDE_ANY_RUN: Final[Snapshot] = ((None, None, None), None)
@@ -61,7 +60,7 @@ _frame: contextvars.ContextVar[Frame | None] = contextvars.ContextVar("agent_ote
 generator_blocks: Final[dict[FrameType, list[Frame]]] = {}
 
 
-def entered() -> Operation | None:
+def entered() -> Node | None:
     """The innermost entered operation, even if it has ended, as under a task that outlives it."""
     frame = _frame.get()
     if generator_blocks:
@@ -82,19 +81,11 @@ def lease() -> Lease | None:
     return frame[0] if frame is not None and isinstance(frame[0], Lease) else None
 
 
-def current() -> Operation | None:
-    """The innermost open operation."""
-    op = entered()
-    while op is not None and op._end_ns:
-        op = op.parent
-    return op
-
-
-def enter(op: Operation) -> Frame:
+def enter(op: Node) -> Frame:
     return enter_with_token(op)[0]
 
 
-def enter_with_token(op: Operation) -> tuple[Frame, contextvars.Token[Any]]:
+def enter_with_token(op: Node) -> tuple[Frame, contextvars.Token[Any]]:
     outside = None
     if ambient is not None and op._ambient is not None:
         outside = ambient.get()
@@ -136,7 +127,7 @@ def leave_where_entered(frame: Frame, token: contextvars.Token[Any]) -> bool:
     return True
 
 
-def _leave_late(op: Operation) -> bool:
+def _leave_late(op: Node) -> bool:
     """The reader of a generator that was closed elsewhere is no leftover work of its block."""
     entry = op._entry
     if entry is None or not leave_where_entered(*entry):
@@ -161,7 +152,7 @@ def _resumed_block(frame: Frame | None) -> Frame | None:
     return frame if outer is None else block
 
 
-def is_in_context(op: Operation) -> bool:
+def is_in_context(op: Node) -> bool:
     """Whether a copy of this context would have `op`, the entered operation, and keep it."""
     frame = _frame.get()
     return frame is not None and frame[0] is op
@@ -177,7 +168,7 @@ def swap_in(state: Snapshot) -> None:
         ambient.set(state[1])
 
 
-def handed_on(op: Operation | None) -> Snapshot:
+def handed_on(op: Node | None) -> Snapshot:
     """The state for work that `op`, the entered operation, sends elsewhere."""
     return (op, None, None), None if ambient is None else ambient.get()
 

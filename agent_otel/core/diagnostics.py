@@ -1,4 +1,4 @@
-"""Where our own troubles go: logged once, and told to whoever counts them."""
+"""Reports our own faults and limits: each is logged once, and passed to the listeners."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final
 from .errors import HookError
 
 if TYPE_CHECKING:
-    from .subject import Subject
+    from .node import Subject
 
 crash_listeners: Final[list[Callable[[str, BaseException, Subject | None], None]]] = []
 limit_listeners: Final[list[Callable[[str, Subject | None], None]]] = []

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import context
-from .subject import Subject
-
-if TYPE_CHECKING:
-    from .operation import Operation
-    from .operations import Run
+from .node import Node, Subject
 
 
 class ConfigError(ValueError):
@@ -29,7 +25,7 @@ class Signal(Exception):
         super().__init__(reason)
         self.reason = reason
         self.by = by
-        self._owner: Operation | None = None
+        self._owner: Node | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Live operations cannot follow the exception into another process.
@@ -63,7 +59,7 @@ class Stop(Signal):
         self,
         reason: str = "stopped",
         output: Any = None,
-        run: Run | str | None = None,
+        run: Node | str | None = None,
         by: str | None = None,
     ) -> None:
         super().__init__(reason, by)
@@ -71,7 +67,7 @@ class Stop(Signal):
         self.run = None if run is None else _run_meant(run)
 
 
-def _run_meant(given: object) -> Run:
+def _run_meant(given: object) -> Node:
     if isinstance(given, Subject) and given.run is not None:
         return given.run
     op = context.entered()

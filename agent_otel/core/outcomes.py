@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from .errors import Reject, Signal, Stop
-
-if TYPE_CHECKING:
-    from .operation import Operation
+from .node import Node
 
 OK: Final = "ok"
 ERROR: Final = "error"
@@ -58,7 +56,7 @@ def control_flow(error: BaseException) -> str | None:
     return None if isinstance(error, Exception) else CANCELLED
 
 
-def claim(signal: Signal, op: Operation) -> None:
+def claim(signal: Signal, op: Node) -> None:
     """Tie a signal to what it was raised for, unless it is on its way up from there."""
     owner = signal._owner
     if owner is not None and (owner._is_within(op) or op._is_within(owner)):
@@ -72,7 +70,7 @@ def claim(signal: Signal, op: Operation) -> None:
         signal._owner = op
 
 
-def _was_unbound_work(owner: Operation, op: Operation) -> bool:
+def _was_unbound_work(owner: Node, op: Node) -> bool:
     """Whether `owner` looks like work that `op` sent to a thread without `bind`.
 
     The alternative is one `Reject` object raised twice: in turn, or for like calls of two runs.
@@ -85,24 +83,24 @@ def _was_unbound_work(owner: Operation, op: Operation) -> bool:
     return began_later and not is_alike and not op._is_within(its_root)
 
 
-def classify(error: BaseException | str, op: Operation) -> tuple[str, BaseException | str]:
+def classify(error: BaseException | str, op: Node) -> tuple[str, BaseException | str]:
     """The outcome of an operation that ended with `error`, and the error to record."""
     if not isinstance(error, BaseException):
         return ERROR, error
     if isinstance(error, Reject):
         claim(error, op)
         return (REJECTED if error._owner is op else ERROR), error
-    if (stop := _stop_behind(error)) is not None:
+    if (stop := stop_behind(error)) is not None:
         claim(stop, op)
         if stop._owner is not None and op._is_within(stop._owner):
             return STOPPED, stop
     return control_flow(error) or ERROR, error
 
 
-def _stop_behind(error: BaseException) -> Stop | None:
+def stop_behind(error: BaseException) -> Stop | None:
     """Task groups and frameworks wrap what they catch."""
     if isinstance(error, Stop):
         return error
     if isinstance(error, BaseExceptionGroup):
-        return next(filter(None, map(_stop_behind, error.exceptions)), None)
+        return next(filter(None, map(stop_behind, error.exceptions)), None)
     return error.__cause__ if isinstance(error.__cause__, Stop) else None

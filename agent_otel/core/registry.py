@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Final
+from typing import Any, Final
 
-from . import native
-
-if TYPE_CHECKING:
-    from .operation import Operation
+from .runtime import native
 
 MAX_UNATTENDED: Final = 10_000
 
 # Taking an operation out is atomic, and whoever does so ends it: that is what makes it once.
-open_operations: Final[dict[Operation, bool]] = {}
+open_operations: Final[dict[Any, bool]] = {}
 
 # Those opened by a callback, whose end may never come.
-unattended: Final[OrderedDict[Operation, bool]] = OrderedDict()
+unattended: Final[OrderedDict[Any, bool]] = OrderedDict()
 
 # The open runs that have hooks of their own, and the thread on which each began.
-hooked_runs: Final[dict[Operation, int]] = {}
+hooked_runs: Final[dict[Any, int]] = {}
 
 
 def process_lock() -> native.RLock:

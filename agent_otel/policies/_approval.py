@@ -11,13 +11,20 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any, Final
 
-from ..core import bridge
-from ..core.errors import Reject
-from ..core.hook import Either, is_async
-from ..core.hooks import Hooks
-from ..core.operation import Operation
-from ..core.operations import Plan, ToolCall
-from ..core.selectors import Target, check_arity, match
+from ..core import internal
+from ..core.internal import (
+    Hooks,
+    Operation,
+    Plan,
+    Reject,
+    SyncAsyncHook,
+    Target,
+    ToolCall,
+    check_arity,
+    is_async,
+    match,
+    sync,
+)
 from . import _waiting
 from ._shared import APPROVAL_PRIORITY, check_amount, in_thread, policy, selecting
 from ._terminal import ask_terminal
@@ -44,7 +51,7 @@ def approval(
         check_arity(ask, "ask=", ("operation",))
     selected = selecting(selector, ToolCall)
     gate = _Gate(ask, timeout, name)
-    guard = Either(gate.blocking, gate.awaiting, judges_rewrites=True)
+    guard = SyncAsyncHook(gate.blocking, gate.awaiting, judges_rewrites=True)
     hooks = Hooks()
     for register, kinds in ((hooks.after, match(Plan)), (hooks.before, ~match(Plan))):
         register(kinds, selected, priority=APPROVAL_PRIORITY, on_error="reject", name=name)(guard)
@@ -88,25 +95,25 @@ class _Gate:
 
     def blocking(self, op: Operation) -> None:
         if self._ask is not None and is_async(self._ask):
-            bridge.complete(self._name, lambda: self.awaiting(op))
+            sync.complete(self._name, lambda: self.awaiting(op))
             return
         with self._question(op) as (turn, withdrawn):
             # Sync code on an event loop may be blocking the very request that it waits for.
             if _waiting.is_on_event_loop() and not turn.done():
                 raise Reject("another approval is open, and sync code cannot wait for it here")
             turn.result()
-            op._raise_if_stopped()
+            internal.raise_if_stopped(op)
             asked = time.monotonic()
             reply = self._start_asking(op, withdrawn)
             answer = reply.result() if wait([reply], self._timeout).done else _NO_ANSWER
             if inspect.isawaitable(answer):
-                answer = bridge.complete(self._name, lambda: self._in_time(answer, asked))
+                answer = sync.complete(self._name, lambda: self._in_time(answer, asked))
         self._judge(op, answer)
 
     async def awaiting(self, op: Operation) -> None:
         with self._question(op) as (turn, withdrawn):
             await _waiting.result_of(turn)
-            op._raise_if_stopped()
+            internal.raise_if_stopped(op)
             asked = time.monotonic()
             if self._ask is not None and is_async(self._ask):
                 answer = self._ask(op)

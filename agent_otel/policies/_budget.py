@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from ..core import diagnostics, outcomes
-from ..core.errors import ConfigError, Stop
-from ..core.hooks import Hooks
-from ..core.model_call import ModelCall
-from ..core.operation import Operation
-from ..core.operations import Plan, Run, Step, ToolCall, totals_lock
-from ..core.unseen import needs_only
-from ..core.usage import unpriced_cost
+from ..core import internal
+from ..core.internal import (
+    ConfigError,
+    Hooks,
+    ModelCall,
+    Operation,
+    Plan,
+    Run,
+    Step,
+    Stop,
+    ToolCall,
+    diagnostics,
+    needs_only,
+    outcomes,
+    totals_lock,
+    unpriced_cost,
+)
 from ._estimates import estimate
 from ._shared import LIMIT_PRIORITY, check_amount, is_turn_of_stepless_loop, policy
 
@@ -41,7 +50,11 @@ def budget(
         pricing.install()
 
     def outermost(run: Run) -> Run:
-        covered = [r for r in run._and_outer_runs() if any(h.fn is check for h in r._chain.before)]
+        covered = [
+            r
+            for r in internal.enclosing_runs(run)
+            if any(h.fn is check for h in internal.chain_of(r).before)
+        ]
         return covered[-1] if covered else run
 
     def takes_a_step_too_many(op: Operation, run: Run, allowed: int) -> bool:
@@ -67,12 +80,15 @@ def budget(
         if tokens is not None and (used := (run.usage.total_tokens or 0) + guessed_tokens) > tokens:
             return f"{'about ' if guessed_tokens else ''}{used} tokens are used, of {tokens}"
         if cost is not None:
-            guessed_cost += unpriced_cost(run._unpriced_usage())
+            guessed_cost += unpriced_cost(internal.unpriced_usage(run))
             if (spent := (run.cost or 0) + guessed_cost) > cost:
                 guess = f" (${guessed_cost:.6g} of it for calls with no price or no token count)"
                 return f"${spent:.6g} is spent{guess if guessed_cost else ''}, of ${cost:.6g}"
         # Not `run.duration`, which stands still once the run has ended.
-        if seconds is not None and (elapsed := (op._now() - run._start_ns) / 1e9) > seconds:
+        if (
+            seconds is not None
+            and (elapsed := (internal.now_ns(op) - internal.start_ns(run)) / 1e9) > seconds
+        ):
             return f"{elapsed:.1f} s have passed, of {seconds:g} s"
         return None
 
@@ -88,7 +104,7 @@ def budget(
 
     @hooks.on_end(ModelCall, name=name)
     def note_unknowns(call: ModelCall) -> None:
-        if call.run is None or not call._executed or (tokens is None and cost is None):
+        if call.run is None or not internal.was_executed(call) or (tokens is None and cost is None):
             return
         if call.usage.total_tokens is not None:
             if cost is not None and call.cost is None:

@@ -13,9 +13,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Final
 
-from ..core import background, backoff, diagnostics, native
-from ..core.errors import HookError
-from ..core.operation import Operation
+from ..core.internal import HookError, Operation, background, backoff, diagnostics, native
 from ._shared import in_thread
 
 _RETRYABLE: Final = (429, 502, 503, 504)

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final
 
-from ..core import model_call
-from ..core.model_call import ModelCall
-from ..core.responses import field
-from ..core.usage import Usage, unpriced_cost
+from ..core.internal import ModelCall, Usage, field, model_call, unpriced_cost
 
 _CHARACTERS_PER_TOKEN: Final = 3  # English averages about 4.
 _MAX_DEPTH: Final = 8

@@ -8,12 +8,7 @@ from collections.abc import Iterator
 
 from pyrate_limiter import InMemoryBucket, Rate, RateItem
 
-from ..core.errors import Reject
-from ..core.hook import Either
-from ..core.hooks import Hooks
-from ..core.operation import Operation
-from ..core.operations import ToolCall
-from ..core.selectors import Target
+from ..core.internal import Hooks, Operation, Reject, SyncAsyncHook, Target, ToolCall
 from . import _waiting
 from ._shared import RATE_PRIORITY, check_amount, policy, selecting
 
@@ -70,5 +65,5 @@ def rate_limit(
 
     hooks = Hooks()
     register = hooks.before(selecting(selector, ToolCall), priority=RATE_PRIORITY, name=name)
-    register(Either(blocking, awaiting))
+    register(SyncAsyncHook(blocking, awaiting))
     return hooks

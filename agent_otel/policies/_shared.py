@@ -10,12 +10,18 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Final, ParamSpec, TypeVar
 
-from ..core.errors import ConfigError
-from ..core.hooks import Hooks
-from ..core.model_call import ModelCall
-from ..core.operation import Operation
-from ..core.operations import Action, Run
-from ..core.selectors import Selector, Target, match
+from ..core import internal
+from ..core.internal import (
+    Action,
+    ConfigError,
+    Hooks,
+    ModelCall,
+    Operation,
+    Run,
+    Selector,
+    Target,
+    match,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,13 +60,15 @@ def is_turn_of_stepless_loop(op: Operation) -> bool:
     around = op.parent
     while isinstance(around, Action):
         around = around.parent
-    return isinstance(op, ModelCall) and isinstance(around, Run) and not around._steps
+    return (
+        isinstance(op, ModelCall) and isinstance(around, Run) and not internal.steps_taken(around)
+    )
 
 
 def selecting(target: Target, default: type[Operation]) -> Selector:
     """`target` as a selector; one that names no class of operation is about `default`."""
     selector = match(target)
-    return selector if selector._kinds else match(default, selector)
+    return selector if internal.names_kinds(selector) else match(default, selector)
 
 
 def check_amount(name: str, value: Any, *, whole: bool = False, least: float = 0) -> None:

@@ -12,15 +12,22 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Final
 
-from ..core import diagnostics
-from ..core.errors import ConfigError, Stop
-from ..core.hooks import Hooks
-from ..core.model_call import ModelCall
-from ..core.operation import Operation
-from ..core.operations import Step, ToolCall
-from ..core.outcomes import OK
-from ..core.selectors import Target, check_arity, match
-from ..core.unseen import needs_only
+from ..core import internal
+from ..core.internal import (
+    ConfigError,
+    Hooks,
+    ModelCall,
+    Operation,
+    Step,
+    Stop,
+    Target,
+    ToolCall,
+    check_arity,
+    diagnostics,
+    match,
+    needs_only,
+    outcomes,
+)
 from ._shared import LIMIT_PRIORITY, check_amount, is_turn_of_stepless_loop, policy, selecting
 
 # A number for each living argument that is known only by its address, by that address.
@@ -57,11 +64,12 @@ def stop_when(
     if selector is Step:
         # A loop that opens no steps takes one with each model call, until the next begins.
 
-        @hooks.on_end(ModelCall, outcome=OK, where=is_turn_of_stepless_loop, name=name)
+        @hooks.on_end(ModelCall, outcome=outcomes.OK, where=is_turn_of_stepless_loop, name=name)
         def note_turn(call: ModelCall) -> None:
             assert call.run is not None
             step = call.run.state[hooks] = Step(call.messages, parent=call.run)
-            step._run, step.index = call.run, call.run._model_calls - 1
+            internal.place_in(step, call.run)
+            step.index = internal.model_calls_made(call.run) - 1
             step.output = call.text if call.output is None else call.output
 
         @hooks.before(ModelCall, where=is_turn_of_stepless_loop, priority=LIMIT_PRIORITY, name=name)
@@ -81,7 +89,7 @@ def stop_on_repeats(n: int, selector: Target = ToolCall, *, name: str = "stop_on
     """
     check_amount("n", n, whole=True, least=1)
     selected = match(selector)
-    if not selected._admits(ToolCall):
+    if not internal.admits(selected, ToolCall):
         raise ConfigError(f"{name} counts tool calls, and its selector picks none")
     hooks = Hooks()
 

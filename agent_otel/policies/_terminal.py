@@ -8,11 +8,7 @@ import sys
 import threading
 from typing import Final
 
-from ..core import diagnostics
-from ..core.errors import Reject
-from ..core.operation import Operation
-from ..core.operations import Plan
-from ..core.text import printable
+from ..core.internal import Operation, Plan, Reject, diagnostics, printable
 
 _MAX_LINE: Final = 2000
 _POLL_SECONDS: Final = 0.05

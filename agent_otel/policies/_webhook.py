@@ -1,4 +1,4 @@
-"""Tells a chat channel how an operation ended."""
+"""Posts an operation's ending to a chat channel."""
 
 from __future__ import annotations
 
@@ -7,13 +7,19 @@ import re
 import urllib.parse
 from typing import Final
 
-from ..core import background, diagnostics, outcomes
-from ..core.errors import ConfigError, Signal
-from ..core.hooks import Hooks
-from ..core.operation import Operation
-from ..core.operations import Run
-from ..core.selectors import Target, match
-from ..core.text import printable
+from ..core.internal import (
+    ConfigError,
+    Hooks,
+    Operation,
+    Run,
+    Signal,
+    Target,
+    background,
+    diagnostics,
+    match,
+    outcomes,
+    printable,
+)
 from ._channel import Channel
 from ._shared import check_amount, policy, selecting
 

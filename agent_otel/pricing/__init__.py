@@ -5,10 +5,7 @@ from collections.abc import Mapping
 from time import time
 from typing import Any
 
-from agent_otel.core import model_call
-from agent_otel.core.bills import PLAIN, Terms
-from agent_otel.core.model_call import ModelCall
-from agent_otel.core.usage import Usage
+from agent_otel.core.internal import PLAIN, ModelCall, Terms, Usage, model_call
 from agent_otel.pricing import listed
 from agent_otel.pricing.listed import Listing, list_date
 from agent_otel.pricing.own import parse

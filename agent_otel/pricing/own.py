@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError
 from agent_otel.pricing.rates import FEES, Rates, completed
 
 _FEES = (*FEES, "other_tool")  # Such as image generation, which no list prices.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from agent_otel.core.usage import Usage
+from agent_otel.core.internal import Usage
 
 # Dollars for a million tokens, or for a million of anything else, by the names in `Terms.parts`.
 Rates: TypeAlias = dict[str, float]

@@ -10,11 +10,19 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from agent_otel.core import background, lifecycle, native, outcomes
-from agent_otel.core.errors import ConfigError
-from agent_otel.core.hooks import Hooks, hooks
-from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Run
+from agent_otel.core import internal
+from agent_otel.core.internal import (
+    ConfigError,
+    Hooks,
+    Operation,
+    Run,
+    background,
+    hooks,
+    internal,
+    native,
+    outcomes,
+    phases,
+)
 from agent_otel.telemetry.export.destination import SIGNALS
 from agent_otel.telemetry.export.pipeline import Pipeline
 from agent_otel.telemetry.export.scrape import Scrape
@@ -95,7 +103,7 @@ class Telemetry:
         self._pipeline.start()
         # Closing runs the user's watchers, which may block, so it too happens on another thread.
         self._closer = AppWorker("close", self._close_open_operations)
-        hooks._pin(self._hooks)
+        internal.pin(hooks, self._hooks)
 
     def flush(self, timeout: float | None = 5.0) -> bool:
         """Wait up to `timeout` seconds for pending async hooks, and for all telemetry so far.
@@ -185,7 +193,7 @@ class Telemetry:
         return all(map(_succeeded, answers))
 
     def _close_open_operations(self) -> bool:
-        lifecycle.close_all(self._closing_outcome)
+        phases.close_all(self._closing_outcome)
         return True
 
     def _claim_tracing(self, _operation: Operation) -> None:

@@ -10,14 +10,26 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider, get_tracer_provider
 
 from agent_otel import pricing
-from agent_otel.core import context, diagnostics, outcomes, replay
-from agent_otel.core.errors import ConfigError
-from agent_otel.core.events import Event
-from agent_otel.core.hooks import Hooks, hooks
-from agent_otel.core.model_call import ModelCall
-from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
-from agent_otel.core.subject import Subject
+from agent_otel.core import internal
+from agent_otel.core.internal import (
+    Action,
+    ConfigError,
+    Event,
+    Hooks,
+    ModelCall,
+    Operation,
+    Plan,
+    Run,
+    Step,
+    Subject,
+    ToolCall,
+    context,
+    diagnostics,
+    hooks,
+    internal,
+    outcomes,
+    replay,
+)
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.export.otlp_view import OtlpView
 from agent_otel.telemetry.foreign import quotes, tracking
@@ -78,7 +90,7 @@ class TelemetryHooks:
         self._hooks = Hooks()
         for kind in (Run, Step, Plan, ModelCall, ToolCall, Action):
             self._hooks.on_start(kind, priority=_FIRST, name="telemetry")(
-                replay.hears_replays(partial(self._start, kind))
+                replay.runs_in_replays(partial(self._start, kind))
             )
         self._hooks.on_end(priority=_LAST, name="telemetry")(self._end)
         self._hooks.on_event(priority=_LAST, name="telemetry")(self._event)
@@ -131,7 +143,7 @@ class TelemetryHooks:
         tracking.rules_elsewhere = self._rules_elsewhere
         diagnostics.crash_listeners.append(self._on_crash)
         diagnostics.limit_listeners.append(self._on_limit)
-        hooks._pin(self._hooks)
+        internal.pin(hooks, self._hooks)
 
     def _rest(self) -> None:
         hooks.remove(self._hooks)
@@ -145,7 +157,9 @@ class TelemetryHooks:
     def _start(self, kind: type, op: Operation) -> None:
         record = Record(op, kind, self.count_limit)
         record.content = self.content.for_one_operation(op)
-        op._telemetry = record  # First: if the app's sampler raises, the operation still counts.
+        internal.set_telemetry(
+            op, record
+        )  # First: if the app's sampler raises, the operation still counts.
         if isinstance(op, Run):
             self._metrics.run_started(op, record.names.agent)
             if op.parent is None:  # The app may have set a provider since the set-up.
@@ -157,12 +171,12 @@ class TelemetryHooks:
             self._spans.start(op, record)
         self._view.catch_up()
 
-    @replay.hears_replays
+    @replay.runs_in_replays
     def _end(self, op: Operation) -> None:
-        record: Record | None = op._telemetry
+        record: Record | None = internal.telemetry_of(op)
         if record is None:
             return
-        if op._engine is not None and op._engine.is_replaying():
+        if (engine := internal.engine_of(op)) is not None and engine.is_replaying():
             self._metrics.forget(op)  # Its span is never ended, and so never exported.
             return
         # Callbacks often learn a model's or an agent's name only at the end.
@@ -192,16 +206,20 @@ class TelemetryHooks:
             fields["agent_otel.rejected_by"] = decided_by(step)
         if (run := step.run) is not None:
             totals_so_far(run, fields)
-            if run._telemetry is not None:
-                self._spans.add_event(run._telemetry, "agent_otel.step", fields, step._end_ns)
-        self._logs.note("agent_otel.step", fields, record, step._end_ns)
+            if internal.telemetry_of(run) is not None:
+                self._spans.add_event(
+                    internal.telemetry_of(run), "agent_otel.step", fields, internal.end_ns(step)
+                )
+        self._logs.note("agent_otel.step", fields, record, internal.end_ns(step))
 
     def _event(self, event: Event) -> None:
-        record: Record | None = None if event.parent is None else event.parent._telemetry
+        record: Record | None = (
+            None if event.parent is None else internal.telemetry_of(event.parent)
+        )
         name, fields = sanitise.name(event.name) or "event", self._event_fields(event, record)
         if record is not None:
-            self._spans.add_event(record, name, fields, event._time_ns)
-        self._logs.note(name, fields, record, event._time_ns)
+            self._spans.add_event(record, name, fields, internal.event_ns(event))
+        self._logs.note(name, fields, record, internal.event_ns(event))
 
     def _event_fields(self, subject: Subject, record: Record | None) -> dict[str, Any]:
         if not subject.attributes:

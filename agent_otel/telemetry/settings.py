@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_otel import pricing
-from agent_otel.core import diagnostics
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError, diagnostics
 
 Redact = Callable[[str], str] | Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
 Prices = Mapping[str, Mapping[str, float]]

@@ -6,8 +6,7 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
-from agent_otel.core import diagnostics, native, sandbox
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError, diagnostics, native, sandbox
 from agent_otel.telemetry.export.pipeline import app_meter_provider, resource_variables
 from agent_otel.telemetry.handle import Telemetry
 from agent_otel.telemetry.process import gevent_compat

@@ -146,7 +146,7 @@ def test_a_critics_own_calls_are_children_of_the_plan(ended):
 def test_a_hook_that_the_framework_would_ignore_is_a_crash(key, phase, hook, message, crashes):
     getattr(ao.hooks, phase)(name="guard")(hook)
     call = ao.ToolCall("t", {"x": 1})
-    call._cannot = {key: "it only watches"}
+    call._limits = {key: "it only watches"}
     with pytest.raises(ao.HookError, match=f"'guard' {message}.*it only watches"):
         call.start().end()
     assert (call.outcome, len(crashes)) == ("error", 1)

@@ -206,7 +206,7 @@ def test_importing_loads_only_the_standard_library_and_starts_no_thread():
 def test_a_child_forked_while_another_thread_adds_up_totals_can_run():
     script = (
         "import os, signal, threading, agent_otel as ao\n"
-        "from agent_otel.core.operations import totals_lock\n"
+        "from agent_otel.core.internal import totals_lock\n"
         "held = threading.Event()\n"
         "def hold():\n"
         "    with totals_lock:\n"

@@ -1,5 +1,5 @@
 import agent_otel as ao
-from agent_otel.core import lifecycle
+from agent_otel.core.lifecycle import phases
 
 
 def test_a_reported_call_reaches_watchers_but_no_guard():
@@ -8,6 +8,6 @@ def test_a_reported_call_reaches_watchers_but_no_guard():
     hooks.before(ao.ToolCall)(lambda call: heard.append("guard"))
     hooks.on_end(ao.ToolCall)(lambda call: heard.append((call.outcome, call._executed)))
     with ao.Run("worker", hooks=hooks):
-        lifecycle.report(ao.ToolCall("erase"), ao.Reject("no", by="human"))
+        phases.report(ao.ToolCall("erase"), ao.Reject("no", by="human"))
 
     assert heard == ["start", ("rejected", False)]

@@ -3,8 +3,9 @@ import threading
 import pytest
 
 import agent_otel as ao
-from agent_otel.core import lifecycle, registry
-from agent_otel.core.tracker import Tracker
+from agent_otel.core import registry
+from agent_otel.core.lifecycle import phases
+from agent_otel.core.operations.tracker import Tracker
 
 
 def test_a_key_finds_its_operation_until_that_ends(ended):
@@ -57,7 +58,7 @@ def test_runs_that_never_end_stay_under_the_cap(ended):
         tracker.track(key, ao.Run(str(key))).start()
     assert len(list(tracker)) == registry.MAX_UNATTENDED
     assert [(op.name, op.outcome) for op in ended] == [(str(n), "abandoned") for n in range(5)]
-    lifecycle.close_all("cancelled")
+    phases.close_all("cancelled")
     assert list(tracker) == list(registry.unattended) == []
 
 

@@ -6,7 +6,8 @@ import threading
 import pytest
 
 import agent_otel as ao
-from agent_otel.core import background, diagnostics
+from agent_otel.core import diagnostics
+from agent_otel.core.lifecycle import background
 
 
 def test_a_crashing_watcher_is_logged_once_counted_always_and_harms_nothing(ended, crashes, caplog):
@@ -105,7 +106,7 @@ async def test_a_watcher_that_awaits_something_cancelled_does_not_cancel_the_age
 def test_a_background_watcher_that_exits_does_not_silence_the_later_ones():
     script = (
         "import sys, agent_otel as ao\n"
-        "from agent_otel.core import background\n"
+        "from agent_otel.core.internal import background\n"
         "@ao.hooks.on_event()\n"
         "async def watch(event):\n"
         "    sys.exit(1) if event.name == 'first' else print(event.name)\n"

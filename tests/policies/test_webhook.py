@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 import agent_otel as ao
-from agent_otel.core import background
+from agent_otel.core.lifecycle import background
 from agent_otel.policies import webhook
 from tests.support.chat_channel import chat_channel
 from tests.support.otlp_receiver import wait_until

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from agent_otel.core import background, model_call, registry, streams
+from agent_otel.core import registry
+from agent_otel.core.lifecycle import background, streams
+from agent_otel.core.operations import model_call
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.export import queues
 from agent_otel.telemetry.privacy import redaction, sanitise, timed_calls

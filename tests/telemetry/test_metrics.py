@@ -15,8 +15,9 @@ from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 import agent_otel as ao
-from agent_otel.core import model_call, operation, operations, streams
 from agent_otel.core import registry as open_operations
+from agent_otel.core.lifecycle import hooked_node, streams
+from agent_otel.core.operations import base, model_call
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.hooks import TelemetryHooks
 from tests.support import conventions
@@ -44,7 +45,7 @@ def clock(monkeypatch):
     class Clock:
         seconds = 1
 
-    for module in (operation, operations):
+    for module in (base, hooked_node):
         monkeypatch.setattr(module, "perf_counter_ns", lambda: Clock.seconds * 10**9)
     return Clock
 
@@ -406,13 +407,13 @@ def test_a_child_forked_while_another_thread_adds_up_totals_can_still_run():
     holding, forked = threading.Event(), threading.Event()
 
     def add_up_slowly():
-        with operations.totals_lock:
+        with base.totals_lock:
             holding.set()
             forked.wait(0.3)
 
     threading.Thread(target=add_up_slowly).start()
     holding.wait()
     if (child := os.fork()) == 0:
-        os._exit(0 if operations.totals_lock.acquire(blocking=False) else 1)
+        os._exit(0 if base.totals_lock.acquire(blocking=False) else 1)
     forked.set()
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0

@@ -15,12 +15,17 @@ from typing import Any, Final
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
-from ...core import context
-from ...core.errors import ConfigError
-from ...core.lifecycle import report
-from ...core.model_call import ModelCall
-from ...core.operations import Run, Step, ToolCall
-from ...core.unseen import refuse_unseen
+from ...core import internal
+from ...core.internal import (
+    ConfigError,
+    ModelCall,
+    Run,
+    Step,
+    ToolCall,
+    context,
+    phases,
+    refuse_unseen,
+)
 from ..base import Attachment
 from ..frameworks import CLAUDE_AGENT_SDK
 from ..loops import LoopAdapter
@@ -131,7 +136,7 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
             yield
         except Exception as error:
             if launch is not None and not (launch.connection and launch.connection.runs.has_run):
-                report(new_run(launch.attachment, options, None), error)
+                phases.report(new_run(launch.attachment, options, None), error)
             raise
         finally:
             _launching.reset(token)
@@ -142,7 +147,7 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
                 return await original(query)
             self._connect(launch, query)
             # The task that starts here also serves later prompts, and calls the user's callbacks.
-            here, op = context.snapshot(), context.entered()
+            here, op = context.snapshot(), internal.entered()
             if op is not None and op.outcome is None:
                 context.swap_in(context.leased(context.Lease(op), here[1]))
             try:

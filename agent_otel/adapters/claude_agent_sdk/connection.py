@@ -10,8 +10,7 @@ from typing import Any, Final
 
 import anyio
 
-from ...core import interceptors, outcomes
-from ...core.responses import field
+from ...core.internal import field, interceptors, outcomes
 from ..base import Adapter, Attachment
 from ..private import peek
 from .extras import Extras

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ...core import interceptors
-from ...core.errors import Stop
+from ...core.internal import Stop, interceptors
 from ..base import Containment
 from .runs import Runs
 

@@ -10,10 +10,8 @@ from typing import Any, Final
 import claude_agent_sdk
 from mcp.server.lowlevel import Server
 
-from ...core import context
-from ...core.operations import ToolCall
-from ...core.responses import field
-from ...core.tracker import Tracker
+from ...core import internal
+from ...core.internal import ToolCall, Tracker, context, field
 from ..patching import Seam
 from ..private import peek
 
@@ -74,7 +72,7 @@ def _wrap_tool_error(original: Any) -> Any:
     """A tool's exception is being turned into text."""
 
     def tool_error_result(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(call := context.entered(), ToolCall) and (error := sys.exception()):
+        if isinstance(call := internal.entered(), ToolCall) and (error := sys.exception()):
             call.fail(error)
         return original(*args, **kwargs)
 

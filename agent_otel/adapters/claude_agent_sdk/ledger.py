@@ -6,10 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, Final, TypeAlias
 
-from ...core.model_call import ModelCall
-from ...core.operation import Operation
-from ...core.operations import Run, totals_lock
-from ...core.usage import Usage, token_count
+from ...core.internal import ModelCall, Operation, Run, Usage, token_count, totals_lock
 from .. import bills
 
 # As the totals name them. Their input leaves out the cache, and their output includes thinking.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from ...core import diagnostics
+from ...core.internal import diagnostics
 from ..base import Attachment
 
 _FIELD: Final = "debug_stderr"

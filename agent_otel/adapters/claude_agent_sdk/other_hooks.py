@@ -15,7 +15,7 @@ from typing import Any, Final
 import anyio
 from anyio.lowlevel import checkpoint
 
-from ...core.responses import field
+from ...core.internal import field
 
 REWRITING_EVENTS: Final = ("PreToolUse", "PostToolUse")
 

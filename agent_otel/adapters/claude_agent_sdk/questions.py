@@ -5,8 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, Final
 
-from ...core import diagnostics
-from ...core.responses import field
+from ...core.internal import diagnostics, field
 from ..private import peek
 
 _TIMEOUT: Final = 10

@@ -7,14 +7,20 @@ import re
 from contextlib import suppress
 from typing import Any, Final
 
-from ...core import context, interceptors, outcomes
-from ...core.errors import Stop
-from ...core.model_call import ModelCall
-from ...core.operation import Operation
-from ...core.operations import Run, Step, ToolCall
-from ...core.responses import text_of
-from ...core.tracker import Tracker
-from ...core.unseen import refuse_unseen
+from ...core.internal import (
+    ModelCall,
+    Operation,
+    Run,
+    Step,
+    Stop,
+    ToolCall,
+    Tracker,
+    context,
+    interceptors,
+    outcomes,
+    refuse_unseen,
+    text_of,
+)
 from ..base import Attachment
 from .ledger import Ledger
 from .questions import Questions
@@ -63,7 +69,7 @@ class Runs:
         run = self.main.run
         first, run.input = run.input, prompt
         try:
-            await interceptors.consult(run._chain.before, run, ("input",), True)
+            await interceptors.run_guards(run._chain.before, run, ("input",), True)
             self._queued.append((run.input, context.snapshot()))
             return run.input
         finally:
@@ -197,7 +203,7 @@ class Runs:
     ) -> Thread:
         assert parent.run is not None
         run = self._attachment.run(name, prompt, parent=parent)
-        run._cannot = dict.fromkeys(("input", "output"), "Claude Code runs sub-agents itself")
+        run._limits = dict.fromkeys(("input", "output"), "Claude Code runs sub-agents itself")
         run.state[Runs] = parent.run.state[Runs]
         thread = self._new_thread(self._sub_agents.track(key, run), None)
         thread.agent_id = agent_id

@@ -7,14 +7,19 @@ from typing import Any, Final, NamedTuple
 
 import anyio
 
-from ...core import interceptors, outcomes
-from ...core.chain import Chain
-from ...core.hook import Hook
-from ...core.lifecycle import report
-from ...core.model_call import ModelCall
-from ...core.operation import Operation
-from ...core.operations import Run, ToolCall
-from ...core.responses import ResponseReader, text_of
+from ...core.internal import (
+    Chain,
+    Hook,
+    ModelCall,
+    Operation,
+    ResponseReader,
+    Run,
+    ToolCall,
+    interceptors,
+    outcomes,
+    phases,
+    text_of,
+)
 from ..base import Attachment
 from ..loops import Loop
 from .ledger import Ledger
@@ -82,7 +87,7 @@ class Thread(Loop):
             run._resumes = run._pauses_as = (run.name, session_id)
 
     def chain(self, kind: type[Operation]) -> Chain:
-        return self.run._in_force.chain(kind)
+        return self.run._active_hooks.chain(kind)
 
     async def next_turn(self, since_ns: int = 0) -> None:
         """The model is about to be asked."""
@@ -198,7 +203,7 @@ class Thread(Loop):
         call._executed, call.attributes[ERROR_TYPE] = True, kind
         if self._expected is not None:
             began_ns = max(self._expected._start_ns, self._heard_at)
-        report(call, kind, began_ns=began_ns)
+        phases.report(call, kind, began_ns=began_ns)
         self._asked_at = self._heard_at = time_ns()
 
     async def failed(self, kind: str) -> None:
@@ -220,7 +225,7 @@ class Thread(Loop):
             call = self._new_call(None)
             call._executed = True
             call.attributes.update(attributes)
-            report(call, kind, outcome, asked_at)
+            phases.report(call, kind, outcome, asked_at)
 
     def tool_call(self, name: str, args: Any, call_id: str) -> ToolCall:
         server = None
@@ -319,7 +324,7 @@ async def _name_late(call: ModelCall, model: str) -> None:
     unasked = _unasked(call)
     call.name = model
     try:
-        await interceptors.consult(unasked, call, call._inputs, True)
+        await interceptors.run_guards(unasked, call, call._inputs, True)
     except Exception as refusal:
         await call.aend(refusal)
         raise

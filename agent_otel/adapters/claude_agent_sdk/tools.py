@@ -10,11 +10,17 @@ from typing import Any, Final
 
 from claude_agent_sdk import PermissionResultAllow, PermissionResultDeny
 
-from ...core import context, interceptors, outcomes
-from ...core.errors import HookError, Reject
-from ...core.lifecycle import report, report_unguarded
-from ...core.operations import ToolCall
-from ...core.responses import field, text_of
+from ...core.internal import (
+    HookError,
+    Reject,
+    ToolCall,
+    context,
+    field,
+    interceptors,
+    outcomes,
+    phases,
+    text_of,
+)
 from ..base import Attachment, UnknownTool, refusal
 from . import in_process, results
 from .halt import Halt
@@ -47,7 +53,7 @@ class Tools:
         theirs = await self._others.rewrites("PreToolUse", call_id, "updatedInput", wait=is_guarded)
         call = thread.tool_call(event["tool_name"], [event["tool_input"], *theirs][-1], call_id)
         if MCP_SERVER not in call.attributes:
-            call._cannot = {**call._cannot, "after": _FIXED_SHAPE}
+            call._limits = {**call._limits, "after": _FIXED_SHAPE}
         asked = call.args
         try:
             await self._calls.track(call_id, call).astart()
@@ -227,10 +233,12 @@ class Tools:
             call = thread.tool_call(asked.name, asked.args, call_id)
             if error:
                 is_invented = "No such tool available" in error
-                report(call, UnknownTool(error) if is_invented else error, began_ns=asked.at_ns)
+                phases.report(
+                    call, UnknownTool(error) if is_invented else error, began_ns=asked.at_ns
+                )
             else:
                 call.output = block.get("content")
-                report_unguarded(call, "Claude Code did not call its hooks", asked.at_ns)
+                phases.report_unguarded(call, "Claude Code did not call its hooks", asked.at_ns)
                 self._runs.refuse_without_hooks()
 
 
@@ -238,7 +246,7 @@ async def _consult(call: ToolCall, args: dict[str, Any]) -> bool:
     """Show guards other arguments, and say whether they left them as they were."""
     call.args, frame = args, context.enter(call)
     try:
-        await interceptors.consult(call._chain.before, call, ("args",), True)
+        await interceptors.run_guards(call._chain.before, call, ("args",), True)
     finally:
         context.leave(frame)
     return call.args is args

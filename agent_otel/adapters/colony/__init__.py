@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Final
 
 from polymathera.colony.agents.base import Agent, AgentCapability
 
-from ...core.hooks import Hooks
+from ...core.internal import Hooks
 from ..base import Attachment, Spans
 from ..frameworks import COLONY
 from ..patching import Seam

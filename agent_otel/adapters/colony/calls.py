@@ -13,13 +13,9 @@ from polymathera.colony.agents.models import ActionResult, ActionStatus
 from polymathera.colony.cluster.models import InferenceRequest, InferenceResponse
 from polymathera.colony.deployment_names import get_deployment_names
 
-from ...core import context
-from ...core import model_call as model_calls
-from ...core.bills import Terms
-from ...core.model_call import ModelCall
-from ...core.operations import ToolCall
-from ...core.responses import field
-from ...core.usage import Usage
+from ...core import internal
+from ...core.internal import ModelCall, Terms, ToolCall, Usage, field
+from ...core.internal import model_call as model_calls
 from .. import bills
 from ..base import InvalidArguments, UnknownTool
 from ..frameworks import COLONY
@@ -74,7 +70,7 @@ async def _ask_directly(
     adapter: SessionAdapter, handle: Any, infer: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     request = args[0] if args else kwargs.get("request")
-    if isinstance(context.current(), ModelCall) or not isinstance(request, InferenceRequest):
+    if isinstance(internal.current(), ModelCall) or not isinstance(request, InferenceRequest):
         return await infer(*args, **kwargs)
 
     def send(prompt: Any) -> Any:
@@ -168,7 +164,7 @@ async def tool_call(session: Session, invocation: Any, proceed: Proceed) -> Any:
     key = getattr(executor, "action_key", None) or str(action.action_type)
     call = ToolCall(key.rpartition(".")[2], action.parameters, action.action_id)
     call.instance, call.function = field(executor, "object"), field(executor, "method", "func")
-    chain = session.run._in_force.chain(ToolCall)
+    chain = session.run._active_hooks.chain(ToolCall)
     if chain.before or chain.around or chain.after:
         # Guards judge the values that the action will get. Colony reports a broken reference.
         with suppress(Exception):

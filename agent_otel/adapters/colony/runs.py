@@ -14,8 +14,8 @@ from polymathera.colony.agents.base import Agent
 from polymathera.colony.agents.models import AgentState
 from polymathera.colony.agents.patterns.hooks import ErrorMode, HookType, Pointcut
 
-from ...core import context, outcomes
-from ...core.operations import Run
+from ...core import internal
+from ...core.internal import Run, outcomes
 from ..frameworks import COLONY
 from ..patching import Seam
 from ..private import peek
@@ -179,6 +179,6 @@ async def _step(session: Session, invocation: Any, proceed: Proceed) -> None:
 
 def _inherited_context(agent: Any) -> otel_context.Context:
     here, carrier = otel_context.get_current(), agent.metadata.parameters.get(TRACE_CONTEXT)
-    if context.current() is None and isinstance(carrier, dict):
+    if internal.current() is None and isinstance(carrier, dict):
         return PROPAGATOR.extract(carrier, here)
     return here

@@ -13,7 +13,7 @@ from crewai import Agent, Crew
 from crewai.hooks.dispatch import HookAborted
 from crewai.llms.base_llm import LLMCallBlockedError
 
-from ...core import outcomes
+from ...core.internal import outcomes
 from ..frameworks import CREWAI
 from ..loops import LoopAdapter
 from ..patching import Seam

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Final
 
-from ...core.operations import ToolCall
+from ...core.internal import ToolCall
 from ..base import InvalidArguments
 from ..patching import Seam
 from .loop import call_here, contain

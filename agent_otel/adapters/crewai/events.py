@@ -8,10 +8,7 @@ from typing import Any, Final
 from crewai.events.types import llm_events, tool_usage_events
 from crewai.tools.tool_failure import ToolFailureReason
 
-from ...core import outcomes
-from ...core.lifecycle import report
-from ...core.model_call import ModelCall
-from ...core.operations import ToolCall
+from ...core.internal import ModelCall, ToolCall, outcomes, phases
 from ..base import InvalidArguments, UnknownTool
 from ..patching import Seam
 from .loop import CrewLoop, call_here, contain
@@ -43,13 +40,13 @@ def _overhearing(emit: Callable[..., Any]) -> Callable[..., Any]:
 def _hear_of_model(call: ModelCall, event: Any) -> None:
     if isinstance(event, llm_events.LLMStreamChunkEvent):
         call._note_chunk()
-        call._cannot = {**call._cannot, "output": "it has already been streamed"}
+        call._limits = {**call._limits, "output": "it has already been streamed"}
     elif isinstance(event, llm_events.LLMCallCompletedEvent):
         record_usage(event.usage)
         if event.response_id:
             call.attributes["gen_ai.response.id"] = event.response_id
         # For the Responses API it gives the status, where the provider has given the reason.
-        if event.finish_reason and not (event.finish_reason == "incomplete" and call._heard):
+        if event.finish_reason and not (event.finish_reason == "incomplete" and call._responses):
             call.attributes["gen_ai.response.finish_reasons"] = [event.finish_reason]
 
 
@@ -59,7 +56,9 @@ def _hear_of_tool(event: Any) -> None:
         # A request in text that names no tool, or cannot be read, reaches nothing that is wrapped.
         loop = CrewLoop.here()
         if loop and failure and failure.reason in _ERRORS and failure != loop.recorded_failure:
-            report(loop.adopt(ToolCall(event.tool_name, event.tool_args)), _as_error(failure))
+            phases.report(
+                loop.adopt(ToolCall(event.tool_name, event.tool_args)), _as_error(failure)
+            )
     elif isinstance(event, tool_usage_events.ToolUsageErrorEvent):
         call.fail(event.error if isinstance(event.error, Exception) else str(event.error))
     elif failure is not None and call.outcome is None:

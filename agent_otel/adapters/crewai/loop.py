@@ -8,10 +8,8 @@ from typing import Any, Final
 
 from crewai.hooks.dispatch import HookAborted
 
-from ...core import context
-from ...core.errors import Stop
-from ...core.operation import Operation
-from ...core.operations import Run
+from ...core import internal
+from ...core.internal import Operation, Run, Stop
 from ..base import Attachment, Containment, Op
 from ..frameworks import CREWAI
 from ..loops import Loop
@@ -55,7 +53,7 @@ class CrewLoop(Loop):
 
 def call_here(kind: type[Op]) -> Op | None:
     """The open call of this adapter's that the running code is directly in."""
-    op = context.entered()
+    op = internal.entered()
     return op if isinstance(op, kind) and _OWN_ERRORS in op.state and not op._end_ns else None
 
 

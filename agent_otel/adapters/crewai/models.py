@@ -10,11 +10,8 @@ from typing import Any, Final
 from crewai.llms.base_llm import BaseLLM
 from crewai.types.usage_metrics import UsageMetrics
 
-from ...core import context
-from ...core.bridge import drive
-from ...core.errors import Reject
-from ...core.model_call import ModelCall
-from ...core.usage import Usage
+from ...core import internal
+from ...core.internal import ModelCall, Reject, Usage, run_sync
 from .. import bills, clients
 from ..hosted import refuse_hosted
 from ..loops import LoopAdapter
@@ -57,10 +54,10 @@ def _wrap_call(method: Callable[..., Any]) -> Any:
         def send(messages: Any) -> Any:
             return method(llm, messages, *rest, **options)
 
-        is_turn = context.entered() is loop.run and options.get("from_agent") is loop.run.instance
+        is_turn = internal.entered() is loop.run and options.get("from_agent") is loop.run.instance
         return await (_take_turn if is_turn else _ask)(loop, llm, messages, send, is_async)
 
-    return call if is_async else lambda *args, **options: drive(call(*args, **options))
+    return call if is_async else lambda *args, **options: run_sync(call(*args, **options))
 
 
 async def _take_turn(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
@@ -106,7 +103,7 @@ def _add_remainder(loop: CrewLoop, cancelled: ModelCall, usage: Usage) -> None:
     """A thread finishes its request even if the run is cancelled, and that is paid for."""
     call = ModelCall(cancelled.name, cancelled.provider, parent=cancelled.parent)
     call.response_model = cancelled.response_model
-    call._overhear(cancelled.state.get(bills.HEARD_LATE, ()))
+    call._record_responses(cancelled.state.get(bills.HEARD_LATE, ()))
     loop.report_remainder(call, call.usage or usage)
 
 
@@ -150,7 +147,7 @@ def _overhearing_usage(track: Callable[..., Any]) -> Callable[..., Any]:
 
 @contain
 def record_usage(reported: Any) -> None:
-    call = context.entered()
+    call = internal.entered()
     if not (isinstance(call, ModelCall) and _ASKED in call.state):
         return
     if (counts := UsageMetrics.from_provider_dict(reported)) and counts.total_tokens:

@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from typing import Any, Final
 
-from ...core import context
-from ...core.bridge import drive
+from ...core import internal
+from ...core.internal import run_sync
 from ..patching import Seam
 from .loop import CrewLoop
 
@@ -35,7 +35,7 @@ def asked_a_person(hook_context: Any) -> bool:
 
 def _noting_question(ask: Callable[..., Any]) -> Callable[..., Any]:
     def watched(ctx: Any, *args: Any, **options: Any) -> Any:
-        if CrewLoop.here() is None or (op := context.current()) is None:
+        if CrewLoop.here() is None or (op := internal.current()) is None:
             return ask(ctx, *args, **options)
         vars(ctx)[_ASKED] = True
         with op.waiting():
@@ -55,7 +55,7 @@ def _within(
             result = method(*args, **kwargs)
             return await result if is_async else result
 
-    return watched if is_async else lambda *args, **kwargs: drive(watched(*args, **kwargs))
+    return watched if is_async else lambda *args, **kwargs: run_sync(watched(*args, **kwargs))
 
 
 @contextmanager

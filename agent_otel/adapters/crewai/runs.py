@@ -11,9 +11,8 @@ from crewai import Crew
 from crewai.crews.crew_output import CrewOutput
 from crewai.lite_agent_output import LiteAgentOutput
 
-from ...core import context, outcomes
-from ...core.bridge import drive
-from ...core.operations import Run
+from ...core import internal
+from ...core.internal import Run, outcomes, run_sync
 from ..endings import step_limit
 from ..loops import LoopAdapter
 from ..patching import Seam
@@ -62,7 +61,7 @@ def _wrap_entry(adapter: LoopAdapter, parameter: str, method: Callable[..., Any]
             _name(target), given.description if is_task else given, instance=target
         )
         if is_task:
-            run._cannot = _BUILT_FROM_TASK
+            run._limits = _BUILT_FROM_TASK
 
         def start() -> Any:
             return method(target, given if is_task else run.input, *rest, **options)
@@ -71,7 +70,7 @@ def _wrap_entry(adapter: LoopAdapter, parameter: str, method: Callable[..., Any]
             output = await _perform(CrewLoop(attachment, run), start, is_async)
         return output if is_task else _as_output(output, run)
 
-    return enter if is_async else lambda *args, **options: drive(enter(*args, **options))
+    return enter if is_async else lambda *args, **options: run_sync(enter(*args, **options))
 
 
 async def _perform(loop: CrewLoop, start: Callable[[], Any], wait: bool) -> Any:
@@ -90,7 +89,7 @@ async def _perform(loop: CrewLoop, start: Callable[[], Any], wait: bool) -> Any:
             run.outcome, run.error = outcomes.STOPPED, loop.limit
         return result
 
-    return await loop.run.acall(body) if wait else loop.run.call(lambda run: drive(body(run)))
+    return await loop.run.acall(body) if wait else loop.run.call(lambda run: run_sync(body(run)))
 
 
 def _is_same_run(target: Any, parameter: str, is_async: bool) -> bool:
@@ -100,7 +99,7 @@ def _is_same_run(target: Any, parameter: str, is_async: bool) -> bool:
     if parameter == "messages" and not is_async and asyncio._get_running_loop() is not None:
         return True
     # A retry, or a copy restored from a checkpoint.
-    run = context.entered()
+    run = internal.entered()
     return (
         isinstance(run, Run)
         and CrewLoop in run.state

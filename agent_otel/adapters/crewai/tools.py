@@ -12,12 +12,7 @@ from crewai.tools.tool_failure import ToolFailure
 from crewai.utilities.agent_utils import NativeToolCallResult, extract_tool_call_info
 from crewai.utilities.string_utils import sanitize_tool_name
 
-from ...core import outcomes
-from ...core.bridge import drive
-from ...core.errors import Reject, Signal
-from ...core.lifecycle import report
-from ...core.operations import ToolCall
-from ...core.responses import field
+from ...core.internal import Reject, Signal, ToolCall, field, outcomes, phases, run_sync
 from ..base import refusal
 from ..patching import Seam
 from .delegation import hidden_failure
@@ -140,7 +135,7 @@ def _use(loop: CrewLoop, call: ToolCall, send: Callable[[], Any]) -> _Used:
             raise swallowed
 
     try:
-        output = drive(loop.perform(loop.adopt(call), body, False))
+        output = run_sync(loop.perform(loop.adopt(call), body, False))
     except Exception as error:
         if error is swallowed:
             return _Used(result, None)
@@ -173,4 +168,6 @@ def _record_refusal(ctx: Any, aborted: Any) -> None:
         call._executed = False
         call.reject(aborted.reason, by)
     elif loop := CrewLoop.here():
-        report(loop.adopt(ToolCall(ctx.tool_name, ctx.tool_input)), Reject(aborted.reason, by))
+        phases.report(
+            loop.adopt(ToolCall(ctx.tool_name, ctx.tool_input)), Reject(aborted.reason, by)
+        )

@@ -7,9 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ...core.hook import Hook
-from ...core.imports import when_imported
-from ...core.replay import Engine, is_deaf_to_replays
+from ...core.internal import Hook, replay, when_imported
 
 
 def support_temporal() -> None:
@@ -18,13 +16,13 @@ def support_temporal() -> None:
 
 
 def unless_replayed(
-    watchers: tuple[Hook, ...], engine: Engine, wrap: Callable[[Hook], Any] | None = None
+    watchers: tuple[Hook, ...], engine: replay.Engine, wrap: Callable[[Hook], Any] | None = None
 ) -> tuple[Hook, ...]:
     """Copies of `watchers` that select nothing in a replay, and that call `wrap(watcher)`."""
 
     def adapted(watcher: Hook) -> Hook:
         hook, test = copy.copy(watcher), watcher.test
-        if is_deaf_to_replays(watcher):
+        if replay.is_skipped_in_replays(watcher):
             hook.test = lambda op: not engine.is_replaying() and (test is None or test(op))
         if wrap is not None:
             hook.fn = hook.awaiting = wrap(watcher)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, Final
 
-from ...core import sandbox
+from ...core.internal import sandbox
 from ..base import Attachment, Spans, _attaching
 from ..patching import PatchingAdapter
 

@@ -16,11 +16,16 @@ from typing import Any, Final
 
 from temporalio import workflow
 
-from ...core import background, replay, sandbox
-from ...core.errors import HookError
-from ...core.hook import Either, Hook
-from ...core.interceptors import is_from_hook
-from ...core.operation import Operation
+from ...core.internal import (
+    Hook,
+    HookError,
+    Operation,
+    SyncAsyncHook,
+    background,
+    is_from_hook,
+    replay,
+    sandbox,
+)
 from .. import private
 from . import copies, unless_replayed
 
@@ -74,7 +79,7 @@ def _outside_the_workflow(watcher: Hook) -> Callable[[Operation], None]:
 
 def _without_waiting(guard: Hook) -> Hook:
     """A guard that waits for a person or for other runs would decide otherwise in a replay."""
-    if not isinstance(guard.fn, Either):
+    if not isinstance(guard.fn, SyncAsyncHook):
         return guard
 
     def refuse(op: Operation) -> None:

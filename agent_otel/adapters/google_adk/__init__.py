@@ -16,8 +16,7 @@ from google.adk.runners import Runner
 from google.adk.workflow import BaseNode
 from opentelemetry.metrics import Counter, Histogram
 
-from ...core import outcomes
-from ...core.responses import field
+from ...core.internal import field, outcomes
 from ..frameworks import GOOGLE_ADK
 from ..loops import LoopAdapter
 from ..muting import muted_call, muted_spans

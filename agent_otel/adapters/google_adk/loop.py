@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from google.genai import types
 
-from ...core.operations import Run
+from ...core.internal import Run
 from ..base import Attachment, Containment
 from ..frameworks import GOOGLE_ADK
 from ..loops import Loop

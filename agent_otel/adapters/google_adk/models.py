@@ -9,11 +9,7 @@ from typing import Any
 from google.adk.agents.run_config import StreamingMode
 from google.adk.models import BaseLlm, LlmResponse
 
-from ...core.model_call import ModelCall
-from ...core.operations import Step, ToolCall
-from ...core.responses import field
-from ...core.unseen import refuse_unseen
-from ...core.usage import Usage, add_known
+from ...core.internal import ModelCall, Step, ToolCall, Usage, add_known, field, refuse_unseen
 from .. import bills, clients
 from ..frameworks import GOOGLE_ADK
 from ..hosted import refuse_hosted
@@ -62,7 +58,7 @@ def _wrap_summary(summarize: Callable[..., Any]) -> Callable[..., Any]:
             return summary
 
         call = clients.listen(loop.attachment.prepare(ModelCall(messages=events)), loop.attachment)
-        call._cannot = {"output": "it is ADK's record of a compaction"}
+        call._limits = {"output": "it is ADK's record of a compaction"}
         # Guards select by the model's name, so it is found under any attribute.
         for held in vars(summarizer).values():
             if isinstance(held, BaseLlm):

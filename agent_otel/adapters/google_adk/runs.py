@@ -9,11 +9,7 @@ from typing import Any, Final
 
 from google.adk.events import Event
 
-from ...core import outcomes
-from ...core.hooks import Hooks
-from ...core.model_call import ModelCall
-from ...core.operations import Run, Step, ToolCall
-from ...core.unseen import refuse_unseen
+from ...core.internal import Hooks, ModelCall, Run, Step, ToolCall, outcomes, refuse_unseen
 from ..base import Attachment
 from ..loops import LoopAdapter
 from ..relay import Events, relay
@@ -61,7 +57,7 @@ def wrap_agent(adapter: LoopAdapter, run_async: Callable[..., Events]) -> Any:
             session_id=None if outer else parent_context.session.id,
             user_id=None if outer else parent_context.user_id,
         )
-        run._cannot = _IN_THE_SESSION
+        run._limits = _IN_THE_SESSION
         loop = AdkLoop(attachment, run, is_runner=False)
         return _Invocation(loop, lambda: run_async(agent, parent_context), None).events()
 

@@ -8,10 +8,8 @@ from typing import Any, Final
 from google.adk.tools import AgentTool
 from google.adk.tools.set_model_response_tool import SetModelResponseTool
 
-from ...core import context, outcomes
-from ...core.errors import Reject, Signal
-from ...core.lifecycle import report
-from ...core.operations import ToolCall
+from ...core import internal
+from ...core.internal import Reject, Signal, ToolCall, outcomes, phases
 from ..base import UnknownTool, refusal
 from ..endings import acall_seeing_failures
 from ..patching import Seam
@@ -38,7 +36,7 @@ def _noting_raised(method: Callable[..., Awaitable[Any]]) -> Callable[..., Await
         try:
             return await method(owner, *args, **options)
         except Exception as error:
-            call = context.current()
+            call = internal.current()
             tool = call.instance if isinstance(call, ToolCall) else None
             if call is not None and (tool is owner or isinstance(tool, AgentTool)):
                 call.state[_RAISED] = error
@@ -136,18 +134,18 @@ def _report_unreached(loop: AdkLoop, prepared: Any, event: Any) -> bool:
     if call.outcome is None and event is not None:
         return False
     if call.outcome != outcomes.ERROR:
-        report(call, None)
+        phases.report(call, None)
     elif prepared.tool_lookup_error is not None:
-        report(call, UnknownTool())
+        phases.report(call, UnknownTool())
     else:
-        report(call, Reject(call.text, by="before_tool_callback"))
+        phases.report(call, Reject(call.text, by="before_tool_callback"))
     return True
 
 
 async def _judge_answer(call: ToolCall, event: Any) -> None:
     """A callback has answered in the tool's place. Guards decide what the model is told."""
     answer = event.get_function_responses()[0]
-    call._cannot = {"args": "a callback has already answered in the tool's place"}
+    call._limits = {"args": "a callback has already answered in the tool's place"}
 
     def body(call: ToolCall) -> Any:
         call._executed = False  # No tool has run, so there is no duration to record.

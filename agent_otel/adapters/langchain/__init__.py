@@ -13,7 +13,7 @@ from typing import Final
 from langgraph.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from langgraph.pregel import Pregel
 
-from ...core import outcomes
+from ...core.internal import outcomes
 from ..frameworks import LANGCHAIN
 from ..patching import PatchingAdapter, Seam
 from . import completions, events, graphs, models, nodes, tools

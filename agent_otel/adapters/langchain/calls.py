@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from types import AsyncGeneratorType
 from typing import Any, TypeAlias
 
-from ...core import lifecycle, streams
-from ...core.errors import Reject
-from ...core.operation import Operation
+from ...core.internal import Operation, Reject, phases, streams
 
 Method: TypeAlias = Callable[..., Any]
 
@@ -119,7 +117,7 @@ def as_async_generator(translate: Translate) -> Callable[[Method], Method]:
     def wrap(method: Method) -> Method:
         async def open_stream(call: Call) -> Any:
             call.op._open()
-            result = await lifecycle.perform(call.op, lambda _: call.send(method), True)
+            result = await phases.perform(call.op, lambda _: call.send(method), True)
             is_open = isinstance(result, AsyncGeneratorType)
             return _CallStream(call, result) if is_open else streams.follow(call.op, result)
 

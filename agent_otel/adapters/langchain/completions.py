@@ -14,10 +14,7 @@ from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langchain_core.outputs import Generation, LLMResult
 from langchain_core.runnables.config import ensure_config, merge_configs
 
-from ...core.errors import HookError
-from ...core.model_call import ModelCall
-from ...core.responses import ResponseReader, field
-from ...core.usage import Usage
+from ...core.internal import HookError, ModelCall, ResponseReader, Usage, field
 from .. import bills
 from .calls import Call, Method
 from .models import as_ai_message, as_messages, new_call

@@ -13,7 +13,7 @@ from typing import Any
 from langchain_core.language_models.chat_model_stream import ChatModelStream
 from langchain_core.messages import convert_to_messages
 
-from ...core.model_call import ModelCall
+from ...core.internal import ModelCall
 from .calls import Call, Method, as_async_generator, as_generator
 from .models import count_unparsed, new_call, read_message
 

@@ -7,9 +7,8 @@ from typing import Any, Final
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import END
 
-from ...core import context, outcomes
-from ...core.operation import Operation
-from ...core.operations import Run
+from ...core import internal
+from ...core.internal import Operation, Run, outcomes
 from ..base import Adapter, Attachment
 from .calls import Call, Method
 from .nodes import agent_nodes
@@ -59,7 +58,7 @@ def streamed(
     nodes = agent_nodes(graph)
     found = locate(config and config.get("callbacks"))
     # A config that was kept from an ended run does not make this its leftover work.
-    if found and (found[1] is context.entered() or not _has_ended(found[1])):
+    if found and (found[1] is internal.entered() or not _has_ended(found[1])):
         outer, here = found
         is_plumbing = graph.name == _UNNAMED and not nodes and isinstance(here, Run)
         if is_plumbing and attachment in (None, adapter.everywhere, outer.attachment):
@@ -94,7 +93,7 @@ def _new_run(
     parent: Operation | None,
 ) -> Run:
     run = attachment.run(_name_of(graph), input, instance=graph, parent=parent)
-    run._cannot = {"args": "a graph takes one input; rewrite `input`"}
+    run._limits = {"args": "a graph takes one input; rewrite `input`"}
     with contain:
         for source in (graph.config, config):
             thread = ((source or {}).get("configurable") or {}).get("thread_id")

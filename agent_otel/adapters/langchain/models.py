@@ -13,10 +13,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult, LLMResult
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables.config import ensure_config, merge_configs
 
-from ...core import context
-from ...core.model_call import ModelCall
-from ...core.responses import field
-from ...core.usage import Usage, add_known
+from ...core.internal import ModelCall, Usage, add_known, context, field
 from .. import bills, clients
 from ..hosted import refuse_hosted
 from ..private import peek
@@ -86,7 +83,7 @@ class _ChunkHandler(BaseCallbackHandler):
 
     def on_stream_event(self, *args: Any, **kwargs: Any) -> None:
         if not self._op._first_chunk_ns:
-            self._op._cannot = {"output": "its chunks have already been delivered"}
+            self._op._limits = {"output": "its chunks have already been delivered"}
         self._op._note_chunk()
 
     @contain
@@ -171,7 +168,11 @@ def read_message(op: ModelCall, message: BaseMessage) -> None:
     if response_id := said.get("id"):
         op.attributes["gen_ai.response.id"] = response_id
     if reason := said.get("finish_reason") or said.get("stop_reason"):
-        heard = op._heard[-1].finish_reasons[:1] if op._heard and said.get("finish_reason") else []
+        heard = (
+            op._responses[-1].finish_reasons[:1]
+            if op._responses and said.get("finish_reason")
+            else []
+        )
         op.attributes["gen_ai.response.finish_reasons"] = heard or [_once(reason)]
 
 

@@ -8,11 +8,16 @@ from typing import Any, Final
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.prebuilt import ToolNode
 
-from ...core import lifecycle, outcomes
-from ...core.bridge import drive
-from ...core.errors import HookError, Reject, Stop
-from ...core.operation import Operation
-from ...core.operations import ToolCall
+from ...core.internal import (
+    HookError,
+    Operation,
+    Reject,
+    Stop,
+    ToolCall,
+    outcomes,
+    phases,
+    run_sync,
+)
 from ..base import UnknownTool, refusal
 from ..private import peek
 from . import steps
@@ -41,7 +46,7 @@ def watch(invoke: Method) -> Method:
         async def run(state: Any) -> Any:
             return invoke(node, state, config, **options)
 
-        return drive(_visit(*found, node, input, config, run, False))
+        return run_sync(_visit(*found, node, input, config, run, False))
 
     return wrapper
 
@@ -97,7 +102,7 @@ async def _visit(
             scope.invoked_by_hand[op.name] -= 1
         elif answer.status == "error":
             with contain:
-                lifecycle.report(op, _why_not_run(node, name, op.name, answer))
+                phases.report(op, _why_not_run(node, name, op.name, answer))
         elif _is_in_tools_place(node, name, answer):
             op.instance = getattr(node, "tools_by_name", {}).get(op.name)
             op.function = function_of(op.instance)
@@ -139,10 +144,10 @@ def _is_in_tools_place(node: Any, name: str, answer: ToolMessage) -> bool:
 
 async def _judge(op: ToolCall, answer: ToolMessage, began_ns: int, wait: bool) -> Any:
     """Middleware has answered in the tool's place. Guards decide what the model is told."""
-    op._cannot = {"args": "middleware has already answered in the tool's place"}
+    op._limits = {"args": "middleware has already answered in the tool's place"}
     op._open(began_ns)
     try:
-        result = as_result(op, await lifecycle.perform(op, lambda _: answer, wait))
+        result = as_result(op, await phases.perform(op, lambda _: answer, wait))
     except Reject as rejection:
         result = as_result(op, refusal(rejection), "error")
     if not isinstance(result, ToolMessage):

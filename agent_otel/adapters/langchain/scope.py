@@ -8,9 +8,8 @@ from uuid import UUID
 
 from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
 
-from ...core import context, outcomes
-from ...core.operation import Operation
-from ...core.operations import Run, Step
+from ...core import internal
+from ...core.internal import Operation, Run, Step, outcomes
 from ..base import Attachment, Containment
 from ..frameworks import LANGCHAIN
 
@@ -70,7 +69,7 @@ class RunHandler(GraphCallbackHandler):
 
 def locate(callbacks: Any = None) -> tuple[Scope, Operation] | None:
     """The nearest graph's scope, and the innermost operation."""
-    here = context.entered()
+    here = internal.entered()
     if here is not None:
         run = here.run
         while run is not None:
@@ -89,7 +88,7 @@ def hand_over(op: Operation, owner: object) -> None:
 
 
 def was_handed_over(owner: object) -> bool:
-    here = context.entered()
+    here = internal.entered()
     if here is None or here.state.get(_HANDED_OVER) is not owner:
         return False
     del here.state[_HANDED_OVER]

@@ -9,9 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 
-from ...core.errors import Reject
-from ...core.operation import Operation
-from ...core.operations import Step
+from ...core.internal import Operation, Reject, Step
 from .models import as_ai_message
 from .scope import Scope, contain
 from .tools import messages_in, report_unparsed
@@ -84,6 +82,6 @@ def _read_turn(scope: Scope, step: Step, update: Any) -> list[BaseMessage]:
     step.output = reply
     step.final = not scope.unanswered and (is_structured or not reply.tool_calls)
     if scope.unanswered:
-        step._cannot = _ALREADY_ACTED_ON
+        step._limits = _ALREADY_ACTED_ON
     report_unparsed(scope.attachment, reply, step)
     return said

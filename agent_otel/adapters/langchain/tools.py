@@ -11,12 +11,17 @@ from langchain_core.messages.tool import ToolOutputMixin
 from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
-from ...core.errors import Reject, Signal
-from ...core.interceptors import is_from_hook
-from ...core.lifecycle import report
-from ...core.operation import Operation
-from ...core.operations import Action, Run, ToolCall
-from ...core.outcomes import control_flow
+from ...core.internal import (
+    Action,
+    Operation,
+    Reject,
+    Run,
+    Signal,
+    ToolCall,
+    is_from_hook,
+    outcomes,
+    phases,
+)
 from ..base import Attachment, InvalidArguments, refusal
 from ..endings import acall_seeing_failures, call_seeing_failures
 from .arguments import function_of, models_own
@@ -66,7 +71,7 @@ class ToolUse(Call):
     def ended_with(self, error: Exception) -> None:
         if any(error is own for own in self._own_errors):
             return
-        is_crash = not isinstance(error, Signal) and control_flow(error) is None
+        is_crash = not isinstance(error, Signal) and outcomes.control_flow(error) is None
         if is_crash and is_from_hook(error) and (found := locate()) and _is_in_a_node(*found):
             found[0].crashes[self.op.call_id or self.op.name] = error
 
@@ -112,7 +117,7 @@ def report_unparsed(attachment: Attachment, reply: Any, parent: Operation | None
     """Calls whose arguments are not JSON never reach a tool."""
     for call in getattr(reply, "invalid_tool_calls", ()):
         op = ToolCall(call["name"] or "", call["args"], call["id"], parent=parent)
-        report(attachment.prepare(op), InvalidArguments(call["error"]))
+        phases.report(attachment.prepare(op), InvalidArguments(call["error"]))
 
 
 def _new_call(tool: Any, given: Any, call_id: str | None, config: Any) -> ToolCall | None:

@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 import agents
 
-from ...core import outcomes
+from ...core.internal import outcomes
 from ..base import Attachment, _attaching
 from ..durable import support_temporal
 from ..durable.copies import SandboxedAdapter

@@ -11,9 +11,8 @@ from functools import partial
 from typing import Any, Final
 from weakref import WeakKeyDictionary
 
-from ...core import context, lifecycle, sandbox
-from ...core.bridge import drive
-from ...core.operations import Action
+from ...core import internal
+from ...core.internal import Action, context, phases, run_sync, sandbox
 from ..base import Adapter
 from ..patching import Seam
 from .journey import current_journey
@@ -48,7 +47,7 @@ def _starting(adapter: Adapter, makes_spans: Callable[[], bool], original: Any) 
     def start(trace: Any, mark_as_current: bool = False) -> None:
         original(trace, mark_as_current)
         # The `Runner` starts traces too, and runs inside an operation share its trace already.
-        is_outermost = current_journey.get() is None and context.current() is None
+        is_outermost = current_journey.get() is None and internal.current() is None
         if mark_as_current and is_outermost and trace not in _groups and makes_spans():
             with adapter.contain:
                 _open(trace)
@@ -62,8 +61,8 @@ def _open(trace: Any) -> None:
     group = Action(_names.get(trace) or trace.name)
     group._open()
     group._chain = group._chain._replace(before=(), around=(), after=())
-    lifecycle.leave_unattended(group)
-    drive(lifecycle.begin(group, False))
+    phases.leave_unattended(group)
+    run_sync(phases.begin(group, False))
     _groups[trace] = group, ambient.get()
     if group._ambient is not None:
         ambient.set(group._ambient)

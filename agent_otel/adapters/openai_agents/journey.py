@@ -5,10 +5,8 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any, Final
 
-from ...core import context, lifecycle
-from ...core.errors import Stop
-from ...core.operation import Operation
-from ...core.operations import Run, Step
+from ...core import internal
+from ...core.internal import Operation, Run, Step, Stop, phases
 from ..base import Adapter, Attachment, Op
 from ..durable.copies import original_of
 from .temporal import as_written
@@ -60,7 +58,7 @@ class Journey:
             while self.runs[-1].instance is not instance:
                 await self.runs.pop().aend()
         elif (run := self.new_run(agent)) is not None:
-            run._cannot = dict.fromkeys(("input", "args", "around"), "it began with a hand-off")
+            run._limits = dict.fromkeys(("input", "args", "around"), "it began with a hand-off")
             self.runs.append(run)
             await run.astart()
 
@@ -87,7 +85,7 @@ class Turn:
     def __init__(self, journey: Journey) -> None:
         self.journey = journey
         self.step = journey.child(Step())
-        self.scope: Operation | None = context.entered()
+        self.scope: Operation | None = internal.entered()
         self.model: Any = None
 
     async def messages(self, input: Any) -> Any:
@@ -102,7 +100,7 @@ class Turn:
         return step.messages
 
     async def abort(self, error: BaseException) -> None:
-        await lifecycle.close(self.step, True, error)
+        await phases.close(self.step, True, error)
 
 
 current_journey: Final[ContextVar[Journey | None]] = ContextVar("journey", default=None)

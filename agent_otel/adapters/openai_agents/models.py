@@ -14,11 +14,8 @@ from agents import ModelBehaviorError, OpenAIChatCompletionsModel, OpenAIRespons
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai import AsyncAzureOpenAI
 
-from ...core import context, lifecycle
-from ...core.model_call import ModelCall
-from ...core.operations import ToolCall
-from ...core.responses import field
-from ...core.usage import Usage
+from ...core import internal
+from ...core.internal import ModelCall, ToolCall, Usage, context, field, phases
 from .. import bills, clients, private
 from ..base import UnknownTool, _attaching
 from ..patching import PatchingAdapter, Seam
@@ -92,7 +89,7 @@ class _Replaced(wrapt.ObjectProxy):  # type: ignore[type-arg]
 def _turn_of(model: Any) -> Turn | None:
     """None for a call that is not the loop's own: one through `super()`, or one in a tool."""
     turn = current_turn.get()
-    if turn is not None and turn.model is model and turn.scope is context.entered():
+    if turn is not None and turn.model is model and turn.scope is internal.entered():
         return turn
     return None
 
@@ -164,12 +161,12 @@ def _wrap_stream(adapter: PatchingAdapter, original: Any) -> Any:
                     await source.aclose()
 
         call = await _new_call(turn, request)
-        call._cannot = {"output": "its events have already been streamed"}
+        call._limits = {"output": "its events have already been streamed"}
         async with aclosing(await call.acall(body)) as events:
             async for event in events:
                 if getattr(event, "type", None) in _FAILURE_EVENTS:
                     # The SDK raises on reading it, and all that we would see is being closed.
-                    await lifecycle.close(call, True, event.type)
+                    await phases.close(call, True, event.type)
                 yield event
         with adapter.contain:
             _report_invented(turn, getattr(call.output, "output", ()), request)
@@ -214,7 +211,7 @@ async def _note_failure(call: ModelCall, error: BaseException) -> None:
     if isinstance(error, asyncio.CancelledError):
         timeout = private.find(_TIMEOUT, "a model call that times out is recorded as cancelled")
         if timeout and (late := timeout()):
-            await lifecycle.close(call, False, late)
+            await phases.close(call, False, late)
 
 
 def _details(response: Any, request: _Request) -> dict[str, Any]:
@@ -248,4 +245,4 @@ def _report_invented(turn: Turn, output: Any, request: _Request) -> None:
         # The SDK makes up the first for LiteLLM's structured output, and reroutes the second.
         if item.name not in known and not item.name.startswith(("json_tool_call", "apply_patch")):
             call = turn.journey.child(ToolCall(item.name, item.arguments, item.call_id))
-            lifecycle.report(call, UnknownTool(item.name))
+            phases.report(call, UnknownTool(item.name))

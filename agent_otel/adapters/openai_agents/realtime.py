@@ -5,9 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ...core.model_call import ModelCall
-from ...core.operations import Run, Step, ToolCall
-from ...core.unseen import refuse_unseen
+from ...core.internal import ModelCall, Run, Step, ToolCall, refuse_unseen
 from ..base import Adapter
 from ..patching import Seam
 from .journey import current_journey

@@ -16,12 +16,18 @@ from agents.run_internal.run_steps import (
     QueueCompleteSentinel,
 )
 
-from ...core import lifecycle, outcomes
-from ...core.errors import HookError, Reject
-from ...core.model_call import ModelCall
-from ...core.operations import Run, Step, ToolCall
-from ...core.responses import field
-from ...core.unseen import refuse_unseen
+from ...core.internal import (
+    HookError,
+    ModelCall,
+    Reject,
+    Run,
+    Step,
+    ToolCall,
+    field,
+    outcomes,
+    phases,
+    refuse_unseen,
+)
 from ..base import Adapter
 from ..endings import step_limit, stop_behind
 from ..patching import Seam
@@ -125,9 +131,9 @@ class _Invocation:
                 return await self._attempt(loop, None)
             journey.runs.append(run)
             if self._stream is not None:
-                run._cannot = {"output": _STREAMED}
+                run._limits = {"output": _STREAMED}
             if state is not None:
-                run._cannot = {**run._cannot, "input": "it resumes a paused run"}
+                run._limits = {**run._limits, "input": "it resumes a paused run"}
                 with self._contain:
                     run._resumes = _pause_key(run, state.get_interruptions())
             return await run.acall(partial(self._attempt, loop))
@@ -151,7 +157,7 @@ class _Invocation:
             crash = self._contain(self._guardrail_crash)(error)
             await journey.unwind(keep, None, stop or crash or error)
             if run is not None and crash is not None:
-                await lifecycle.close(run, False, crash)
+                await phases.close(run, False, crash)
             if stop is None or stop is error:
                 raise
             raise stop from None
@@ -257,7 +263,7 @@ async def _end_step(step: Step, result: Any, agent: Any, is_streamed: bool) -> N
     step.final = isinstance(next_step, NextStepFinalOutput)
     step.output = next_step.output if step.final else result.model_response
     if is_streamed or not step.final:
-        step._cannot = {"output": _STREAMED if is_streamed else "its tools have already run"}
+        step._limits = {"output": _STREAMED if is_streamed else "its tools have already run"}
     try:
         await step.aend(
             outcome=outcomes.PAUSED if type(next_step) is NextStepInterruption else None

@@ -11,11 +11,8 @@ from agents import ToolApprovalItem, ToolTimeoutError
 from agents.run_internal.items import apply_patch_rejection_item, shell_rejection_item
 from agents.tool import _FunctionToolInvocationResult
 
-from ...core import context, outcomes
-from ...core.errors import Reject
-from ...core.lifecycle import report
-from ...core.operations import ToolCall, as_arguments
-from ...core.responses import field
+from ...core import internal
+from ...core.internal import Reject, ToolCall, as_arguments, field, outcomes, phases
 from ..base import Adapter, refusal
 from ..endings import acall_seeing_failures
 from ..patching import Seam
@@ -86,7 +83,7 @@ def _watched() -> Journey | None:
 
 
 def _running() -> ToolCall | None:
-    op = context.entered()
+    op = internal.entered()
     return op if type(op) is ToolCall else None
 
 
@@ -143,7 +140,7 @@ def _wrap_built_in(tool_field: str, rejection_item: Any, original: Any) -> Any:
         args = field(request, "action", "actions", "operation", "operations", "input")
         args = args.model_dump() if hasattr(args, "model_dump") else args
         call = journey.child(ToolCall(tool.name, args, field(request, "call_id", "id")))
-        call.instance, call._cannot = tool, _BUILT_IN_OBSTACLES
+        call.instance, call._limits = tool, _BUILT_IN_OBSTACLES
         try:
             async with call:
                 item = await original(**options)
@@ -198,7 +195,7 @@ def _wrap_guardrails(adapter: Adapter, original: Any) -> Any:
             with adapter.contain:
                 asked = options["tool_context"]
                 call = ToolCall(asked.tool_name, asked.tool_arguments, asked.tool_call_id)
-                report(journey.child(call), Reject(message, by="guardrail"))
+                phases.report(journey.child(call), Reject(message, by="guardrail"))
         return message
 
     return check
@@ -216,7 +213,7 @@ def _wrap_refusal(adapter: Adapter, original: Any) -> Any:
                 else:
                     args = as_arguments(field(options.get("tool_call"), "arguments"))
                     call = journey.child(ToolCall(options["tool_name"], args, call_id))
-                    report(call, Reject(message, by="human"))
+                    phases.report(call, Reject(message, by="human"))
         return message
 
     return resolve

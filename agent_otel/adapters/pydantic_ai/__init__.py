@@ -11,10 +11,7 @@ from typing import Any, Final
 from pydantic_ai import Agent, exceptions
 from pydantic_ai.agent import WrapperAgent
 
-from ...core import outcomes
-from ...core.model_call import ModelCall
-from ...core.operations import Run, Step, ToolCall
-from ...core.unseen import refuse_unseen
+from ...core.internal import ModelCall, Run, Step, ToolCall, outcomes, refuse_unseen
 from ..base import Attachment, Spans
 from ..durable import support_temporal
 from ..durable.copies import SandboxedAdapter

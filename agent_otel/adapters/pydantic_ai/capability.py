@@ -13,10 +13,8 @@ from pydantic_ai.capabilities.abstract import DurableTraits
 from pydantic_ai.messages import ModelRequest, ToolCallPart, UserPromptPart
 from pydantic_graph import End
 
-from ...core import context, lifecycle, outcomes
-from ...core.errors import HookError, Reject, Stop
-from ...core.operations import Run, ToolCall
-from ...core.responses import field
+from ...core import internal
+from ...core.internal import HookError, Reject, Run, Stop, ToolCall, field, outcomes, phases
 from ..base import Attachment, UnknownTool, refusal
 from ..durable.copies import original_of
 from ..private import peek
@@ -67,13 +65,13 @@ class Translation(AbstractCapability):
                 await loop.end_step(error=error)
                 # The run's `timeout` arrives as a cancellation, and gets its name only later.
                 if field(peek(ctx, "_cancellation", "a run's timeout"), "timed_out"):
-                    await lifecycle.close(run, False, Stop("timed out", by="RunTimedOut"))
+                    await phases.close(run, False, Stop("timed out", by="RunTimedOut"))
                 raise
             run._raise_if_stopped()
             if loop.is_streamed:
-                run._cannot = {"output": STREAMED}
+                run._limits = {"output": STREAMED}
             if loop.step is not None:  # `run_stream` returns before the last node.
-                loop.step._cannot = {"output": STREAMED, "after": STREAMED}
+                loop.step._limits = {"output": STREAMED, "after": STREAMED}
                 await self._finish_step(result.output)
             if isinstance(result.output, DeferredToolRequests):
                 run.outcome = outcomes.PAUSED
@@ -161,7 +159,7 @@ class Translation(AbstractCapability):
         self, ctx: Any, *, call: Any, tool_def: Any, args: Any, error: Exception
     ) -> Any:
         """The user's own capabilities hear of it next, and may turn it into a result."""
-        if isinstance(op := context.entered(), ToolCall):
+        if isinstance(op := internal.entered(), ToolCall):
             op.fail(error)
         raise error
 
@@ -190,7 +188,7 @@ class Translation(AbstractCapability):
 
     def _report(self, part: Any, error: Exception) -> None:
         call = ToolCall(part.tool_name, part.args, part.tool_call_id)
-        lifecycle.report(self._loop.adopt(call), error)
+        phases.report(self._loop.adopt(call), error)
 
 
 def _function_of(ctx: Any, name: str) -> Any:

@@ -14,9 +14,7 @@ from pydantic_ai.capabilities.abstract import DurableTraits
 from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.models.wrapper import WrapperModel
 
-from ...core.model_call import ModelCall
-from ...core.operations import Step, ToolCall
-from ...core.unseen import refuse_unseen
+from ...core.internal import ModelCall, Step, ToolCall, refuse_unseen
 from ..private import peek
 from .loop import PydanticLoop
 from .models import WatchedModel

@@ -7,8 +7,7 @@ from typing import Any, Final
 
 from pydantic_ai import exceptions
 
-from ...core.model_call import ModelCall
-from ...core.operations import ToolCall
+from ...core.internal import ModelCall, ToolCall
 from .. import clients
 from ..base import Containment, Op
 from ..endings import acall_seeing_failures

@@ -10,13 +10,17 @@ from pydantic_ai import exceptions
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from ...core import context, lifecycle, outcomes
-from ...core.bridge import drive
-from ...core.errors import Reject
-from ...core.model_call import ModelCall
-from ...core.responses import field
-from ...core.usage import Usage
-from ...core.watchers import notify
+from ...core.internal import (
+    ModelCall,
+    Reject,
+    Usage,
+    context,
+    field,
+    outcomes,
+    phases,
+    run_sync,
+    watchers,
+)
 from .. import bills, private
 from ..private import peek
 from ..providers import provider_name
@@ -76,7 +80,7 @@ class WatchedModel(WrapperModel):
     ) -> AsyncIterator[Any]:
         args = (model_settings, model_request_parameters, *more)
         call = self._new_call(messages, model_settings, model_request_parameters)
-        call._cannot = {"output": STREAMED, "around": STREAMED}
+        call._limits = {"output": STREAMED, "around": STREAMED}
         await call.astart()
         stream = None
         try:
@@ -155,9 +159,9 @@ class WatchedModel(WrapperModel):
             began = int(attempt.timestamp.timestamp() * 1e9)
             ended = began + int(attempt.duration.total_seconds() * 1e9)
             op._open(began)
-            drive(notify(op._chain.on_start, op, False))
+            run_sync(watchers.notify(op._chain.on_start, op, False))
             cause = attempt.error or Reject("the answer was discarded", by="fallback_on")
-            drive(lifecycle.close(op, False, cause, None, ended))
+            run_sync(phases.close(op, False, cause, None, ended))
 
 
 def _candidates(model: Any) -> list[Any]:

@@ -13,10 +13,7 @@ from typing import Any, Final, NamedTuple
 
 from pydantic_ai import exceptions
 
-from ...core import lifecycle, outcomes
-from ...core.errors import Reject
-from ...core.operations import ToolCall
-from ...core.responses import field
+from ...core.internal import Reject, ToolCall, field, outcomes, phases
 from ..base import refusal
 from ..patching import Seam
 from .loop import PydanticLoop, contain, use_tool
@@ -53,7 +50,7 @@ def processing(loop: PydanticLoop, description: Any, is_partial: bool) -> Iterat
 @contain
 def report_invalid(loop: PydanticLoop, description: Any, args: Any, error: Exception) -> None:
     cause = error.__cause__ if isinstance(error, exceptions.ToolRetryError) else None
-    lifecycle.report(_new_call(loop, description, description.function_name, args), cause or error)
+    phases.report(_new_call(loop, description, description.function_name, args), cause or error)
 
 
 def _wrap_function(execute: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
@@ -77,7 +74,7 @@ async def _run(function: Any, args: Any, execute: Callable[[Any], Awaitable[Any]
     call = _new_call(output.loop, output.description, name, args)
     call.function = function
     if args is None:
-        call._cannot = {"args": "the action of a choice takes no arguments"}
+        call._limits = {"args": "the action of a choice takes no arguments"}
     too_early: Exception | None = None
 
     async def attempt(args: dict[str, Any]) -> Any:

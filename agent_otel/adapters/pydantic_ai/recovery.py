@@ -7,10 +7,8 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from ...core import context
-from ...core.imports import when_imported
-from ...core.operation import Operation
-from ...core.replay import Engine
+from ...core import internal
+from ...core.internal import Operation, replay, when_imported
 from .. import private
 from ..durable import unless_replayed
 
@@ -19,7 +17,7 @@ _PREFECT: Final = "prefect.task_engine:AsyncTaskRunEngine.call_task_fn"
 _LOST: Final = "a recovered run's calls are counted again"
 
 
-class Results(Engine):
+class Results(replay.Engine):
     """Where one operation's results came from."""
 
     def __init__(self, follows_replay: Operation | None = None) -> None:
@@ -60,7 +58,7 @@ def _wrap_prefect(call: Any) -> Any:
 
 
 def _note(is_recorded: bool) -> None:
-    here = context.entered()
+    here = internal.entered()
     for op in here._lineage() if here else ():
         if op.run is not None and isinstance(op.run._engine, Results):
             if op._engine is None:

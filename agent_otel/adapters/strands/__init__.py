@@ -16,7 +16,7 @@ from strands.interrupt import InterruptException
 from strands.multiagent.graph import Graph
 from strands.multiagent.swarm import Swarm
 
-from ...core import outcomes
+from ...core.internal import outcomes
 from ..frameworks import STRANDS
 from ..loops import LoopAdapter
 from ..muting import stand_in

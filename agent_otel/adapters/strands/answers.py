@@ -12,11 +12,8 @@ from strands import Agent
 from strands.decisions import DecisionResult, LLMDecisionModel
 from strands.telemetry import get_tracer
 
-from ...core import context
-from ...core.errors import HookError
-from ...core.model_call import ModelCall
-from ...core.operations import Run
-from ...core.responses import field
+from ...core import internal
+from ...core.internal import HookError, ModelCall, Run, field
 from ..base import _attaching
 from ..loops import LoopAdapter
 from ..muting import muting
@@ -68,7 +65,7 @@ def _wrap_request(request: Callable[..., Events]) -> Callable[..., Events]:
             return request(proxy, output_model, messages, *args, **options)
 
         loop = StrandsLoop.here()
-        if loop is None or isinstance(context.entered(), ModelCall):
+        if loop is None or isinstance(internal.entered(), ModelCall):
             return send(messages)
         return _ask(loop, models.new_call(loop, models.behind(proxy), messages), output_model, send)
 
@@ -120,7 +117,7 @@ async def _decide(
 ) -> Any:
     _mute_own_spans(loop.adapter)
     # The first asks an ordinary model for structured output, which is the call.
-    if isinstance(model, LLMDecisionModel) or isinstance(context.entered(), ModelCall):
+    if isinstance(model, LLMDecisionModel) or isinstance(internal.entered(), ModelCall):
         return await send(state)
     blocks = [{"text": state}] if isinstance(state, str) else state
     is_history = any(field(block, "role") for block in blocks or ())

@@ -10,12 +10,8 @@ from strands.middleware import ModelStopReason
 from strands.models import Model
 from strands.tools.tools import InvalidToolUseNameException, validate_tool_use_name
 
-from ...core import context
-from ...core.lifecycle import report
-from ...core.model_call import ModelCall
-from ...core.operations import ToolCall
-from ...core.responses import field
-from ...core.usage import Usage, add_known
+from ...core import internal
+from ...core.internal import ModelCall, ToolCall, Usage, add_known, field, phases
 from .. import bills, clients
 from ..base import UnknownTool
 from ..hosted import refuse_hosted
@@ -69,7 +65,7 @@ def _wrap_side_calls(stream: Callable[..., Events]) -> Callable[..., Events]:
             return stream(proxy, messages, *args, **options)
 
         loop = StrandsLoop.here()
-        if loop is None or isinstance(context.entered(), ModelCall):
+        if loop is None or isinstance(internal.entered(), ModelCall):
             return send(messages)
         return _ask(loop, behind(proxy), messages, send)
 
@@ -166,4 +162,4 @@ def _report_malformed_names(loop: StrandsLoop, message: Any) -> None:
             validate_tool_use_name(use)
         except InvalidToolUseNameException:
             call = ToolCall(use.get("name", ""), use.get("input"), use.get("toolUseId"))
-            report(loop.adopt(call), UnknownTool())
+            phases.report(loop.adopt(call), UnknownTool())

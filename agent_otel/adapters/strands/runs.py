@@ -13,10 +13,7 @@ from strands.hooks import AfterInvocationEvent, AfterToolCallEvent
 from strands.middleware import ExecuteToolStage, InvokeModelStage
 from strands.multiagent.base import MultiAgentResult, Status
 
-from ...core import outcomes
-from ...core.errors import Stop
-from ...core.operations import Run, ToolCall
-from ...core.responses import field
+from ...core.internal import Run, Stop, ToolCall, field, outcomes
 from ..base import Attachment
 from ..frameworks import STRANDS
 from ..loops import LoopAdapter
@@ -69,7 +66,7 @@ def wrap_direct(adapter: LoopAdapter, find: Callable[..., Any]) -> Any:
                 unseen.refuse_bidi(attachment, ToolCall(name, kwargs), ToolCall(dashed, kwargs))
                 return use(*args, **kwargs)
             loop = new_loop(adapter, attachment, agent, None)
-            loop.run._cannot = dict.fromkeys(("input", "args"), "rewrite the tool call's arguments")
+            loop.run._limits = dict.fromkeys(("input", "args"), "rewrite the tool call's arguments")
             return loop.run.call(lambda run: use_in(loop))
 
         return watched

@@ -10,11 +10,8 @@ from typing import Any
 from opentelemetry import context as otel_context
 from strands.middleware import ToolResultEvent
 
-from ...core import context, outcomes
-from ...core.errors import Reject, Signal
-from ...core.interceptors import is_from_hook
-from ...core.lifecycle import report
-from ...core.operations import ToolCall
+from ...core import internal
+from ...core.internal import Reject, Signal, ToolCall, is_from_hook, outcomes, phases
 from ..base import UnknownTool, refusal
 from ..patching import Seam
 from ..relay import Events, relay
@@ -88,7 +85,7 @@ def note_refusal(event: Any) -> None:
     call = _new_call(loop, event.tool_use)
     was_asked = any(f":{call.call_id}:" in asked for asked in loop.answered_interrupts)
     by_person = was_asked or event.cancel_message.startswith("CONFIRMATION_FAILED")
-    report(call, Reject(event.cancel_message, by="human" if by_person else "strands"))
+    phases.report(call, Reject(event.cancel_message, by="human" if by_person else "strands"))
 
 
 def _new_call(loop: StrandsLoop, use: Any) -> ToolCall:
@@ -114,7 +111,7 @@ def _in_our_span(run_tool: Callable[..., Events]) -> Callable[..., Events]:
     """Strands makes its silenced span current, which would drop what a tool adds to its span."""
 
     def watched(*args: Any, **kwargs: Any) -> Events:
-        call = context.entered()
+        call = internal.entered()
         if isinstance(call, ToolCall) and call._ambient is not None and StrandsLoop.makes_spans():
             otel_context.attach(call._ambient)  # Undone as Strands leaves its own span.
         return run_tool(*args, **kwargs)

@@ -6,10 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from ...core.model_call import ModelCall
-from ...core.operation import Operation
-from ...core.operations import Run, Step, ToolCall
-from ...core.unseen import refuse_unseen
+from ...core.internal import ModelCall, Operation, Run, Step, ToolCall, refuse_unseen
 from ..base import Attachment
 from ..loops import LoopAdapter
 from ..patching import Seam

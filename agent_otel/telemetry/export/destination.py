@@ -6,8 +6,7 @@ import ipaddress
 from dataclasses import dataclass
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from agent_otel.core import diagnostics
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError, diagnostics
 from agent_otel.telemetry.settings import exporter_names, first_variable, sdk_disabled, switch
 
 SIGNALS = ("traces", "metrics", "logs")

@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 
 from opentelemetry.util.re import parse_env_headers
 
-from agent_otel.core import diagnostics
+from agent_otel.core.internal import diagnostics
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.export.destination import otlp_variable
 from agent_otel.telemetry.sdk_compat import import_logs_module

@@ -18,7 +18,7 @@ from google.protobuf import json_format
 from google.rpc.status_pb2 import Status
 from requests.adapters import HTTPAdapter
 
-from agent_otel.core.backoff import retry_after
+from agent_otel.core.internal import backoff
 from agent_otel.telemetry.export.destination import masked
 from agent_otel.telemetry.export.otlp import (
     NO_ANSWER,
@@ -100,7 +100,7 @@ class HttpTransport:
         message = _parse(Status(), content_type, content).message
         cause = f"HTTP {status}" + (message and f": {message}")
         if status in _RETRYABLE:
-            wait = retry_after(response.headers.get("retry-after"))
+            wait = backoff.retry_after(response.headers.get("retry-after"))
             return Reply("busy", cause, status, retry_after=wait)
         return Reply("refused", cause, status)
 

@@ -14,8 +14,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
-from agent_otel.core import native
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError, native
 from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.export import destination, proxy_provider, sizes, temporality
 from agent_otel.telemetry.export.queues import CountDropped, ExportQueue, MetricsExportQueue

@@ -17,7 +17,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
 
-from agent_otel.core import greenlets, native
+from agent_otel.core.internal import greenlets, native
 from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.export.otlp import MAX_REQUEST_BYTES, Reply
 from agent_otel.telemetry.export.sender import Sender

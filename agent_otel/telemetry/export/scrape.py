@@ -10,8 +10,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
-from agent_otel.core import diagnostics
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError, diagnostics
 from agent_otel.telemetry.export.scrape_server import ScrapeServer
 from agent_otel.telemetry.settings import Settings
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
-from agent_otel.core import greenlets, native
+from agent_otel.core.internal import greenlets, native
 
 _PAUSE_SECONDS = 0.1
 

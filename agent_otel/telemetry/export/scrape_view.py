@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.samples import Exemplar
 from prometheus_client.utils import floatToGoString
 
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
 from agent_otel.telemetry.signals.store import Buckets, Distribution, Labels, Source

@@ -9,8 +9,7 @@ from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`.
 
 from opentelemetry import context
 
-from agent_otel.core import backoff, diagnostics, native
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError, backoff, diagnostics, native
 from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.export.destination import GRPC, Destination
 from agent_otel.telemetry.export.otlp import NO_ANSWER, Messages, Options, Reply, Transport

@@ -10,7 +10,7 @@ from typing import Any
 
 from opentelemetry.sdk.metrics.export import AggregationTemporality
 
-from agent_otel.core.errors import ConfigError
+from agent_otel.core.internal import ConfigError
 from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.settings import DELTA_VARIABLE, switch, variable
 

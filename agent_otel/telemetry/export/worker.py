@@ -6,7 +6,7 @@ from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`.
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from agent_otel.core import diagnostics, greenlets, native
+from agent_otel.core.internal import diagnostics, greenlets, native
 
 
 class Worker:

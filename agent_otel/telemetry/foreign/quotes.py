@@ -19,10 +19,7 @@ from typing import Any, Final, TypeAlias
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from agent_otel.core import outcomes
-from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Run, ToolCall
-from agent_otel.core.responses import field
+from agent_otel.core.internal import Operation, Run, ToolCall, field, outcomes
 from agent_otel.telemetry.privacy import sanitise
 
 _HEAD: Final = 60

@@ -16,8 +16,8 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
-from agent_otel.core import context, diagnostics
-from agent_otel.core.model_call import ModelCall
+from agent_otel.core import internal
+from agent_otel.core.internal import ModelCall, diagnostics, internal
 from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.foreign import cleaning, quotes, span_usage
 from agent_otel.telemetry.foreign.position import Position
@@ -48,8 +48,8 @@ class ForeignSpan:
     def __init__(self, span: Span, is_cleaned_on_export: bool) -> None:
         self._processor = sdk_compat.processor_of(span)
         self._is_cleaned_on_export = is_cleaned_on_export
-        op = context.entered()
-        record: OperationSpan | None = None if op is None else op._telemetry
+        op = internal.entered()
+        record: OperationSpan | None = None if op is None else internal.telemetry_of(op)
         above = _by_span_id.get(span.parent.span_id) if span.parent else None
         self.above: ForeignSpan | None = above or (record.above if record else None)
         self._has_ended = False
@@ -61,7 +61,7 @@ class ForeignSpan:
         self._skip_ended()
         # The model call whose request this span is part of, if both go to the same place.
         self._call: OperationSpan | None = None
-        if isinstance(op, ModelCall) and op._is_asking and record and record.owns_span:
+        if isinstance(op, ModelCall) and internal.is_sending(op) and record and record.owns_span:
             destination = sdk_compat.processor_of(record.span)
             self._call = record if destination is self._processor else None
         sdk_compat.replace_processor(span, self)

@@ -6,7 +6,8 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from agent_otel.core.operation import Operation
+from agent_otel.core import internal
+from agent_otel.core.internal import Operation, internal
 from agent_otel.telemetry.privacy import messages, redaction, sanitise
 from agent_otel.telemetry.privacy.redaction import REDACTED, TimeBudget
 from agent_otel.telemetry.privacy.sanitise import Copier, OnLimit
@@ -52,7 +53,7 @@ class Content:
         if self._redactor is None:
             return self
         scoped = copy.copy(self)
-        outermost = op and [*op._lineage()][-1]
+        outermost = op and [*internal.lineage(op)][-1]
         scoped._budget = TimeBudget(self._redactor.seconds, outermost.id if outermost else None)
         return scoped
 

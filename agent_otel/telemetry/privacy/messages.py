@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_otel.core.tool_requests import StreamedAnswer
+from agent_otel.core.internal import StreamedAnswer
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.privacy.sanitise import Copier
 

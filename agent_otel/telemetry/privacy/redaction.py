@@ -12,8 +12,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
-from agent_otel.core import diagnostics, native
-from agent_otel.core.errors import ConfigError, HookError
+from agent_otel.core.internal import ConfigError, HookError, diagnostics, native
 from agent_otel.telemetry.privacy.thread_state import reads_thread_state
 from agent_otel.telemetry.privacy.timed_calls import TimedCalls
 from agent_otel.telemetry.settings import Redact

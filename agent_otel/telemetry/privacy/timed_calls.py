@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Final, TypeAlias
 
-from agent_otel.core import greenlets, native
+from agent_otel.core.internal import greenlets, native
 
 MAX_OVERDUE: Final = 4
 

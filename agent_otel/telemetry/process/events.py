@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import Protocol
 
-from agent_otel.core.outcomes import ABANDONED
+from agent_otel.core.internal import outcomes
 from agent_otel.telemetry.process import sigterm
 
 log = logging.getLogger("agent_otel")
@@ -79,7 +79,7 @@ class _Process:
         self.sigterm.wait_if_dying()
         if self.listener:
             with self.sigterm.held_back():
-                self.listener._exiting(ABANDONED)
+                self.listener._exiting(outcomes.ABANDONED)
 
     def _forked(self) -> None:
         self.sigterm.after_fork_in_child()

@@ -12,7 +12,7 @@ from typing import Any
 
 import wrapt
 
-from agent_otel.core import greenlets
+from agent_otel.core.internal import greenlets
 from agent_otel.telemetry.process.events import process
 
 

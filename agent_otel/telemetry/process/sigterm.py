@@ -11,7 +11,7 @@ from functools import cache, partial
 from types import FrameType
 from typing import Any, Protocol
 
-from agent_otel.core import greenlets, native
+from agent_otel.core.internal import greenlets, native
 from agent_otel.telemetry.process.wakeup import Wakeup
 
 # Beyond the time allowed for delivery, after which a process that is to die is killed regardless.

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from agent_otel.core import greenlets, native
+from agent_otel.core.internal import greenlets, native
 
 _PAUSE_SECONDS = 0.1
 _NONE = -1

@@ -7,7 +7,7 @@ from typing import Any
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace import Tracer
 
-from agent_otel.core.operation import Operation
+from agent_otel.core.internal import Operation
 
 
 class _Derived(IdGenerator):

@@ -11,11 +11,19 @@ from typing import Any
 
 import structlog
 
-from agent_otel.core import outcomes
-from agent_otel.core.errors import Signal
-from agent_otel.core.model_call import ModelCall
-from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
+from agent_otel.core import internal
+from agent_otel.core.internal import (
+    Action,
+    ModelCall,
+    Operation,
+    Plan,
+    Run,
+    Signal,
+    Step,
+    ToolCall,
+    internal,
+    outcomes,
+)
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.sdk_compat import import_logs_module
@@ -75,7 +83,11 @@ class Logs:
     def run_started(self, run: Run, record: Record) -> None:
         if self._wanted(logging.INFO):
             self.write(
-                logging.INFO, "agent_otel.run.start", _about(run, record), record, run._start_ns
+                logging.INFO,
+                "agent_otel.run.start",
+                _about(run, record),
+                record,
+                internal.start_ns(run),
             )
 
     def end(self, op: Operation, record: Record) -> None:
@@ -85,7 +97,7 @@ class Logs:
             fields = totals_so_far(op, _about(op, record))
             fields["agent_otel.outcome"] = op.outcome
             fields["agent_otel.duration_seconds"] = op.duration
-            self.write(logging.INFO, "agent_otel.run.end", fields, record, op._end_ns)
+            self.write(logging.INFO, "agent_otel.run.end", fields, record, internal.end_ns(op))
 
     def note(self, name: str, fields: Attributes, record: Record | None, at_ns: int) -> None:
         """A step or an event."""
@@ -141,7 +153,7 @@ class Logs:
             fields[f"agent_otel.{op.outcome}_by"] = decided_by(op)
             if said and isinstance(op.error, Signal | str):
                 fields["agent_otel.reason"] = said
-        self.write(logging.WARNING, name, fields, record, op._end_ns)
+        self.write(logging.WARNING, name, fields, record, internal.end_ns(op))
 
 
 def _is_shown(level: int) -> bool:

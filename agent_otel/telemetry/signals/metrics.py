@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from agent_otel.core import outcomes
-from agent_otel.core.model_call import ModelCall
-from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Plan, Run, ToolCall
+from agent_otel.core import internal
+from agent_otel.core.internal import ModelCall, Operation, Plan, Run, ToolCall, internal, outcomes
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
 from agent_otel.telemetry.privacy import sanitise
@@ -55,7 +53,7 @@ class Metrics:
     def end(self, op: Operation, record: Record) -> None:
         if recorder := self._recorders.get(record.kind):
             # Only a sampled trace can be looked up.
-            at = (record.ids, op._end_ns) if record.ids.trace_flags & _SAMPLED else None
+            at = (record.ids, internal.end_ns(op)) if record.ids.trace_flags & _SAMPLED else None
             with self.store.lock:
                 recorder(op, record.names, record.error_type, at)
 
@@ -71,9 +69,11 @@ class Metrics:
             if metric is catalog.RUNS_ACTIVE:
                 values[agent] = so_far + 1
             elif metric is catalog.RUN_STALLED:
-                values[agent] = max(so_far, run._silent_seconds())
+                values[agent] = max(so_far, internal.silent_seconds(run))
             else:
-                values[agent] = max(so_far, run._model_calls + run._tool_calls)
+                values[agent] = max(
+                    so_far, internal.model_calls_made(run) + internal.tool_calls_made(run)
+                )
         return [((agent,), value) for agent, value in values.items()]
 
     def _run(self, run: Run, names: Names, error: str, at: Exemplar) -> None:
@@ -84,16 +84,16 @@ class Metrics:
         if run.outcome == outcomes.STOPPED:
             self.store.add(catalog.RUN_STOPS, (names.agent, decided_by(run)))
         timed = (*labels, error)
-        histograms[catalog.RUN_DURATION][timed].observe(run._busy_seconds(), at)
-        histograms[catalog.RUN_MODEL_CALLS][labels].observe(run._model_calls, at)
-        histograms[catalog.RUN_TOOL_CALLS][labels].observe(run._tool_calls, at)
+        histograms[catalog.RUN_DURATION][timed].observe(internal.busy_seconds(run), at)
+        histograms[catalog.RUN_MODEL_CALLS][labels].observe(internal.model_calls_made(run), at)
+        histograms[catalog.RUN_TOOL_CALLS][labels].observe(internal.tool_calls_made(run), at)
 
     def _tool_call(self, call: ToolCall, names: Names, error: str, at: Exemplar) -> None:
         tool = self._tools.label(call, names, error)
         labels = (names.agent, tool, error)
-        if call._executed and call.outcome not in _NOT_TIMED:
+        if internal.was_executed(call) and call.outcome not in _NOT_TIMED:
             durations = self.store.histograms[catalog.TOOL_DURATION]
-            durations[labels].observe(call._busy_seconds(), at)
+            durations[labels].observe(internal.busy_seconds(call), at)
         if call.outcome == outcomes.ERROR:
             self.store.add(catalog.TOOL_FAILURES, labels)
         elif call.outcome == outcomes.REJECTED:
@@ -111,14 +111,14 @@ class Metrics:
         by_error, by_modality = (*model, error), (*model, _MODALITY)
         usage, cost = call.usage, call.cost
 
-        if call._executed:
-            histograms[catalog.MODEL_DURATION][by_error].observe(call._busy_seconds(), at)
-        if call._first_chunk_ns:
+        if internal.was_executed(call):
+            histograms[catalog.MODEL_DURATION][by_error].observe(internal.busy_seconds(call), at)
+        if internal.first_chunk_ns(call):
             first = histograms[catalog.TIME_TO_FIRST_CHUNK][model]
             first.observe(time_to_first_chunk(call), at)
-        if call._chunk_gaps:
+        if internal.chunk_gaps(call):
             gaps = histograms[catalog.TIME_PER_CHUNK][model]
-            for gap in call._chunk_gaps:
+            for gap in internal.chunk_gaps(call):
                 gaps.observe(gap, at)
 
         if usage.input_tokens is not None:
@@ -139,5 +139,9 @@ class Metrics:
         priced = (names.agent, names.provider, names.name)
         if cost is not None:
             counters[catalog.COST][priced].value += cost
-        elif usage or call._first_chunk_ns or (call._executed and call.outcome == outcomes.OK):
+        elif (
+            usage
+            or internal.first_chunk_ns(call)
+            or (internal.was_executed(call) and call.outcome == outcomes.OK)
+        ):
             counters[catalog.UNPRICED_CALLS][priced].value += 1

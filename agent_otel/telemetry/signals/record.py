@@ -9,11 +9,17 @@ from typing import Any, NamedTuple
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, INVALID_SPAN_CONTEXT, Span
 
-from agent_otel.core import outcomes
-from agent_otel.core.model_call import ModelCall
-from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Plan, Run, ToolCall
-from agent_otel.core.subject import Subject
+from agent_otel.core import internal
+from agent_otel.core.internal import (
+    ModelCall,
+    Operation,
+    Plan,
+    Run,
+    Subject,
+    ToolCall,
+    internal,
+    outcomes,
+)
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.foreign.tracking import ForeignSpan
 from agent_otel.telemetry.privacy import sanitise
@@ -126,7 +132,7 @@ def agent_of(subject: Subject | None) -> str:
     run = None if subject is None else subject.run
     if run is None:
         return ""
-    record = run._telemetry
+    record = internal.telemetry_of(run)
     return sanitise.name(run.name) if record is None else record.names.agent
 
 
@@ -144,4 +150,7 @@ def decided_by(op: Operation) -> str:
 
 def time_to_first_chunk(call: ModelCall) -> float:
     """Seconds, less any wait for a person's approval of the call."""
-    return max(call._first_chunk_ns - call._start_ns - call._waited_ns, 0) / 1e9
+    return (
+        max(internal.first_chunk_ns(call) - internal.start_ns(call) - internal.waited_ns(call), 0)
+        / 1e9
+    )

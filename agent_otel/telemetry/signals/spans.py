@@ -16,11 +16,19 @@ from opentelemetry.trace import (
     set_span_in_context,
 )
 
-from agent_otel.core import context, outcomes
-from agent_otel.core.errors import Signal
-from agent_otel.core.model_call import ModelCall
-from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
+from agent_otel.core import internal
+from agent_otel.core.internal import (
+    Action,
+    ModelCall,
+    Operation,
+    Plan,
+    Run,
+    Signal,
+    Step,
+    ToolCall,
+    internal,
+    outcomes,
+)
 from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.foreign import tracking
 from agent_otel.telemetry.privacy import json_text, sanitise
@@ -50,21 +58,23 @@ class Spans:
     def start(self, op: Operation, record: Record) -> None:
         outer = _outer_context(op)
         record.above = _neighbour_above(op, outer)
-        if op._own_span and record.kind is not Step:
+        if internal.has_own_span(op) and record.kind is not Step:
             name, attributes = record.names.span_name, record.names.span_attributes.copy()
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
                 attributes |= sanitise.attributes({key: op.attributes[key] for key in early})
             kind = _CLIENT if record.kind is ModelCall else _INTERNAL
-            tracer = self._tracer if op._engine is None else with_ids_of(op, self._tracer)
-            record.span = tracer.start_span(name, outer, kind, attributes, None, op._start_ns)
+            tracer = (
+                self._tracer if internal.engine_of(op) is None else with_ids_of(op, self._tracer)
+            )
+            record.span = tracer.start_span(
+                name, outer, kind, attributes, None, internal.start_ns(op)
+            )
             record.context = set_span_in_context(record.span, outer)
             record.owns_span = True
         else:
             record.span, record.context = get_current_span(outer), outer
         record.ids = record.span.get_span_context()
-        op._trace_id = record.ids.trace_id
-        if op._own_span:
-            op._ambient = record.context
+        internal.set_trace(op, record.ids.trace_id, record.context)
 
     def rename(self, record: Record) -> None:
         if record.owns_span:
@@ -76,13 +86,13 @@ class Spans:
             if op.outcome in _DECISIONS and record.kind is not Step:
                 # The framework's span knows nothing of our policies.
                 fields = {**record.names.span_attributes, _by_key(op): decided_by(op)}
-                self.add_event(record, f"agent_otel.{op.outcome}", fields, op._end_ns)
+                self.add_event(record, f"agent_otel.{op.outcome}", fields, internal.end_ns(op))
             return
         try:
             if record.span.is_recording():
                 self._describe(op, record)
         finally:
-            record.span.end(op._end_ns)
+            record.span.end(internal.end_ns(op))
 
     def add_event(self, record: Record, name: str, attributes: Attributes, at_ns: int) -> None:
         if record.span.is_recording():
@@ -101,8 +111,8 @@ class Spans:
                 )
             if run.user_id is not None:
                 attributes["user.id"] = sanitise.name(run.user_id, record.on_limit)
-        if op._waited_ns:
-            attributes["agent_otel.waited_seconds"] = op._waited_ns / 1e9
+        if internal.waited_ns(op):
+            attributes["agent_otel.waited_seconds"] = internal.waited_ns(op) / 1e9
         if add_details := _DETAILS.get(record.kind):
             add_details(op, record, attributes)
         if op.outcome != outcomes.OK:
@@ -165,12 +175,12 @@ class Spans:
                 attributes[f"{prefix}.result"] = content.mapping(output, on_limit)
 
     def _link_across_pause(self, run: Run, record: Record) -> None:
-        paused = self._paused.get(run._resumes) if self._paused else None
-        if paused is not None and paused[1] <= run._start_ns:
-            self._paused.pop(run._resumes, None)
+        paused = self._paused.get(internal.resume_key(run)) if self._paused else None
+        if paused is not None and paused[1] <= internal.start_ns(run):
+            self._paused.pop(internal.resume_key(run), None)
             record.span.add_link(paused[0], {"agent_otel.link": "resumes"})
-        if run.outcome == outcomes.PAUSED and run._pauses_as is not None:
-            self._paused[run._pauses_as] = (record.ids, run._end_ns)
+        if run.outcome == outcomes.PAUSED and internal.pause_key(run) is not None:
+            self._paused[internal.pause_key(run)] = (record.ids, internal.end_ns(run))
             if len(self._paused) > MAX_PAUSED_RUNS:
                 with suppress(KeyError):
                     self._paused.popitem(last=False)
@@ -180,17 +190,17 @@ class Spans:
 def _outer_context(op: Operation) -> Context:
     """Where a span belongs: under the user's own span if they opened one inside the parent."""
     here, parent = get_current(), op.parent
-    above: Record | None = None if parent is None else parent._telemetry
+    above: Record | None = None if parent is None else internal.telemetry_of(parent)
     if above is not None and here is above.context:
         return here
-    entered = context.entered()
+    entered = internal.entered()
     if above is None:
         # A run that leftover work starts afresh, as by `inherit=False`, has the old run's span.
-        stale: Record | None = None if entered is None else entered._telemetry
-        if stale is not None and entered._end_ns and get_current_span(here) is stale.span:  # type: ignore[union-attr]
+        stale: Record | None = None if entered is None else internal.telemetry_of(entered)
+        if entered and stale and internal.end_ns(entered) and get_current_span(here) is stale.span:
             return set_span_in_context(INVALID_SPAN, here)
         return here
-    if parent is entered or not parent._own_span:  # type: ignore[union-attr]
+    if parent is entered or not (parent and internal.has_own_span(parent)):
         trace_id = get_current_span(here).get_span_context().trace_id
         if trace_id == above.ids.trace_id or not above.ids.trace_id:
             return here
@@ -199,10 +209,12 @@ def _outer_context(op: Operation) -> Context:
 
 def _neighbour_above(op: Operation, outer: Context) -> tracking.ForeignSpan | None:
     span = get_current_span(outer)
-    parent: Record | None = None if op.parent is None else op.parent._telemetry
+    parent: Record | None = None if op.parent is None else internal.telemetry_of(op.parent)
     if parent is not None and span is parent.span:
         return parent.above
-    return tracking.around(span, stands_in=not op._own_span) or (parent.above if parent else None)
+    return tracking.around(span, stands_in=not internal.has_own_span(op)) or (
+        parent.above if parent else None
+    )
 
 
 def _by_key(op: Operation) -> str:
@@ -249,7 +261,7 @@ def _model_details(call: ModelCall, record: Record, attributes: Attributes) -> N
         attributes["agent_otel.cost_usd"] = cost
     if response_model := sanitise.name(call.response_model, record.on_limit):
         attributes[catalog.RESPONSE_MODEL] = response_model
-    if call._first_chunk_ns:
+    if internal.first_chunk_ns(call):
         attributes["gen_ai.request.stream"] = True
         attributes["gen_ai.response.time_to_first_chunk"] = time_to_first_chunk(call)
 

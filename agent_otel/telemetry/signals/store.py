@@ -8,7 +8,7 @@ from typing import Generic, Protocol, TypeVar
 
 from opentelemetry.trace import SpanContext
 
-from agent_otel.core import native
+from agent_otel.core.internal import native
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import OTHER, Metric
 

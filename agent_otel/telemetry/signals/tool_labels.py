@@ -4,8 +4,7 @@ import re
 from collections import OrderedDict
 from typing import Final
 
-from agent_otel.core import outcomes
-from agent_otel.core.operations import ToolCall
+from agent_otel.core.internal import ToolCall, outcomes
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.signals.record import Names

@@ -15,7 +15,8 @@ from opentelemetry.trace import (
     set_span_in_context,
 )
 
-from agent_otel.core.context import Ambient, Lease
+from agent_otel.core import internal
+from agent_otel.core.internal import context, internal
 
 
 class _LeasedSpan(NonRecordingSpan):
@@ -28,7 +29,7 @@ class _LeasedSpan(NonRecordingSpan):
         return getattr(object.__getattribute__(self, "_find")(), name)
 
 
-def _leased(source: otel_context.Context | None, lease: Lease) -> otel_context.Context:
+def _leased(source: otel_context.Context | None, lease: context.Lease) -> otel_context.Context:
     op = lease.operation()
     first_op, first_span = op and weakref.ref(op), weakref.ref(get_current_span(source))
 
@@ -37,9 +38,9 @@ def _leased(source: otel_context.Context | None, lease: Lease) -> otel_context.C
             return INVALID_SPAN
         if first_op and op is first_op() and (span := first_span()) is not None:
             return span
-        return INVALID_SPAN if op._telemetry is None else op._telemetry.span
+        return INVALID_SPAN if internal.telemetry_of(op) is None else internal.telemetry_of(op).span
 
     return set_span_in_context(_LeasedSpan(find))
 
 
-AMBIENT: Final = Ambient(otel_context.get_current, otel_context.attach, _leased)
+AMBIENT: Final = context.Ambient(otel_context.get_current, otel_context.attach, _leased)

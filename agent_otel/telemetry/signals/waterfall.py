@@ -12,12 +12,20 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from agent_otel.core import outcomes
-from agent_otel.core.hooks import Hooks
-from agent_otel.core.model_call import ModelCall
-from agent_otel.core.operation import Operation
-from agent_otel.core.operations import Action, Plan, Run, Step, ToolCall
-from agent_otel.core.text import printable
+from agent_otel.core import internal
+from agent_otel.core.internal import (
+    Action,
+    Hooks,
+    ModelCall,
+    Operation,
+    Plan,
+    Run,
+    Step,
+    ToolCall,
+    internal,
+    outcomes,
+    printable,
+)
 from agent_otel.telemetry.signals.record import Record, decided_by, error_type
 
 MAX_ROWS: Final = 200
@@ -52,7 +60,7 @@ class Waterfall:
     """One outermost run: its first `MAX_ROWS` spans, and a count of the rest."""
 
     def __init__(self, run: Run) -> None:
-        self.root = _Row(_span_name(run), run._start_ns)
+        self.root = _Row(_span_name(run), internal.start_ns(run))
         self.trace_id: str | None = None
         self._lock = threading.RLock()
         self._spans = 1
@@ -63,7 +71,7 @@ class Waterfall:
             self._spans += 1
             if parent is None or self._spans > MAX_ROWS:
                 return None
-        row = _Row(_span_name(op), op._start_ns)
+        row = _Row(_span_name(op), internal.start_ns(op))
         parent.children.append(row)
         return row
 
@@ -72,7 +80,7 @@ class Waterfall:
             with self._lock:
                 self._unseen_failures += op.outcome in outcomes.FAILED
             return
-        row.name, row.end_ns, row.outcome = _span_name(op), op._end_ns, str(op.outcome)
+        row.name, row.end_ns, row.outcome = _span_name(op), internal.end_ns(op), str(op.outcome)
         if isinstance(op, Run | ModelCall):
             row.tokens, row.cost = op.usage.total_tokens, op.cost
         if op.outcome == outcomes.ERROR and isinstance(op.error, BaseException):

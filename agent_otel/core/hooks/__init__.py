@@ -1,0 +1,1 @@
+"""Selects, registers and orders hooks."""

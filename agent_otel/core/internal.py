@@ -1,0 +1,237 @@
+"""The core's interface to the rest of the package. It is not public, and may change in any release.
+
+Other packages import only this module. Private fields of operations have plain names here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from operator import attrgetter, methodcaller
+from typing import Any, Final
+
+from . import context, diagnostics, outcomes
+from .errors import ConfigError, HookError, Reject, Signal, Stop
+from .hooks.chain import Chain
+from .hooks.collection import Hooks, as_hooks, guard_listeners, hook_method, hooks
+from .hooks.hook import INTERCEPTING, Hook, SyncAsyncHook, is_async
+from .hooks.selectors import Selector, Target, check_arity, match
+from .lifecycle import background, interceptors, phases, replay, streams, sync, watchers
+from .lifecycle.interceptors import is_from_hook
+from .lifecycle.sync import run_sync
+from .node import Node, Subject
+from .operations import model_call
+from .operations.base import Operation, Run, totals_lock
+from .operations.current import current, entered
+from .operations.events import Event
+from .operations.kinds import Action, Plan, Step, ToolCall, as_arguments
+from .operations.model_call import FINISH_REASONS, ModelCall
+from .operations.tracker import Tracker
+from .operations.unseen import needs_only, refuse_if_guarded, refuse_unseen
+from .propagation import threads
+from .responses.bills import PLAIN, Bill, Charge, Terms
+from .responses.fields import fields
+from .responses.reader import ResponseReader, field, text_of
+from .responses.tool_requests import StreamedAnswer
+from .runtime import backoff, greenlets, loops, native, sandbox
+from .runtime.imports import when_imported
+from .runtime.text import printable
+from .usage import Usage, add_known, token_count, unpriced_cost
+
+# Readers are `attrgetter`s where they can be: telemetry calls dozens for each operation.
+
+# Times, in nanoseconds since the epoch. Each is 0 until it has happened.
+
+start_ns: Final[Callable[[Operation], int]] = attrgetter("_start_ns")
+end_ns: Final[Callable[[Operation], int]] = attrgetter("_end_ns")
+first_chunk_ns: Final[Callable[[ModelCall], int]] = attrgetter("_first_chunk_ns")
+event_ns: Final[Callable[[Event], int]] = attrgetter("_time_ns")
+now_ns: Final[Callable[[Operation], int]] = methodcaller("_now")
+
+# Durations
+
+waited_ns: Final[Callable[[Operation], int]] = attrgetter("_waited_ns")
+busy_seconds: Final[Callable[[Operation], float]] = methodcaller("_busy_seconds")
+silent_seconds: Final[Callable[[Run], float]] = methodcaller("_silent_seconds")
+chunk_gaps: Final[Callable[[ModelCall], list[float]]] = attrgetter("_chunk_gaps")
+note_activity: Final = Operation._touch
+note_chunk: Final = ModelCall._note_chunk
+
+# A run's own counts, without its sub-agents'
+
+steps_taken: Final[Callable[[Run], int]] = attrgetter("_steps")
+model_calls_made: Final[Callable[[Run], int]] = attrgetter("_model_calls")
+tool_calls_made: Final[Callable[[Run], int]] = attrgetter("_tool_calls")
+
+# The tree
+
+lineage: Final[Callable[[Operation], Iterator[Operation]]] = Operation._lineage
+is_within: Final = Operation._is_within
+enclosing_runs: Final = Run._and_outer_runs
+
+
+def place_in(op: Operation, run: Run) -> None:
+    """Give a run to an operation that will never be opened."""
+    op._run = run
+
+
+def outlive_parent(op: Operation) -> None:
+    """Keep an operation that `start` opened from ending with its parent."""
+    if op.parent is not None and op.parent._children:
+        op.parent._children.pop(op, None)
+
+
+# Opening and ending
+
+open_operation: Final = Operation._open
+end_operation: Final = Operation._end
+at_end: Final = Operation._at_end
+was_executed: Final[Callable[[Operation], bool]] = attrgetter("_executed")
+
+
+def set_executed(op: Operation, executed: bool) -> None:
+    """Say whether the body ran. Only then does the operation have a duration in metrics."""
+    op._executed = executed
+
+
+def set_id(op: Operation, id: str) -> None:
+    op._id = id
+
+
+# Stopping
+
+raise_if_stopped: Final[Callable[[Operation], None]] = methodcaller("_raise_if_stopped")
+active_stop: Final[Callable[[Operation], Stop | None]] = methodcaller("_active_stop")
+signal_owner: Final[Callable[[Signal], Operation | None]] = attrgetter("_owner")
+
+
+def stop_run(run: Run, stop: Stop) -> None:
+    run._stop = run._stop or stop
+
+
+# Pausing. A run that resumes a key is linked to the run that last paused under that key.
+
+resume_key: Final[Callable[[Run], Hashable]] = attrgetter("_resumes")
+pause_key: Final[Callable[[Run], Hashable]] = attrgetter("_pauses_as")
+
+
+def set_resume_key(run: Run, key: Hashable) -> None:
+    run._resumes = key
+
+
+def set_pause_key(run: Run, key: Hashable) -> None:
+    run._pauses_as = key
+
+
+# Hooks
+
+chain_of: Final[Callable[[Operation], Chain]] = attrgetter("_chain")
+pin: Final = Hooks._pin
+
+
+def chain_under(op: Operation, kind: type[Operation]) -> Chain:
+    """The hooks that a child of `op` would have, if it were of this kind."""
+    return op._active_hooks.chain(kind)
+
+
+def set_chain(op: Operation, chain: Chain) -> None:
+    op._chain = chain
+
+
+def limit(op: Operation, reason: str, *keys: str) -> None:
+    """Make hooks that need one of `keys` fail closed, with `reason` in their error.
+
+    A key is a field that cannot be rewritten, a phase that cannot veto or wrap, or "stop".
+    """
+    op._limits = {**op._limits, **dict.fromkeys(keys, reason)}
+
+
+def add_limits(op: Operation, limits: Mapping[str, str]) -> None:
+    """As `limit`, with a reason for each key. Reasons that `op` has already are kept."""
+    op._limits = {**limits, **op._limits} if op._limits else limits
+
+
+def all_hooks(collection: Hooks) -> Iterator[Hook]:
+    """Those of nested plug-ins too."""
+    return (hook for _, hook in collection._flatten())
+
+
+def plugins_of(collection: Hooks) -> Iterator[Hooks]:
+    return (entry.item for entry in collection._entries if isinstance(entry.item, Hooks))
+
+
+@contextmanager
+def restoring(collection: Hooks) -> Iterator[None]:
+    """Undo what the block registers or removes, pinned plug-ins apart."""
+    before = [entry for entry in collection._entries if not entry.pinned]
+    try:
+        yield
+    finally:
+        collection._replace((*(entry for entry in collection._entries if entry.pinned), *before))
+
+
+def is_empty(collection: Hooks) -> bool:
+    return not collection._entries
+
+
+def admits(selector: Selector, kind: type[Subject]) -> bool:
+    return selector._admits(kind)
+
+
+def names_kinds(selector: Selector) -> bool:
+    return bool(selector._kinds)
+
+
+# Telemetry's fields
+
+has_own_span: Final[Callable[[Operation], bool]] = attrgetter("_own_span")
+telemetry_of: Final[Callable[[Node], Any]] = attrgetter("_telemetry")
+otel_context_of: Final[Callable[[Operation], Any]] = attrgetter("_ambient")
+
+
+def leave_span_to_framework(op: Operation) -> None:
+    op._own_span = False
+
+
+def set_telemetry(op: Operation, record: object) -> None:
+    op._telemetry = record
+
+
+def set_trace(op: Operation, trace_id: int, otel_context: object) -> None:
+    """`otel_context` becomes current with the operation, unless the framework makes the span."""
+    op._trace_id = trace_id
+    if op._own_span:
+        op._ambient = otel_context
+
+
+# Durable execution
+
+engine_of: Final[Callable[[Operation], replay.Engine | None]] = attrgetter("_engine")
+
+
+def set_engine(op: Operation, engine: replay.Engine) -> None:
+    op._engine = engine
+
+
+# A model call's usage
+
+is_sending: Final[Callable[[ModelCall], bool]] = attrgetter("_is_sending")
+attempt_usage: Final[Callable[[ModelCall], Usage]] = attrgetter("_usage")
+attempt_cost: Final = ModelCall._attempt_cost
+attempt_charges: Final = ModelCall._charges
+next_attempt: Final = ModelCall._set_attempt_aside
+provider_responses: Final[Callable[[ModelCall], tuple[ResponseReader, ...]]] = attrgetter(
+    "_responses"
+)
+set_provider_responses: Final = ModelCall._record_responses
+open_model_calls: Final[Callable[[Run], dict[ModelCall, bool]]] = attrgetter("_open_calls")
+unpriced_usage: Final = Run._unpriced_usage
+
+
+def report_usage(call: ModelCall, usage: Usage, model: str | None, bill: Bill | None) -> None:
+    """Set a framework's figures. They count only where no provider's response was recorded."""
+    # With a reader, the call does not take the framework's result for a provider's response.
+    reader = call._reader = call._reader or ResponseReader()
+    if bill is not None:
+        reader.bill = bill
+    call._report_usage(usage, model)

@@ -1,0 +1,1 @@
+"""The public operation classes, and the decorators that create them."""

@@ -1,0 +1,1 @@
+"""Carries the current operation into threads, tasks, queues and generators."""

@@ -1,0 +1,1 @@
+"""Reads tokens, billing terms and text from model providers' responses."""

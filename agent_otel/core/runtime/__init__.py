@@ -1,0 +1,1 @@
+"""Threads, event loops and imports, made to work under gevent and in Temporal's sandbox."""
