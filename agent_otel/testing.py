@@ -31,7 +31,6 @@ from agent_otel.core.internal import (
     background,
     diagnostics,
     hooks,
-    internal,
 )
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.hooks import TelemetryHooks

@@ -18,7 +18,6 @@ from agent_otel.core.internal import (
     Run,
     background,
     hooks,
-    internal,
     native,
     outcomes,
     phases,

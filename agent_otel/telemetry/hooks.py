@@ -26,7 +26,6 @@ from agent_otel.core.internal import (
     context,
     diagnostics,
     hooks,
-    internal,
     outcomes,
     replay,
 )

@@ -17,7 +17,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from agent_otel.core import internal
-from agent_otel.core.internal import ModelCall, diagnostics, internal
+from agent_otel.core.internal import ModelCall, diagnostics
 from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.foreign import cleaning, quotes, span_usage
 from agent_otel.telemetry.foreign.position import Position

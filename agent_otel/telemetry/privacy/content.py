@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from agent_otel.core import internal
-from agent_otel.core.internal import Operation, internal
+from agent_otel.core.internal import Operation
 from agent_otel.telemetry.privacy import messages, redaction, sanitise
 from agent_otel.telemetry.privacy.redaction import REDACTED, TimeBudget
 from agent_otel.telemetry.privacy.sanitise import Copier, OnLimit

@@ -21,7 +21,6 @@ from agent_otel.core.internal import (
     Signal,
     Step,
     ToolCall,
-    internal,
     outcomes,
 )
 from agent_otel.telemetry import catalog

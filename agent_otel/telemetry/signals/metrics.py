@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agent_otel.core import internal
-from agent_otel.core.internal import ModelCall, Operation, Plan, Run, ToolCall, internal, outcomes
+from agent_otel.core.internal import ModelCall, Operation, Plan, Run, ToolCall, outcomes
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
 from agent_otel.telemetry.privacy import sanitise

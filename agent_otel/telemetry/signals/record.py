@@ -17,7 +17,6 @@ from agent_otel.core.internal import (
     Run,
     Subject,
     ToolCall,
-    internal,
     outcomes,
 )
 from agent_otel.telemetry import catalog

@@ -16,7 +16,7 @@ from opentelemetry.trace import (
 )
 
 from agent_otel.core import internal
-from agent_otel.core.internal import context, internal
+from agent_otel.core.internal import context
 
 
 class _LeasedSpan(NonRecordingSpan):

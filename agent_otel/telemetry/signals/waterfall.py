@@ -22,7 +22,6 @@ from agent_otel.core.internal import (
     Run,
     Step,
     ToolCall,
-    internal,
     outcomes,
     printable,
 )
