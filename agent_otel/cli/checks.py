@@ -71,7 +71,7 @@ def of_settings(
         yield Finding("", f"{name:10}{value}")
     for name, text in dict(otlp_variable(signal, "HEADERS") for signal in destinations).items():
         yield from _of_headers(name, text or "")
-    yield _of_price_list()
+    yield of_price_list()
 
     if temporality.environment_asks_for_delta():
         yield Finding(
@@ -95,9 +95,14 @@ def of_settings(
         )
 
 
-def _of_price_list() -> Finding:
+def of_price_list() -> Finding:
     listed = f"the price list (genai-prices {metadata.version('genai-prices')})"
     upgrade = "pip install -U genai-prices, or give your own prices"
+    if any(metadata.distributions(name="pydantic-ai-slim")):
+        upgrade = (
+            "give your own prices, or upgrade genai-prices only together with Pydantic AI: "
+            "an old Pydantic AI reports 0 tokens with a new genai-prices"
+        )
     if (day := pricing.list_date()) is None:
         return Finding("note", f"{listed} does not tell its age", upgrade)
     days = max((date.today() - day).days, 0)

@@ -60,7 +60,10 @@ def find(
 ) -> Listing | None:
     """Some prices depend on the date or the time of day, so none is kept beyond its `minute`."""
     at = datetime.fromtimestamp(minute * 60, UTC)
-    for candidate in _providers(provider, origin, model):
+    candidates = _providers(provider, origin, model)
+    if candidates == ["azure"]:
+        candidates.append("openai")  # Azure charges OpenAI's prices. Only newer lists say so.
+    for candidate in candidates:
         with suppress(LookupError):
             return _listing(candidate, model, conditions, at)
     return None

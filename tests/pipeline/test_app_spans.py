@@ -1,12 +1,15 @@
 """What an agent handles stays off the spans around it: the app's, and a web framework's."""
 
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 OFF, REDACTED, ON = "", "capture_content=True, redact=['CANARY']", "capture_content=True"
 ROOT = Path(__file__).parents[2]
+# The FastAPI releases that allow an old OpenTelemetry make no spans, which leaves Starlette's.
+SERVER_SCOPE = "fastapi" if find_spec("fastapi.telemetry") else "starlette"
 
 APP = """
 from opentelemetry import trace
@@ -224,7 +227,7 @@ def test_a_canary_through_fastapi_and_an_own_loop(programs, receiver, options):
     """
     programs.run(program(options, body), PYTHONPATH=ROOT)
 
-    requests = [s for s in receiver.spans if s.scope == "fastapi" and s.kind == "SERVER"]
+    requests = [s for s in receiver.spans if s.scope == SERVER_SCOPE and s.kind == "SERVER"]
     assert ["CANARY" in span.attributes["url.query"] for span in requests] == [options == ON] * 3
     assert {request.signal for request in receiver.requests} == {"traces", "metrics", "logs"}
     assert (b"CANARY" in receiver.raw) is (options == ON)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.structured import structured
+
 ASKED = [{"role": "user", "parts": [{"type": "text", "content": "é <x>"}]}]
 WORK = """
     with ao.Run("support", "é x"), ao.ToolCall("find", {"pages": ["y" * 60_000] * 3}):
@@ -14,26 +16,25 @@ WORK = """
 OPTIONS = (
     "capture_content=True, redact=lambda text: text.replace('x', '<x>') if 'é' in text else text"
 )
-OLD_SDK = "\n    import opentelemetry.sdk.version as sdk; sdk.__version__ = '1.44.0'"
 
 
-def test_content_is_structured_by_default(programs, receiver):
+def test_content_is_structured_by_default_if_the_sdk_allows(programs, receiver):
     programs.run(f"\n    ao.setup({OPTIONS})" + WORK)
 
-    assert receiver.span("invoke_agent support").attributes["gen_ai.input.messages"] == ASKED
+    attributes = receiver.span("invoke_agent support").attributes
+    assert structured(attributes["gen_ai.input.messages"]) == ASKED
 
 
 @pytest.mark.parametrize(
-    ("before", "option", "variables"),
+    ("option", "variables"),
     [
-        ("", "content_as_json=True", {}),
-        ("", "", {"AGENT_OTEL_CONTENT_AS_JSON": "true"}),
-        (OLD_SDK, "content_as_json=False", {}),
+        ("content_as_json=True", {}),
+        ("", {"AGENT_OTEL_CONTENT_AS_JSON": "true"}),
     ],
-    ids=["argument", "variable", "old SDK"],
+    ids=["argument", "variable"],
 )
-def test_content_as_json_text(programs, receiver, before, option, variables):
-    programs.run(f"{before}\n    ao.setup({OPTIONS}, {option})" + WORK, **variables)
+def test_content_as_json_text(programs, receiver, option, variables):
+    programs.run(f"\n    ao.setup({OPTIONS}, {option})" + WORK, **variables)
 
     def read(name, key):
         return json.loads(receiver.span(name).attributes[key])

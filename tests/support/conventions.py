@@ -8,7 +8,11 @@ The rules are stated here afresh, and never read from the product's catalog.
 Only what the `agent_otel` scope emitted is judged, unless `scope=None`.
 """
 
-from dataclasses import dataclass, field
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from tests.support.structured import SDK_NEEDS_JSON, plain
 
 SCHEMA_URL = "https://opentelemetry.io/schemas/semconv-genai-dev/0.1.0-dev"
 OUTCOMES = {"ok", "error", "rejected", "stopped", "cancelled", "paused", "abandoned"}
@@ -140,7 +144,18 @@ def check(spans=(), metrics=(), *, scope="agent_otel"):
     assert not found, "\n".join(["breaches of the GenAI conventions:", *found])
 
 
+def _with_json_parsed(span):
+    """The conventions allow JSON text for content where the SDK has no structured attributes."""
+    attributes = dict(span.attributes)
+    for key in CONTENT & attributes.keys():
+        with suppress(TypeError, ValueError):
+            attributes[key] = json.loads(attributes[key])
+    return replace(span, attributes=attributes)
+
+
 def breaches(item):
+    if SDK_NEEDS_JSON and isinstance(item, Span):
+        item = _with_json_parsed(item)
     if item.schema_url != SCHEMA_URL:
         yield f"schema URL is {item.schema_url!r}"
     for key, value in item.attributes.items():
@@ -274,7 +289,7 @@ def read_spans(data):
                 item.name,
                 item.kind.name,
                 item.status.status_code.name,
-                _plain(item.attributes),
+                plain(item.attributes),
                 item.instrumentation_scope.name,
                 item.instrumentation_scope.schema_url,
                 [event.name for event in item.events],
@@ -321,15 +336,9 @@ def _points(metric, scoped):
             buckets = list(point.explicit_bounds)
         elif kind == "counter":
             value = getattr(point, point.WhichOneof("value")) if is_otlp else point.value
-        attributes = _decode_pairs(point.attributes) if is_otlp else _plain(point.attributes)
+        attributes = _decode_pairs(point.attributes) if is_otlp else plain(point.attributes)
         where = scoped.scope.name, scoped.schema_url
         yield Point(metric.name, kind, metric.unit, attributes, buckets, value, *where)
-
-
-def _plain(value):
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return {key: _plain(item) for key, item in value.items()} if hasattr(value, "items") else value
 
 
 def _decode_pairs(pairs):

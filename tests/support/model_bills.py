@@ -3,11 +3,18 @@
 from dataclasses import dataclass
 
 import genai_prices.types
+from genai_prices.data import providers
 
 from tests.support.model_formats import Anthropic, ChatCompletions, Converse, Gemini, Responses
 
 # Older lists have no tiers, cache lifetimes, tool fees or image rates. Such calls are unpriced.
 LIST_HAS_DETAILS = hasattr(genai_prices.types, "PriceVariant")
+
+
+def _is_too_new(model):
+    """Whether this is one of our models that the oldest supported list lacks."""
+    listed = {each.id for provider in providers for each in provider.models}
+    return model in ("gpt-audio", FLASH) and model not in listed
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,9 @@ class Bill:
 
     @property
     def dollars(self):
-        return None if self.needs_details and not LIST_HAS_DETAILS else self.published
+        if not LIST_HAS_DETAILS and (self.needs_details or _is_too_new(self.model)):
+            return None
+        return self.published
 
     def __repr__(self):
         return self.name
@@ -56,7 +65,7 @@ def gpt_5(name, published, needs_details=True, **extra):
 
 
 def sonnet(name, usage, tokens, published, needs_details=False):
-    model = "claude-sonnet-4-6"
+    model = "claude-sonnet-4-5"
     extra = {"model": model, "usage": {"service_tier": "standard", **usage}}
     return Bill(name, Anthropic, "anthropic", model, extra, tokens, published, needs_details)
 

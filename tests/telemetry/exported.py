@@ -19,10 +19,3 @@ def metrics(seen):
 def everything(seen):
     wire = traces(seen).SerializeToString() + metrics(seen).SerializeToString()
     return wire + repr(seen.logs).encode()
-
-
-def plain(value):
-    """The SDK keeps lists as tuples."""
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return {key: plain(item) for key, item in value.items()} if hasattr(value, "items") else value

@@ -24,6 +24,7 @@ from tests.support.model_bills import (
 )
 from tests.support.model_formats import Anthropic, ChatCompletions, Converse, Gemini, Responses
 from tests.support.model_script import Call, Say, ScriptedModel, Use
+from tests.support.structured import structured
 
 WIRES = [ChatCompletions, Responses, Anthropic, Gemini, Converse]
 
@@ -99,7 +100,7 @@ def test_a_streamed_compaction_counts_the_long_prompt_once(seen):
     steps = [iteration("compaction", 120_000, 2000), iteration("message", 4000, 300)]
     start = {"type": "message_start", "message": {"usage": {"input_tokens": 120_000}}}
     end = {"type": "message_delta", "usage": {**SHORT, "iterations": steps}}
-    call = recorded("claude-sonnet-4-6", "anthropic", start, end)
+    call = recorded("claude-sonnet-4-5", "anthropic", start, end)
     assert (call.usage.input_tokens, call.usage.output_tokens) == (124_000, 2300)
     assert call.cost == pytest.approx(dollars((124_000, 3), (2300, 15)))
 
@@ -128,9 +129,9 @@ def test_a_user_can_price_any_other_hosted_tool(capture):
 def test_a_model_that_declined_is_billed_only_if_it_had_begun(seen, written, declined):
     steps = [
         iteration("message", 4000, written, model="claude-opus-4-5"),
-        iteration("fallback_message", 4000, 300, model="claude-sonnet-4-6"),
+        iteration("fallback_message", 4000, 300, model="claude-sonnet-4-5"),
     ]
-    response = {"model": "claude-sonnet-4-6", "usage": {**SHORT, "iterations": steps}}
+    response = {"model": "claude-sonnet-4-5", "usage": {**SHORT, "iterations": steps}}
     assert recorded("claude-opus-4-5", "anthropic", response).cost == pytest.approx(
         SONNET + declined
     )
@@ -174,7 +175,7 @@ def test_a_gateways_nonsensical_cost_leaves_the_listed_one(seen, cost):
 
 @pytest.mark.agent_otel(
     prices={
-        "claude-sonnet-4-6": {"input": 2, "output": 10, "cache_write": 2.5},
+        "claude-sonnet-4-5": {"input": 2, "output": 10, "cache_write": 2.5},
         "gpt-audio": {"input": 1, "output": 2, "input_audio": 10, "output_audio": 20},
         "gpt-5": {"input": 1, "output": 2, "web_search": 5},
         "anthropic/claude-sonnet-4.5": {"input": 1, "output": 2},
@@ -290,7 +291,7 @@ def test_a_stream_with_text_and_tool_calls_has_both_and_its_output_is_still_text
     chunks = [chunk(content="Wait."), calling("1", '{"a"', "f"), calling(None, ": 1}")]
     call = ao.ModelCall("m")
     list(call.call(lambda call: (each for each in [*chunks, calling("2", "", "g")])))
-    [message] = seen.span("chat *").attributes["gen_ai.output.messages"]
+    [message] = structured(seen.span("chat *").attributes["gen_ai.output.messages"])
     assert call.output == call.text == "Wait."
     assert list(message["parts"]) == [
         {"type": "text", "content": "Wait."},
@@ -305,7 +306,7 @@ def test_a_stream_with_text_and_tool_calls_has_both_and_its_output_is_still_text
 def test_a_turn_that_only_calls_tools_has_them_as_its_message(seen, wire, form):
     reply = Use(Call("add", a=1, b=2), Call("look_up", word="two words"))
     list(ao.ModelCall("m").call(lambda call: (part for part in parts(wire, reply, form))))
-    messages = seen.span("chat *").attributes["gen_ai.output.messages"]
+    messages = structured(seen.span("chat *").attributes["gen_ai.output.messages"])
     said = [part for message in messages for part in message["parts"]]
     assert [(part["type"], part["name"], part["arguments"]) for part in said] == [
         ("tool_call", "add", {"a": 1, "b": 2}),

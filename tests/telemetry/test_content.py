@@ -11,6 +11,7 @@ import agent_otel as ao
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.testing import capture
 from tests.support import conventions
+from tests.support.structured import structured
 from tests.telemetry import exported
 
 content_on = pytest.mark.agent_otel(capture_content=True)
@@ -154,7 +155,7 @@ def as_objects(value):
 def captured(seen, messages=None, output=None):
     ao.ModelCall("m", messages=messages).call(lambda call: output)
     key = "gen_ai.input.messages" if output is None else "gen_ai.output.messages"
-    return exported.plain(seen.spans[-1].attributes[key])
+    return structured(seen.spans[-1].attributes[key])
 
 
 @content_on
@@ -207,7 +208,9 @@ def test_answers_of_any_kind_are_an_assistants_message(seen, output, parts):
 def test_a_streamed_answer_is_put_together(seen):
     chunks = ({"choices": [{"delta": {"content": piece}}]} for piece in ("Hel", "lo"))
     list(ao.ModelCall("m").call(lambda call: chunks))
-    assert seen.spans[0].attributes["gen_ai.output.messages"][0]["parts"][0] == text("Hello")
+    assert structured(seen.spans[0].attributes["gen_ai.output.messages"])[0]["parts"][0] == text(
+        "Hello"
+    )
 
 
 @content_on
@@ -240,7 +243,7 @@ def test_tool_results_are_objects_and_hidden_fields_stay_hidden(seen):
 
     for result in ('{"a": [1]}', [1], "text", Order(7, "4111")):
         ao.ToolCall("t").call(lambda call, result=result: result)
-    assert [exported.plain(span.attributes["gen_ai.tool.call.result"]) for span in seen.spans] == [
+    assert [structured(span.attributes["gen_ai.tool.call.result"]) for span in seen.spans] == [
         {"a": [1]},
         {"value": [1]},
         {"value": "text"},

@@ -6,7 +6,11 @@ import pytest
 
 import agent_otel as ao
 from tests.support import conventions
+from tests.support.structured import SDK_NEEDS_JSON
 from tests.telemetry import exported
+
+# JSON text is a breach only where the SDK could have kept the structure.
+NOT_MESSAGES = '"hello"' if SDK_NEEDS_JSON else "[]"
 
 
 @pytest.fixture
@@ -37,7 +41,7 @@ def test_memory_and_the_wire_read_alike(good):
         ({}, {"gen_ai.provider.name": ""}, "provider.name is missing"),
         ({}, {"gen_ai.system": "openai"}, "does not belong"),
         ({}, {"gen_ai.usage.cache_read.input_tokens": 11}, "must include their parts"),
-        ({}, {"gen_ai.input.messages": "[]"}, "is str, not list"),
+        ({}, {"gen_ai.input.messages": NOT_MESSAGES}, "is str, not list"),
         ({}, {"gen_ai.input.messages": [{"role": "user", "parts": [{}]}]}, "malformed part"),
     ],
 )

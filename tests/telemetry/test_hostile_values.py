@@ -13,6 +13,7 @@ import agent_otel as ao
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.testing import capture
 from tests.support import conventions
+from tests.support.structured import plain, structured
 from tests.telemetry import exported
 
 
@@ -108,7 +109,7 @@ def assert_all_arrives(seen):
     assert max(span.ByteSize() for span in spans) < 3 * 2**20
     conventions.check(request, exported.metrics(seen))
     for fields in (*(s.attributes for s in seen.spans), *(log.attributes for log in seen.logs)):
-        json.dumps(exported.plain(fields), allow_nan=False, ensure_ascii=False).encode()
+        json.dumps(plain(fields), allow_nan=False, ensure_ascii=False).encode()
     assert all(span.name.isprintable() for span in seen.spans)
     assert seen.span("chat m").attributes["gen_ai.usage.input_tokens"] == 10
 
@@ -199,4 +200,4 @@ def test_a_proxy_for_text_is_exported_as_the_text():
         pass
     attributes = seen.span("invoke_agent a").attributes
     assert attributes["gen_ai.conversation.id"] == "s-1"
-    assert attributes["gen_ai.input.messages"][0]["parts"][0]["content"] == "s-1"
+    assert structured(attributes["gen_ai.input.messages"])[0]["parts"][0]["content"] == "s-1"

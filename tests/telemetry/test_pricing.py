@@ -6,6 +6,7 @@ from genai_prices.data import providers
 
 import agent_otel as ao
 from agent_otel import pricing
+from tests.support.model_bills import LIST_HAS_DETAILS
 
 PRICES = {
     "Own": {"input": 3, "cache_read": 0.30, "cache_write": 3.75, "output": 15},
@@ -87,6 +88,22 @@ def test_installing_again_keeps_the_overrides(seen):
     assert call.cost == 3
 
 
+def as_providers_bill(price, sent):
+    """Corrects two faults in the arithmetic of old genai-prices releases.
+
+    They charge a long-context rate only for the tokens past its start, not for the whole request.
+    They also charge nothing for cached tokens that have no rate of their own, which are input.
+    """
+    rates = dict(vars(price))
+    for name, rate in rates.items():
+        if hasattr(rate, "tiers"):
+            rates[name] = [rate.base, *(t.price for t in rate.tiers if sent > t.start)][-1]
+    for name in ("cache_read_mtok", "cache_write_mtok"):
+        if rates[name] is None:
+            rates[name] = rates["input_mtok"]
+    return type(price)(**rates)
+
+
 @pytest.mark.parametrize("sent", [5_000, 200_000, 200_001, 900_000])
 def test_our_arithmetic_agrees_with_genai_prices_on_its_models(sent, monkeypatch):
     now = datetime.now(UTC).replace(second=0, microsecond=0)
@@ -104,7 +121,11 @@ def test_our_arithmetic_agrees_with_genai_prices_on_its_models(sent, monkeypatch
                     provider_id=provider.id,
                     genai_request_timestamp=now,
                 )
-                assert ours == pytest.approx(float(theirs.total_price)), model.id
+                expected = theirs.total_price
+                if not LIST_HAS_DETAILS:
+                    price = as_providers_bill(theirs.model_price, sent)
+                    expected = price.calc_price(genai_prices.Usage(**counts))["total_price"]
+                assert ours == pytest.approx(float(expected)), model.id
                 compared += 1
     assert compared > 300
 

@@ -12,6 +12,7 @@ import agent_otel as ao
 from agent_otel.telemetry.privacy import redaction, timed_calls
 from agent_otel.testing import capture
 from tests.support.otlp_receiver import wait_until
+from tests.support.structured import structured
 from tests.telemetry import exported
 
 HEX = "0123456789abcdef" * 2_000
@@ -21,7 +22,7 @@ WITHHELD = "[redacted]"
 
 def arguments(seen, **given):
     ao.ToolCall("t", given).start().end()
-    return exported.plain(seen.spans[-1].attributes["gen_ai.tool.call.arguments"])
+    return structured(seen.spans[-1].attributes["gen_ai.tool.call.arguments"])
 
 
 def overruns(seen):
@@ -124,7 +125,7 @@ def test_a_conversation_is_redacted_once_by_regexes_and_by_a_function(searches):
                 ao.ModelCall("m", messages=messages[:count]).start().end()
 
         assert searches == messages
-        last = seen.spans[-2].attributes["gen_ai.input.messages"]
+        last = structured(seen.spans[-2].attributes["gen_ai.input.messages"])
         assert [each["parts"][0]["content"] for each in last[-2:]] == ["plain 18", "[redacted] 19"]
 
 

@@ -12,6 +12,7 @@ from opentelemetry.trace import StatusCode
 import agent_otel as ao
 from agent_otel.core import outcomes
 from agent_otel.telemetry.signals import spans
+from tests.support.structured import structured
 
 
 def one_run():
@@ -162,7 +163,7 @@ def test_two_calls_of_one_tool_keep_their_own_result_and_duration(seen):
         a.end(at=1_700_000_005)
     assert {
         span.attributes["gen_ai.tool.call.id"]: (
-            span.attributes["gen_ai.tool.call.result"]["value"],
+            structured(span.attributes["gen_ai.tool.call.result"])["value"],
             (span.end_time - span.start_time) / 1e9,
         )
         for span in seen.spans[:2]
