@@ -9,12 +9,12 @@ from tests.support.model_formats import Anthropic, ChatCompletions, Converse, Ge
 
 # Older lists have no tiers, cache lifetimes, tool fees or image rates. Such calls are unpriced.
 LIST_HAS_DETAILS = hasattr(genai_prices.types, "PriceVariant")
+_LISTED = {model.id for provider in providers for model in provider.models}
 
 
 def _is_too_new(model):
     """Whether this is one of our models that the oldest supported list lacks."""
-    listed = {each.id for provider in providers for each in provider.models}
-    return model in ("gpt-audio", FLASH) and model not in listed
+    return model in ("gpt-audio", FLASH) and model not in _LISTED
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def gpt_5(name, published, needs_details=True, **extra):
 
 
 def sonnet(name, usage, tokens, published, needs_details=False):
-    model = "claude-sonnet-4-5"
+    # The two have the same rates at these lengths.
+    model = "claude-sonnet-4-6" if "claude-sonnet-4-6" in _LISTED else "claude-sonnet-4-5"
     extra = {"model": model, "usage": {"service_tier": "standard", **usage}}
     return Bill(name, Anthropic, "anthropic", model, extra, tokens, published, needs_details)
 
