@@ -82,7 +82,7 @@ class TelemetryHooks:
         self._rules_elsewhere = self.content if content_refused else self.content.only_redacting()
         self._tracer_provider = tracer_provider
         self._spans = Spans(tracer_provider, content_as_json)
-        self._logs = Logs(logger_provider)
+        self._logs = Logs(logger_provider, self.content)
         self._view = _view(meter_provider, registry)
         self._metrics = Metrics(label_cap, self._view.distribution)
 
@@ -137,7 +137,7 @@ class TelemetryHooks:
         self._earlier_prices = pricing.overrides
         if self._prices is not None:
             pricing.overrides = self._prices
-        diagnostics.reveal = self.content.text if self.content.enabled else None
+        diagnostics.handler = self._logs.diagnostic
         diagnostics.redact = self.content.text
         tracking.rules_elsewhere = self._rules_elsewhere
         diagnostics.crash_listeners.append(self._on_crash)
@@ -148,7 +148,7 @@ class TelemetryHooks:
         hooks.remove(self._hooks)
         diagnostics.limit_listeners.remove(self._on_limit)
         diagnostics.crash_listeners.remove(self._on_crash)
-        diagnostics.reveal, diagnostics.redact = None, str
+        diagnostics.handler, diagnostics.redact = None, str
         tracking.rules_elsewhere = None
         if pricing.overrides is self._prices:
             pricing.overrides = self._earlier_prices
@@ -209,7 +209,7 @@ class TelemetryHooks:
                 self._spans.add_event(
                     internal.telemetry_of(run), "agent_otel.step", fields, internal.end_ns(step)
                 )
-        self._logs.note("agent_otel.step", fields, record, internal.end_ns(step))
+        self._logs.event("agent_otel.step", fields, record, internal.end_ns(step))
 
     def _event(self, event: Event) -> None:
         record: Record | None = (
@@ -218,7 +218,7 @@ class TelemetryHooks:
         name, fields = sanitise.name(event.name) or "event", self._event_fields(event, record)
         if record is not None:
             self._spans.add_event(record, name, fields, internal.event_ns(event))
-        self._logs.note(name, fields, record, internal.event_ns(event))
+        self._logs.event(name, fields, record, internal.event_ns(event))
 
     def _event_fields(self, subject: Subject, record: Record | None) -> dict[str, Any]:
         if not subject.attributes:

@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client import CollectorRegistry
 
 import agent_otel as ao
+from agent_otel.core import diagnostics
 from agent_otel.telemetry.hooks import TelemetryHooks
 from tests.support.conventions import SCHEMA_URL
 
@@ -88,3 +89,63 @@ def test_records_go_through_the_real_sdk_and_encoder():
     assert failure.trace_id.hex() == run.trace_id
     assert failure.span_id != scoped.log_records[0].span_id
     assert failure.time_unix_nano == tool._end_ns
+
+
+def crash_a_watcher(seen):
+    @ao.hooks.on_end(ao.ToolCall, name="audit")
+    def audit(call):
+        raise ValueError("key sk-31337")
+
+    with ao.Run("a") as run, ao.ToolCall("t"):
+        pass
+    seen.hook_errors.clear()
+    return run
+
+
+def test_a_diagnostic_has_the_trace_id_and_stays_out_of_otlp(seen, caplog):
+    run = crash_a_watcher(seen)
+    [record] = caplog.records
+    assert record.getMessage().startswith("agent-otel: hook 'audit' crashed: ValueError at ")
+    assert record.agent_otel["event"] == "agent_otel.diagnostic"
+    assert record.agent_otel["trace_id"] == run.trace_id
+    assert "31337" not in repr(vars(record))
+    assert [log.name for log in seen.logs] == ["agent_otel.run.start", "agent_otel.run.end"]
+
+
+@pytest.mark.agent_otel(capture_content=True, redact=[r"sk-\d+"])
+def test_with_content_on_a_diagnostic_has_the_redacted_message(seen, caplog):
+    crash_a_watcher(seen)
+    [record] = caplog.records
+    assert "crashed: ValueError('key [redacted]') at " in record.getMessage()
+    assert record.agent_otel["exception.message"] == "key [redacted]"
+    assert "31337" not in repr(vars(record))
+
+
+def test_a_diagnostic_is_one_line_and_names_its_caller_even_on_a_disabled_logger(
+    capture, caplog, monkeypatch
+):
+    monkeypatch.setattr(logging.getLogger("agent_otel"), "disabled", True)
+    diagnostics.warn("100%s of\nthe {error}")
+    [record] = caplog.records
+    assert record.getMessage() == r"100%s of\nthe {error}"
+    assert record.pathname == __file__
+
+
+def test_a_diagnostic_is_logged_without_content_if_the_chain_fails(caplog, monkeypatch):
+    monkeypatch.setattr(diagnostics, "handler", lambda diagnostic: 1 / 0)
+    diagnostics.forget_warnings()
+    diagnostics.report_crash("audit", ValueError("sk-31337"))
+    assert caplog.messages == [
+        "agent-otel: hook 'audit' crashed: ValueError. Repeats are counted, not logged."
+    ]
+
+
+def test_the_apps_structlog_configuration_is_neither_used_nor_changed(caplog):
+    caplog.set_level(logging.INFO, "agent_otel")
+    with structlog.testing.capture_logs() as theirs:
+        before = structlog.get_config()
+        with ao.testing.capture():
+            ao.emit("retry", attempt=2)
+        assert structlog.get_config() == before
+    structlog.reset_defaults()
+    assert (theirs, caplog.messages) == ([], ["retry attempt=2"])

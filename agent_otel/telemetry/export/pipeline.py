@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -239,8 +238,9 @@ class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defi
         self._outbox = queue
 
     def on_emit(self, log_record: Any) -> None:
-        # Without the context, which would keep a finished run alive while the record waits.
-        entry = copy.copy(log_record.log_record)
+        # The context would keep a finished run alive while the record waits. No other processor
+        # sees the record, so it need not be copied first.
+        entry = log_record.log_record
         entry.context = Context()
         self._outbox.put(
             logs_sdk.ReadableLogRecord(

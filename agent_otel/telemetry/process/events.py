@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import atexit
-import logging
 import multiprocessing.util
 import os
 import sys
 import threading
 from typing import Protocol
 
-from agent_otel.core.internal import outcomes
+from agent_otel.core.internal import diagnostics, outcomes
 from agent_otel.telemetry.process import sigterm
-
-log = logging.getLogger("agent_otel")
 
 
 class Listener(sigterm.Listener, Protocol):
@@ -34,7 +31,9 @@ class _Process:
         self.listener = listener
         self.sigterm.tell(listener if handle_sigterm else None)
         if not self.sigterm.watch():
-            log.info("setup() is not on the main thread, so SIGTERM will not flush telemetry")
+            diagnostics.inform(
+                "setup() is not on the main thread, so SIGTERM will not flush telemetry"
+            )
         self._watch_pool_worker()
         if not self._watching:
             self._watching = True

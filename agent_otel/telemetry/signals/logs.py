@@ -1,15 +1,9 @@
-"""Log records for runs, steps, failures, rejections and events, with the ids of their span.
+"""Decides which log records there are, and their fields. `log_chain` processes and sends them."""
 
-Each goes through structlog onto the standard `agent_otel` logger, and to OTLP if there is a
-logger provider.
-"""
-
-import logging
 import traceback
 from collections import deque
+from logging import INFO, WARNING
 from typing import Any
-
-import structlog
 
 from agent_otel.core import internal
 from agent_otel.core.internal import (
@@ -21,19 +15,19 @@ from agent_otel.core.internal import (
     Signal,
     Step,
     ToolCall,
+    diagnostics,
     outcomes,
 )
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.privacy import sanitise
-from agent_otel.telemetry.sdk_compat import import_logs_module
+from agent_otel.telemetry.privacy.content import Content
+from agent_otel.telemetry.signals import log_chain
+from agent_otel.telemetry.signals.log_chain import EXCEPTION_MESSAGE, Sensitive
 from agent_otel.telemetry.signals.record import Record, decided_by
 from agent_otel.telemetry.signals.spans import Attributes, totals_so_far
 
 MAX_FRAMES = 50
 
-_LOGGER = logging.getLogger("agent_otel")
-_Severity = import_logs_module("opentelemetry", "logs").SeverityNumber
-_SEVERITIES = {logging.INFO: _Severity.INFO, logging.WARNING: _Severity.WARN}
 _NOUNS: dict[type, str] = {
     Run: "run",
     Step: "step",
@@ -54,110 +48,90 @@ _EXCEPTION_EVENTS: dict[type, str] = {
 }
 
 
-def _render(logger: object, method: str, event: Any) -> dict[str, Any]:
-    """One line for plain formatters, and the fields as `record.agent_otel` for structured ones."""
-    name, fields = event["event"], event["fields"]
-    message = sanitise.line(
-        " ".join((name, *(f"{key}={value!r}" for key, value in fields.items())))
-    )
-    return {"msg": message, "extra": {"agent_otel": {**fields, "event": name}}}
-
-
 class Logs:
-    def __init__(self, provider: Any) -> None:
-        self._standard = structlog.wrap_logger(
-            _LOGGER,
-            processors=[_render],
-            wrapper_class=structlog.stdlib.BoundLogger,
-            context_class=dict,
-        ).bind()
-        self._otlp = (
-            None
-            if provider is None
-            else provider.get_logger(
-                catalog.SCOPE, version=catalog.VERSION, schema_url=catalog.SCHEMA_URL
-            )
-        )
+    def __init__(self, provider: Any, content: Content) -> None:
+        self._content = content
+        self._is_exported = provider is not None
+        self._run_chain = log_chain.build(provider).write
 
     def run_started(self, run: Run, record: Record) -> None:
-        if self._wanted(logging.INFO):
-            self.write(
-                logging.INFO,
-                "agent_otel.run.start",
-                _about(run, record),
-                record,
-                internal.start_ns(run),
-            )
+        if self._is_wanted(INFO):
+            fields = _about(run, record)
+            self._write(INFO, "agent_otel.run.start", fields, record, internal.start_ns(run))
 
     def end(self, op: Operation, record: Record) -> None:
-        if op.outcome != outcomes.OK:
-            self._trouble(op, record)
-        if isinstance(op, Run) and self._wanted(logging.INFO):
+        if op.outcome != outcomes.OK and self._is_wanted(WARNING):
+            if op.outcome == outcomes.ERROR and record.kind is not Step:
+                self._failure(op, record)
+            # A stop ends every open operation of its run, but is logged once, for the run.
+            elif op.outcome == outcomes.REJECTED or (
+                op.outcome == outcomes.STOPPED and record.kind is Run
+            ):
+                self._decision(op, record)
+        if isinstance(op, Run) and self._is_wanted(INFO):
             fields = totals_so_far(op, _about(op, record))
             fields["agent_otel.outcome"] = op.outcome
             fields["agent_otel.duration_seconds"] = op.duration
-            self.write(logging.INFO, "agent_otel.run.end", fields, record, internal.end_ns(op))
+            self._write(INFO, "agent_otel.run.end", fields, record, internal.end_ns(op))
 
-    def note(self, name: str, fields: Attributes, record: Record | None, at_ns: int) -> None:
-        """A step or an event."""
-        if self._wanted(logging.INFO):
+    def event(self, name: str, fields: Attributes, record: Record | None, at_ns: int) -> None:
+        """A step or an `emit`. Its fields are already redacted, as they also go on a span."""
+        if self._is_wanted(INFO):
             agent = {catalog.AGENT: record.names.agent} if record and record.names.agent else {}
-            self.write(logging.INFO, name, {**agent, **fields}, record, at_ns)
+            self._write(INFO, name, {**agent, **fields}, record, at_ns)
 
-    def write(
-        self, level: int, name: str, fields: Attributes, record: Record | None, at_ns: int
-    ) -> None:
-        if self._otlp is not None:
-            severity = _SEVERITIES[level]
-            self._otlp.emit(
-                timestamp=at_ns,
-                context=record and record.context,
-                severity_number=severity,
-                severity_text=severity.name,
-                body=name,
-                attributes=fields,
-                event_name=name,
-            )
-        if _is_shown(level):
-            fields = dict(fields)
-            if record is not None and record.ids.is_valid:
-                fields["trace_id"] = f"{record.ids.trace_id:032x}"
-                fields["span_id"] = f"{record.ids.span_id:016x}"
-            self._standard.log(level, name, fields=fields)
-
-    def _wanted(self, level: int) -> bool:
-        return self._otlp is not None or _is_shown(level)
-
-    def _trouble(self, op: Operation, record: Record) -> None:
-        is_failure = op.outcome == outcomes.ERROR and record.kind is not Step
-        # A stop passes through everything in its run, and is one decision.
-        is_decision = op.outcome == outcomes.REJECTED or (
-            op.outcome == outcomes.STOPPED and record.kind is Run
+    def diagnostic(self, diagnostic: diagnostics.Diagnostic) -> None:
+        has_error = diagnostic.error is not None
+        self._run_chain(
+            "agent_otel.diagnostic",
+            level=diagnostic.level,
+            fields={EXCEPTION_MESSAGE: diagnostic.error} if has_error else {},
+            context=None,
+            sensitive=Sensitive(EXCEPTION_MESSAGE, self._content) if has_error else None,
+            diagnostic=diagnostic,
         )
-        if not (is_failure or is_decision) or not self._wanted(logging.WARNING):
-            return
-        fields, noun = _about(op, record), _NOUNS[record.kind]
-        said = None
-        if record.content.enabled and op.error is not None:
-            said = record.content.text(op.error, record.on_limit)
-        if is_failure:
-            name = _EXCEPTION_EVENTS.get(record.kind, f"agent_otel.{noun}.exception")
-            fields[catalog.ERROR_TYPE] = fields["exception.type"] = record.error_type
-            if said:
-                fields["exception.message"] = said
-            if isinstance(op.error, BaseException) and op.error.__traceback__:
-                fields["exception.stacktrace"] = _frames(op.error)
-        else:
-            name = f"agent_otel.{noun}.{op.outcome}"
-            fields[f"agent_otel.{op.outcome}_by"] = decided_by(op)
-            if said and isinstance(op.error, Signal | str):
-                fields["agent_otel.reason"] = said
-        self.write(logging.WARNING, name, fields, record, internal.end_ns(op))
 
+    def _failure(self, op: Operation, record: Record) -> None:
+        name = _EXCEPTION_EVENTS.get(record.kind, f"agent_otel.{_NOUNS[record.kind]}.exception")
+        fields, sensitive = _about(op, record), None
+        fields[catalog.ERROR_TYPE] = fields["exception.type"] = record.error_type
+        if op.error is not None:
+            fields[EXCEPTION_MESSAGE] = op.error
+            sensitive = Sensitive(EXCEPTION_MESSAGE, record.content, record.on_limit)
+        if isinstance(op.error, BaseException) and op.error.__traceback__:
+            fields["exception.stacktrace"] = _frames(op.error)
+        self._write(WARNING, name, fields, record, internal.end_ns(op), sensitive)
 
-def _is_shown(level: int) -> bool:
-    # Without a handler, Python would print every failed tool call on an unsuspecting app's stderr.
-    return _LOGGER.isEnabledFor(level) and _LOGGER.hasHandlers()
+    def _decision(self, op: Operation, record: Record) -> None:
+        name = f"agent_otel.{_NOUNS[record.kind]}.{op.outcome}"
+        fields, sensitive = _about(op, record), None
+        fields[f"agent_otel.{op.outcome}_by"] = decided_by(op)
+        if isinstance(op.error, Signal | str):
+            fields["agent_otel.reason"] = op.error
+            sensitive = Sensitive("agent_otel.reason", record.content, record.on_limit)
+        self._write(WARNING, name, fields, record, internal.end_ns(op), sensitive)
+
+    def _is_wanted(self, level: int) -> bool:
+        """Saves building a record that the chain would only drop."""
+        return self._is_exported or log_chain.is_shown(level)
+
+    def _write(
+        self,
+        level: int,
+        name: str,
+        fields: Attributes,
+        record: Record | None,
+        at_ns: int,
+        sensitive: Sensitive | None = None,
+    ) -> None:
+        self._run_chain(
+            name,
+            level=level,
+            fields=fields,
+            context=record and record.context,
+            timestamp=at_ns,
+            sensitive=sensitive,
+        )
 
 
 def _about(op: Operation, record: Record) -> Attributes:
@@ -170,7 +144,7 @@ def _about(op: Operation, record: Record) -> Attributes:
 
 
 def _frames(error: BaseException) -> str:
-    """Where it was raised. Messages and source lines are left out, since they can hold content."""
+    """The stack trace. Messages and source lines are left out, since they can hold content."""
     innermost = deque(traceback.walk_tb(error.__traceback__), maxlen=MAX_FRAMES)
     lines = (
         f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}'
