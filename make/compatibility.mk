@@ -20,12 +20,12 @@ test-lowest: venv
 	$(UV) pip compile --quiet --no-deps --resolution lowest-direct --python $(VENV)-lowest \
 		pyproject.toml > $(VENV)-lowest/floors.txt
 	$(INSTALL) --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
-		--editable '.[openai]' --group test --group workers
-	$(VENV)-lowest/bin/pytest -q -p no:cacheprovider $(VERSION_TESTS)
+		--editable '.[openai]' --group test --group parallel --group workers
+	$(VENV)-lowest/bin/pytest -q -p no:cacheprovider $(PARALLEL) $(VERSION_TESTS)
 
 test-newest: venv
 	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(VENV)-newest
 	$(INSTALL) --upgrade --python $(VENV)-newest \
-		--editable '.[openai]' --group test --group workers
+		--editable '.[openai]' --group test --group parallel --group workers
 	$(VENV)-newest/bin/python --version
-	$(VENV)-newest/bin/pytest -q -p no:cacheprovider $(VERSION_TESTS)
+	$(VENV)-newest/bin/pytest -q -p no:cacheprovider $(PARALLEL) $(VERSION_TESTS)

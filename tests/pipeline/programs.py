@@ -72,7 +72,8 @@ class Programs:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            start_new_session=True,
+            # Not a new session: Linux gives each session as much CPU as all of pytest gets.
+            process_group=0,
         )
         self._started.append(process)
         return process

@@ -1,8 +1,6 @@
 """The ways in which the tests talk to the servers, and start agents."""
 
 import json
-import random
-import socket
 import subprocess
 import sys
 import time
@@ -11,23 +9,11 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 
-from stack.native import HOST, PORTS, ROOT, loopback
-from tests.support.otlp_receiver import clean_env
+from stack.native import PORTS, ROOT, loopback
+from tests.support.otlp_receiver import clean_env, free_port
 
 PATIENCE = 240
 CAPTURING = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT": "SPAN_ONLY"}
-# Below the range from which the system picks ports, so none is taken while its server restarts.
-_candidates = iter(random.sample(range(20000, 32000), 2000))
-
-
-def free_port():
-    for port in _candidates:
-        try:
-            socket.create_server((HOST, port)).close()
-        except OSError:
-            continue
-        return port
-    raise RuntimeError("no free port")
 
 
 def free_ports():

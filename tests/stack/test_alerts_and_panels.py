@@ -14,7 +14,6 @@ from tests.stack.clients import (
     agent_environment,
     counted,
     eventually,
-    free_port,
     get,
     query,
     running,
@@ -23,6 +22,7 @@ from tests.stack.clients import (
     workload,
 )
 from tests.stack.watching import STALLED_SECONDS
+from tests.support.otlp_receiver import free_port
 
 ALERT_OF = {
     "tool-failures": "AgentToolFailureRateHigh",

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from stack.native import HOST, ROOT, Layout, Server
-from tests.stack.clients import free_port, query
+from tests.stack.clients import query
+from tests.support.otlp_receiver import free_port
 
 RELEASES = ["prometheus", "prometheus-2.42"]
 STALLED_SECONDS = 60

@@ -6,9 +6,11 @@ with OtlpReceiver() as receiver:
     assert receiver.total("agent_otel.runs", outcome="ok") == 1
 """
 
+import atexit
 import gzip
 import os
 import socket
+import sys
 import threading
 import time
 import zlib
@@ -114,9 +116,20 @@ class Log:
 
 
 def free_port():
-    """A loopback port that nothing listens on right now."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A loopback port that nothing listens on, and that no parallel test will be given.
+
+    The port stays bound, so the kernel assigns it to no one. Linux still lets a server that sets
+    SO_REUSEADDR, as all ours do, listen on it. Other systems do not, so there it is released.
+    """
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    port = reservation.getsockname()[1]
+    if sys.platform == "linux":
+        atexit.register(reservation.close)
+    else:
+        reservation.close()
+    return port
 
 
 def clean_env(**extra):
@@ -178,8 +191,10 @@ class OtlpReceiver:
         self.port = port
 
     def __enter__(self):
-        if self.mode != "accept":
-            self._hold_port()
+        if self.mode == "refuse":
+            self.port, self._stop = free_port(), lambda: None
+        elif self.mode == "silent":
+            self._listen_only()
         elif self.protocol == "grpc":
             self._serve_grpc()
         else:
@@ -307,14 +322,11 @@ class OtlpReceiver:
             partial_success={counter: rejected, "error_message": message}
         ).SerializeToString()
 
-    def _hold_port(self):
-        # Bound, so nobody else gets the port. The kernel completes connections once it listens.
-        held = socket.socket()
-        held.bind(("127.0.0.1", 0))
-        if self.mode == "silent":
-            held.listen(128)
-        self.port = held.getsockname()[1]
-        self._stop = held.close
+    def _listen_only(self):
+        # The kernel completes connections that are never accepted.
+        listener = socket.create_server(("127.0.0.1", 0), backlog=128)
+        self.port = listener.getsockname()[1]
+        self._stop = listener.close
 
     def _serve_http(self):
         receiver = self
