@@ -34,7 +34,7 @@ FREEZES := $(addprefix freeze-,$(FROZEN_APPS))
 LOCKS := tests/frameworks/frozen
 
 .PHONY: versions test-frameworks $(FRAMEWORK_TESTS) test-claude-on-mcp-1 \
-	test-frozen $(FROZEN_TESTS) $(FREEZES)
+	test-frozen $(FROZEN_TESTS) $(FREEZES) test-adapter
 
 TWO_AT_A_TIME := --jobs=2 --keep-going --output-sync=target --old-file=venv
 # Runs a command with loopback as its only network, and no variable or file of the developer's.
@@ -98,3 +98,12 @@ $(FREEZES): freeze-%: venv
 		--python-version 3.11 --python-platform linux \
 		--exclude-newer $(APP_DATE)T23:59:59Z $(LATER) $(LOCKS)/$(APP_FRAMEWORK).in) \
 		&& echo "$$pins" > $(LOCKS)/$*.txt
+
+# An adapter in another repository. ADAPTER is its project's folder, with any extras that the driver
+# needs, and DRIVER is the driver's file: see tests/frameworks/drivers/base.py. The project is not
+# installed as editable, because a `tests` package of its own would then hide ours.
+test-adapter: ENVIRONMENT = $(VENV)-adapter
+test-adapter: venv
+	$(if $(and $(ADAPTER),$(DRIVER)),,$(error give ADAPTER=/path/to/project DRIVER=/path/to/driver.py))
+	$(call install_environment,'$(ADAPTER)')
+	$(CONTRACT) tests/frameworks '--driver=$(DRIVER)' $(PYTEST_ARGS)

@@ -1,6 +1,6 @@
 """Agents whose model is reached through a provider's own SDK, in each framework that can."""
 
-from tests.support.model_formats import Anthropic, ChatCompletions, Converse, Gemini, Responses
+from tests.support.model_formats import Anthropic, Converse, Gemini, Responses
 
 # boto3 would otherwise look for credentials in files and at a metadata address.
 ENVIRONMENT = {
@@ -13,18 +13,6 @@ ENVIRONMENT = {
     "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
     "AWS_MAX_ATTEMPTS": "1",
 }
-_ALL = (ChatCompletions, Responses, Anthropic, Gemini, Converse)
-WIRES = {
-    "langchain": _ALL,
-    "pydantic_ai": _ALL,
-    "strands": _ALL,
-    "crewai": _ALL,
-    "openai_agents": _ALL,  # The last three through LiteLLM.
-    "google_adk": (Anthropic, Gemini),
-    "exo": (ChatCompletions,),
-    "mantis": (ChatCompletions,),
-    "sumospace": (ChatCompletions,),
-}
 
 
 def build(driver, bill, monkeypatch):
@@ -34,11 +22,8 @@ def build(driver, bill, monkeypatch):
         monkeypatch.setenv(name, value)
     if driver.framework.name == "sumospace":
         return _sumospace(driver, monkeypatch)
-    return globals()[f"_{driver.framework.name}"](driver, bill, origin)
-
-
-def _exo(driver, bill, origin):
-    return driver.build()
+    builder = globals().get(f"_{driver.framework.name}")
+    return builder(driver, bill, origin) if builder else driver.build()
 
 
 def _mantis(driver, bill, origin):

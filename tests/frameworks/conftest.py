@@ -1,9 +1,7 @@
-"""Runs the contract against the framework named by `--framework`. See `drivers/base.py`."""
+"""Runs the contract on the framework of `--framework` or `--driver`: see `drivers/base.py`."""
 
 import asyncio
 import collections
-import importlib
-import inspect
 import logging
 import os
 from pathlib import Path
@@ -11,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters import FRAMEWORKS
 from agent_otel.core import diagnostics
-from tests.frameworks.drivers.base import Driver
+from tests.frameworks import applicability
 from tests.frameworks.exported import Exported
+from tests.frameworks.loading import load_driver
 from tests.frameworks.tools import Toolbox
 from tests.frameworks.waiting import until
 from tests.support.model_server import ModelServer
@@ -39,23 +37,23 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--framework", choices=[framework.name for framework in FRAMEWORKS])
+    parser.addoption("--framework", help="the name of a driver in tests/frameworks/drivers")
+    parser.addoption("--driver", help="your own driver: a file's path, or a module's name")
 
 
 def pytest_configure(config):
-    if config.option.framework is None:
-        raise pytest.UsageError("run `make test-framework-NAME`, or pass --framework=NAME")
+    name, source = config.option.framework, config.option.driver
+    if (name is None) == (source is None):
+        raise pytest.UsageError("pass either --framework=NAME or --driver=FILE")
     if not Path(ao.__file__).resolve().is_relative_to(CHECKOUT):
         raise pytest.UsageError(f"agent_otel comes from another checkout: {ao.__file__}")
-    for marker in (
-        "needs(name): collect only if the driver has this method or flag",
-        "can(capability): collect unless the adapter declares this impossible",
-        "cannot(capability): collect only if the adapter declares this impossible",
-    ):
+    for marker in applicability.MARKERS:
         config.addinivalue_line("markers", marker)
     environment = clean_env(**OPT_OUTS)
     os.environ.clear()
     os.environ.update(environment)
+    # Last, because frameworks read their opt-outs on import.
+    config.driver_class = load_driver(source or f"tests.frameworks.drivers.{name}")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -66,33 +64,13 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_collection_modifyitems(config, items):
-    driver, impossible = _driver_class(config), _framework(config).impossible
-
-    def applies(item):
-        def marked(name):
-            return [argument for mark in item.iter_markers(name) for argument in mark.args]
-
-        return (
-            all(getattr(driver, name, None) for name in marked("needs"))
-            and not any(capability in impossible for capability in marked("can"))
-            and all(capability in impossible for capability in marked("cannot"))
-        )
-
-    items[:] = filter(applies, items)
+    for item in items:
+        if reason := applicability.reason_to_skip(item, config.driver_class):
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
-def _framework(config):
-    return next(framework for framework in FRAMEWORKS if framework.name == config.option.framework)
-
-
-def _driver_class(config):
-    module = importlib.import_module(f"tests.frameworks.drivers.{config.option.framework}")
-    [found] = [
-        value
-        for _, value in inspect.getmembers(module, inspect.isclass)
-        if issubclass(value, Driver) and value is not Driver
-    ]
-    return found
+def pytest_runtest_setup(item):
+    applicability.require_methods(item, item.config.driver_class)
 
 
 @pytest.fixture(scope="session")
@@ -118,7 +96,7 @@ def tools():
 
 @pytest.fixture
 async def driver(request, model, tmp_path, exported, operations):
-    driver = _driver_class(request.config)(_framework(request.config), model, tmp_path)
+    driver = request.config.driver_class(model, tmp_path)
     exported.settle = driver.settle
     yield driver
     model.release_all()

@@ -80,6 +80,7 @@ async def test_process_wide_and_per_agent_count_once(driver, model, tools, expor
     await assert_counted_once(driver, model, exported, driver.instrument(driver.build(tools.all)))
 
 
+@pytest.mark.short
 @pytest.mark.can(Capability.REJECT_TOOL)
 async def test_a_process_wide_guard_holds(driver, model, tools):
     ao.instrument()

@@ -13,12 +13,12 @@ from tests.support.model_script import Call, Say, Use
 
 def pytest_generate_tests(metafunc):
     """A framework gets the bills in the wire formats that it can reach."""
-    wires = billed_agents.WIRES.get(metafunc.config.option.framework, ())
+    wires = metafunc.config.driver_class.wire_formats
     for name, bills in (("bill", BILLS), ("plain", [BY_NAME["responses-standard"]])):
         if name in metafunc.fixturenames:
             reached = [pytest.param(bill, id=bill.name) for bill in bills if bill.wire in wires]
-            uncollected = pytest.param(None, marks=pytest.mark.needs("such_a_wire_format"))
-            metafunc.parametrize(name, reached or [uncollected])
+            skip = pytest.mark.skip(reason="the driver has none of this case's `wire_formats`")
+            metafunc.parametrize(name, reached or [pytest.param(None, marks=skip)])
 
 
 @pytest.fixture(params=["run", pytest.param("stream", marks=pytest.mark.needs("stream"))])

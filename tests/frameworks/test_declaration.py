@@ -12,6 +12,8 @@ import agent_otel as ao
 from agent_otel.adapters.capabilities import Capability
 from tests.frameworks.tools import ANSWER, one_call
 
+pytestmark = pytest.mark.short
+
 
 @dataclass
 class Trial:
@@ -43,7 +45,7 @@ def attempt(driver, model, tools, crashes):
         for _, error in crashes:
             assert isinstance(error, ao.HookError)
             assert hook.__name__ in str(error)
-            assert driver.framework.impossible[capability] in str(error)
+            assert driver.impossible()[capability] in str(error)
         crashes.clear()
         if kind is ao.ToolCall and phase != "after" and driver.can(Capability.REJECT_TOOL):
             assert tools.ran == []

@@ -24,6 +24,7 @@ async def failed_tool_in_a_run_that_recovered(driver, exported, tools, script, n
     return tool
 
 
+@pytest.mark.short
 async def test_a_tool_that_raises(driver, model, tools, exported):
     script = one_call(model, "explode", reason="out of order")
     tool = await failed_tool_in_a_run_that_recovered(driver, exported, tools.all, script, "explode")
@@ -32,6 +33,7 @@ async def test_a_tool_that_raises(driver, model, tools, exported):
     assert tool.attributes["error.type"] == expected
 
 
+@pytest.mark.short
 @pytest.mark.needs("failing_tool")
 async def test_a_tool_that_returns_an_error_value(driver, model, exported):
     refuse = driver.failing_tool("not today")

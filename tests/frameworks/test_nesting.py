@@ -13,6 +13,7 @@ from tests.support.model_script import Call, Say, Tokens, Use
 CONCURRENT_RUNS = 200
 
 
+@pytest.mark.short
 @pytest.mark.needs("delegate")
 @pytest.mark.parametrize("child_instrumented", [True, False], ids=["both", "parent only"])
 async def test_a_sub_agent_nests_under_its_tool(driver, model, tools, exported, child_instrumented):
@@ -35,6 +36,7 @@ async def test_a_sub_agent_nests_under_its_tool(driver, model, tools, exported, 
     assert seen.count("agent_otel.runs", gen_ai_agent_name="helper", outcome="ok") == 1
 
 
+@pytest.mark.short
 @pytest.mark.needs("delegate")
 @pytest.mark.can(Capability.REJECT_TOOL)
 async def test_the_parents_guard_holds_in_a_sub_agent(driver, model, tools):

@@ -23,6 +23,7 @@ def agent(driver, tools, hooks):
     return driver.instrument(driver.build(tools.all), hooks=hooks)
 
 
+@pytest.mark.short
 @pytest.mark.can(Capability.REJECT_TOOL)
 def test_a_guard_stops_the_tool_and_tells_the_model(
     model, tools, hooks, agent, exported, run_agent
@@ -116,6 +117,7 @@ def test_a_rewrite_reaches_the_tool(model, tools, hooks, agent, run_agent):
     assert script.told("the sum is 41")
 
 
+@pytest.mark.short
 @pytest.mark.can(Capability.STOP, Capability.TOKENS)
 def test_a_token_budget_stops_the_run(driver, model, tools, exported, run_agent):
     script = endless(model)
@@ -132,6 +134,7 @@ def test_a_token_budget_stops_the_run(driver, model, tools, exported, run_agent)
     assert seen.span_tokens() == driver.visible_tokens(script)
 
 
+@pytest.mark.short
 @pytest.mark.can(Capability.STOP, Capability.STEPS)
 async def test_a_step_budget_stops_the_run(driver, model, tools, exported):
     script = endless(model)

@@ -11,6 +11,7 @@ from tests.support.model_script import Call, Fail, Say, Use
 CANARY = "canary7c1f"
 
 
+@pytest.mark.short
 def test_a_canary_is_in_no_exported_byte(driver, model, tools, exported, run_agent):
     calls = Use(Call("lookup", key=CANARY), Call("explode", reason=CANARY))
     answered, failed = model.script(calls, Say(CANARY)), model.script(Fail(message=CANARY))

@@ -134,7 +134,7 @@ async def test_an_agent_that_is_no_global_is_known_by_its_name(app, execute, mod
     assert app.ran == [("add", 1, 2)]
 
 
-@pytest.mark.needs("chat_model")  # Only Pydantic AI has these two ways.
+@pytest.mark.needs("chat_model", reason="only Pydantic AI has these two ways")
 @pytest.mark.parametrize("name", ["streamed", "wrapped"])
 async def test_other_ways_of_running_are_guarded_and_counted(
     address, app, model, hooks, exported, name

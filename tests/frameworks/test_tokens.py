@@ -8,6 +8,7 @@ from tests.frameworks.tools import ANSWER, workload
 from tests.support.model_script import Say, Tokens
 
 
+@pytest.mark.short
 def test_tokens_are_exact_on_each_of_three_runs(driver, model, tools, exported, run_agent):
     agent = driver.instrument(driver.build(tools.all))
     for _ in range(3):

@@ -14,6 +14,7 @@ from tests.support.model_script import REQUEST_MODEL, Call, Say, Tokens, Use
 tracer = trace.get_tracer("the.application")
 
 
+@pytest.mark.short
 def test_one_trace_has_one_span_per_operation(driver, model, tools, exported, run_agent):
     script = workload(model)
     agent = driver.instrument(driver.build(tools.all))
@@ -54,6 +55,7 @@ async def test_model_spans_name_the_model(driver, model, exported):
     assert name.startswith(REQUEST_MODEL)
 
 
+@pytest.mark.short
 async def test_hooks_see_the_name_arguments_and_result_of_a_tool(driver, model, tools):
     hooks, calls, runs = ao.Hooks(), [], []
     hooks.on_end(ao.ToolCall)(lambda call: calls.append((call.name, call.args, call.text)))
@@ -118,12 +120,11 @@ async def test_a_plan_made_in_a_tool_gives_a_plan_span_and_a_rejection(driver, m
     assert seen.count("agent_otel.plan.rejections", rejected_by="reviewer") == 1
 
 
-async def test_each_turn_is_a_step(driver, model, tools):
+@pytest.mark.short
+def test_each_turn_is_a_step(driver, model, tools, run_agent):
     hooks, steps = ao.Hooks(), []
     hooks.on_end(ao.Step)(lambda step: steps.append((step.index, step.final, step.outcome)))
-    await driver.run(
-        driver.instrument(driver.build(tools.all), hooks=hooks), workload(model).prompt
-    )
+    run_agent(driver.instrument(driver.build(tools.all), hooks=hooks), workload(model).prompt)
     driver.settle()
 
     last = 2 if driver.calls_tools_together else 3

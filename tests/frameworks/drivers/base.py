@@ -1,27 +1,47 @@
-"""What the contract suite needs to know about a framework.
+"""The interface between the contract suite and one framework.
 
-To add framework NAME, write `drivers/NAME.py` with one subclass of `Driver`, and
-`requirements/NAME.txt`; then run `make test-framework-NAME` (add `PYTEST_ARGS="-k guard"` to pick
-tests). Tests for that framework alone go in `specific/test_NAME.py` and get the same fixtures.
-
-A driver uses its framework as a user would and knows nothing of the adapter. Only `build` and
-`run` are required. Tests marked `needs("stream")` are collected only if the driver defines
-`stream`, so leave a method out only when the framework has no such thing. What the framework has
-but the adapter cannot see or steer belongs in the adapter's declaration, which the suite asserts.
+A driver is a module with one subclass of `Driver`. It uses its framework as a user would, and knows
+nothing of the adapter. It must set `framework` and define `build` and `run`. It must also define
+each of `OPTIONAL_METHODS`, or give the reason in `lacks`: the cases that need the method are then
+skipped with that reason. What the framework has but the adapter cannot see or steer belongs in the
+adapter's declaration instead, which the suite asserts. Get `test_driver.py` to pass first: it runs
+the driver with no adapter attached.
 
 The model is `self.model`, a `ModelServer`. Point the framework at `self.model.url`, with
 `client_options()` if it takes them, and ask for `REQUEST_MODEL`. Where the model is not reached
 over HTTP, call `await self.next_turn(request)` from the framework's fake provider or transport, and
-translate the `Reply`. Switch off a framework's own reporting to its makers in `OPT_OUTS`, in
-`conftest.py`.
+translate the `Reply`. Switch off the framework's own telemetry before importing it.
+
+An adapter in its own repository runs the suite from a checkout of this one:
+
+    make -C CHECKOUT test-adapter ADAPTER=/path/to/project DRIVER=/path/to/driver.py
+
+An adapter in this repository has `drivers/NAME.py` and `requirements/NAME.txt`, with its opt-outs
+in `conftest.py`, and runs with `make test-framework-NAME`. Tests for it alone go in
+`specific/test_NAME.py`. Both targets take `PYTEST_ARGS`, such as `"-m short"` or `"-k guard"`.
 """
 
 import asyncio
 import copy
+from typing import ClassVar
 
 import agent_otel as ao
 from agent_otel.adapters.capabilities import Capability
+from tests.support.model_formats import Anthropic, ChatCompletions, Converse, Gemini, Responses
 from tests.support.model_script import Fail, Tokens
+
+ALL_WIRE_FORMATS = (ChatCompletions, Responses, Anthropic, Gemini, Converse)
+# Each is described in `Driver`.
+OPTIONAL_METHODS = (
+    "run_sync",
+    "stream",
+    "leave_stream",
+    "failing_tool",
+    "build_limited",
+    "build_with_approval",
+    "delegate",
+    "build_with_handoff",
+)
 
 
 class ModelFailure(Exception):
@@ -29,6 +49,18 @@ class ModelFailure(Exception):
 
 
 class Driver:
+    framework = None
+    """The adapter's `Framework`."""
+
+    lacks: ClassVar = {}
+    """For each optional method that the installed release has no way to provide, the reason."""
+
+    wire_formats = ()
+    """The classes of `tests.support.model_formats` that the agent speaks, for the cost cases."""
+
+    knows_tool_functions = False
+    """Whether the framework's tools keep the user's function, for `ToolCall.function`."""
+
     reports_model_name = True
     """Whether the framework knows the requested model to be `REQUEST_MODEL`."""
 
@@ -53,8 +85,7 @@ class Driver:
     is_served_by_fastapi = False
     """If so, list `fastapi` in the requirements, for the canary test."""
 
-    def __init__(self, framework, model, folder):
-        self.framework = framework
+    def __init__(self, model, folder):
         self.model = model
         self.folder = folder  # empty, and this test's own
 
@@ -106,7 +137,7 @@ class Driver:
     async def close(self):
         """Release what this test's agents hold."""
 
-    # Define each of these that the framework has.
+    # Define each of these, or list it in `lacks`.
     #
     # def run_sync(self, agent, prompt) -> str
     #     Its blocking entry point. Called with no event loop running.
@@ -150,8 +181,13 @@ class Driver:
             "default_headers": {"Connection": "close"},
         }
 
+    @classmethod
+    def impossible(cls):
+        """The reason for each capability that the adapter lacks on the installed release."""
+        return cls.framework.impossible
+
     def can(self, capability):
-        return capability not in self.framework.impossible
+        return capability not in self.impossible()
 
     def visible_tokens(self, *scripts):
         """What the scripts' runs used, less what the adapter declares that it cannot see."""

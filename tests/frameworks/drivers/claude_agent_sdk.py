@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import os
 from contextlib import aclosing
+from typing import ClassVar
 
 from claude_agent_sdk import (
     ClaudeAgentOptions,
@@ -19,6 +20,7 @@ from claude_agent_sdk import (
     tool,
 )
 
+from agent_otel.adapters.frameworks import CLAUDE_AGENT_SDK
 from tests.frameworks.drivers import claude_sandbox
 from tests.frameworks.drivers.base import Driver
 from tests.frameworks.drivers.claude_model import MessagesServer
@@ -45,6 +47,11 @@ def as_tool(function):
 class ClaudeAgentSDKDriver(Driver):
     """`run` uses `query()`, and `stream` a client."""
 
+    framework = CLAUDE_AGENT_SDK
+    lacks: ClassVar = {
+        "run_sync": "it has no blocking entry point",
+        "build_with_handoff": "it has sub-agents, and no hand-off",
+    }
     is_served_by_fastapi = True
 
     def __init__(self, *args):

@@ -18,6 +18,7 @@ from polymathera.colony.agents.patterns.actions.policies import BaseActionPolicy
 from polymathera.colony.agents.patterns.hooks import HookType, Pointcut
 from polymathera.colony.cluster.models import InferenceResponse
 
+from agent_otel.adapters.frameworks import COLONY
 from tests.frameworks.drivers.base import Driver
 from tests.support.model_script import RESPONSE_MODEL
 
@@ -95,6 +96,15 @@ def action_provider(tools):
 
 
 class ColonyDriver(Driver):
+    framework = COLONY
+    lacks: ClassVar = {
+        "run_sync": "it has no blocking entry point",
+        "stream": "its agent loop streams no reply",
+        "leave_stream": "its agent loop streams no reply",
+        "failing_tool": "an action can fail only by raising",
+        "build_with_approval": "it has no approval step for an action",
+        "build_with_handoff": "it has child agents, and no hand-off",
+    }
     knows_tool_functions = True
     renames: ClassVar = {
         "warned": ["_get_executor_for_action", "_stop_requested", "_suspend_requested"],

@@ -5,6 +5,7 @@ import queue
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import ClassVar
 from unittest import mock
 
@@ -15,9 +16,9 @@ os.environ["CREWAI_STORAGE_DIR"] = _storage.name
 from crewai import LLM, Agent, Crew, Task  # noqa: E402
 from crewai.hooks import before_tool_call, clear_before_tool_call_hooks  # noqa: E402
 from crewai.tools import BaseTool, tool  # noqa: E402
-from crewai.tools.tool_failure import ToolFailure  # noqa: E402
 
-from tests.frameworks.drivers.base import Driver  # noqa: E402
+from agent_otel.adapters.frameworks import CREWAI  # noqa: E402
+from tests.frameworks.drivers.base import ALL_WIRE_FORMATS, Driver  # noqa: E402
 from tests.frameworks.waiting import until  # noqa: E402
 from tests.support.model_script import REQUEST_MODEL  # noqa: E402
 
@@ -29,8 +30,13 @@ def crew_of(*agents, colleagues=(), **options):
 
 
 class CrewAIDriver(Driver):
-    """CrewAI has no hand-off. `specific/test_crewai_delegation.py` tests what it has instead."""
-
+    framework = CREWAI
+    lacks: ClassVar = {
+        "build_with_handoff": "it has no hand-off, only the delegation that has its own tests",
+    }
+    if not find_spec("crewai.tools.tool_failure"):
+        lacks["failing_tool"] = "this release has no `ToolFailure`"
+    wire_formats = ALL_WIRE_FORMATS
     is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
@@ -78,6 +84,8 @@ class CrewAIDriver(Driver):
         return super().replace_text(value, old, new)
 
     def failing_tool(self, message):
+        from crewai.tools.tool_failure import ToolFailure
+
         def refuse() -> ToolFailure:
             """Report a failure."""
             return ToolFailure(message=message)

@@ -11,6 +11,7 @@ from typing import ClassVar
 from agent_otel.adapters.frameworks import EXO
 from tests.frameworks.drivers.base import Driver
 from tests.frameworks.waiting import until
+from tests.support.model_formats import ChatCompletions
 from tests.support.model_script import REQUEST_MODEL
 
 if not EXO.is_installed():
@@ -33,6 +34,11 @@ class Person:
 
 
 class ExoDriver(Driver):
+    framework = EXO
+    lacks: ClassVar = {
+        "build_with_handoff": "the stand-in for it has no hand-off by a tool call",
+    }
+    wire_formats = (ChatCompletions,)
     knows_tool_functions = True
     renames: ClassVar = {
         "warned": ["_fn"],

@@ -1,6 +1,6 @@
 import uuid
 from contextlib import aclosing
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from google.adk.agents import LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
@@ -10,7 +10,9 @@ from google.adk.tools import AgentTool, FunctionTool
 from google.genai import Client, types
 from pydantic import BaseModel
 
+from agent_otel.adapters.frameworks import GOOGLE_ADK
 from tests.frameworks.drivers.base import Driver
+from tests.support import model_formats
 from tests.support.model_script import REQUEST_MODEL, Call
 
 STREAMED = RunConfig(streaming_mode=StreamingMode.SSE)
@@ -34,6 +36,16 @@ def answer(events):
     return [text(event) for event in events if event.is_final_response() and text(event)][-1]
 
 
+class GeminiWithClient(Gemini):
+    """For releases whose `Gemini` takes no client: it would ignore one, and call Google."""
+
+    client: Any
+
+    @property
+    def api_client(self):
+        return self.client
+
+
 class Request(BaseModel):
     input: str
 
@@ -46,6 +58,8 @@ class Delegate(AgentTool):
 
 
 class AdkDriver(Driver):
+    framework = GOOGLE_ADK
+    wire_formats = (model_formats.Anthropic, model_formats.Gemini)
     is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
@@ -62,8 +76,9 @@ class AdkDriver(Driver):
         self.config = RunConfig()
 
     def agent(self, tools=(), *, name="worker", **options):
+        gemini = Gemini if "client" in Gemini.model_fields else GeminiWithClient
         options = {
-            "model": Gemini(model=REQUEST_MODEL, client=self.client),
+            "model": gemini(model=REQUEST_MODEL, client=self.client),
             "on_tool_error_callback": tell_the_model,
             **options,
         }

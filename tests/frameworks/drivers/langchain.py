@@ -15,7 +15,8 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from tests.frameworks.drivers.base import Driver
+from agent_otel.adapters.frameworks import LANGCHAIN
+from tests.frameworks.drivers.base import ALL_WIRE_FORMATS, Driver
 from tests.support.model_script import REQUEST_MODEL, Call
 
 
@@ -61,6 +62,8 @@ def answer(state):
 
 
 class LangChainDriver(Driver):
+    framework = LANGCHAIN
+    wire_formats = ALL_WIRE_FORMATS
     is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {

@@ -12,8 +12,10 @@ from mantis_agent.permissions import Ask, PermissionContext
 from mantis_agent.tools import Tool
 from mantis_agent.types import AssistantMessage, TextBlock, UserMessage
 
+from agent_otel.adapters.frameworks import MANTIS
 from tests.frameworks.drivers.base import Driver
 from tests.frameworks.waiting import until
+from tests.support.model_formats import ChatCompletions
 from tests.support.model_script import REQUEST_MODEL
 
 # Mantis has no setting for its 10 s to connect, and 200 runs can hold the loop for longer.
@@ -43,6 +45,13 @@ def answer(messages):
 
 
 class MantisDriver(Driver):
+    framework = MANTIS
+    lacks: ClassVar = {
+        "run_sync": "it has no blocking entry point",
+        "failing_tool": "a plain tool can fail only by raising",
+        "build_with_handoff": "it has sub-agents, and no hand-off",
+    }
+    wire_formats = (ChatCompletions,)
     knows_tool_functions = True
     renames: ClassVar = {
         "warned": ["_provider_hint", "_stop_cause"],

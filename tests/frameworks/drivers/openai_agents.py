@@ -1,12 +1,14 @@
 import asyncio
+from typing import ClassVar
 
 import agents
-from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, RunState, function_tool
+from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, function_tool
 from agents.mcp import MCPServer
 from mcp.types import CallToolResult, TextContent, Tool
 from openai import AsyncOpenAI
 
-from tests.frameworks.drivers.base import Driver
+from agent_otel.adapters.frameworks import OPENAI_AGENTS
+from tests.frameworks.drivers.base import ALL_WIRE_FORMATS, Driver
 from tests.support.model_script import REQUEST_MODEL, Call
 
 # The default processor uploads every trace to OpenAI.
@@ -23,10 +25,11 @@ class RefusingServer(MCPServer):
         self.message = message
 
     async def list_tools(self, run_context=None, agent=None):
-        return [Tool(name="refuse", input_schema={"type": "object", "properties": {}})]
+        # The fields' names on the wire, which mcp 1 and 2 both take.
+        return [Tool(name="refuse", inputSchema={"type": "object", "properties": {}})]
 
     async def call_tool(self, tool_name, arguments, meta=None):
-        return CallToolResult(content=[TextContent(type="text", text=self.message)], is_error=True)
+        return CallToolResult(content=[TextContent(type="text", text=self.message)], isError=True)
 
     async def unused(self, *args):
         raise NotImplementedError
@@ -35,6 +38,10 @@ class RefusingServer(MCPServer):
 
 
 class OpenAIAgentsDriver(Driver):
+    framework = OPENAI_AGENTS
+    if not hasattr(agents, "RunState"):
+        lacks: ClassVar = {"build_with_approval": "this release cannot pause for approval"}
+    wire_formats = ALL_WIRE_FORMATS  # Three of them through LiteLLM.
     is_served_by_fastapi = True
     uses_openai_client = True
     model_class = OpenAIResponsesModel
@@ -95,7 +102,7 @@ class OpenAIAgentsDriver(Driver):
         return result.to_state().to_string()
 
     async def resume(self, agent, paused, *, approve):
-        state = await RunState.from_string(agent, paused)
+        state = await agents.RunState.from_string(agent, paused)
         for call in state.get_interruptions():
             (state.approve if approve else state.reject)(call)
         return await self.run(agent, state)

@@ -1,16 +1,18 @@
+import inspect
+from contextlib import aclosing
+from importlib.util import find_spec
 from typing import ClassVar
 
 from openai import AsyncOpenAI
 from opentelemetry.trace import NoOpTracer
-from strands import Agent, tool
-from strands.hooks import AfterToolsEvent
+from strands import Agent, hooks, tool
 from strands.models.openai import OpenAIModel
 from strands.multiagent import Swarm
 from strands.telemetry import get_tracer
 from strands.types.tools import AgentTool
-from strands.vended_interventions.hitl import HumanInTheLoop
 
-from tests.frameworks.drivers.base import Driver
+from agent_otel.adapters.frameworks import STRANDS
+from tests.frameworks.drivers.base import ALL_WIRE_FORMATS, Driver
 from tests.support.model_script import REQUEST_MODEL, Call
 
 
@@ -20,7 +22,29 @@ def answer(result):
     return str(result).strip()
 
 
+def takes(function, parameter):
+    return parameter in inspect.signature(function).parameters
+
+
+def ask_for_approval(event):
+    if event.interrupt("approval") != "yes":
+        event.cancel_tool = "denied"
+
+
+def end_turn(event):
+    event.end_turn = True
+
+
+def stop_only_the_worker(event):
+    """A swarm's agents share this state, so the helper must clear what the worker set."""
+    event.invocation_state["request_state"]["stop_event_loop"] = event.agent.name == "worker"
+
+
 class StrandsDriver(Driver):
+    framework = STRANDS
+    if not takes(Agent.invoke_async, "limits"):
+        lacks: ClassVar = {"build_limited": "this release has no limit on turns"}
+    wire_formats = ALL_WIRE_FORMATS
     is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
@@ -34,12 +58,15 @@ class StrandsDriver(Driver):
     def __init__(self, *args):
         super().__init__(*args)
         self._own_tracer = get_tracer().tracer
-        # Otherwise Strands makes one for each request, which blocks the loop.
-        self._client = AsyncOpenAI(**self.client_options())
+        if takes(OpenAIModel, "client"):
+            # Otherwise Strands makes one for each request, which blocks the loop.
+            self._client = {"client": AsyncOpenAI(**self.client_options())}
+        else:
+            self._client = {"client_args": self.client_options()}
 
     def build(self, tools=(), *, name="worker", **options):
         return Agent(
-            OpenAIModel(client=self._client, model_id=REQUEST_MODEL),
+            OpenAIModel(**self._client, model_id=REQUEST_MODEL),
             name=name,
             tools=[each if isinstance(each, AgentTool) else tool(each) for each in tools],
             callback_handler=None,
@@ -69,10 +96,13 @@ class StrandsDriver(Driver):
         return answer([event async for event in agent.stream_async(prompt)][-1]["result"])
 
     async def leave_stream(self, agent, prompt):
-        async for event in agent.stream_async(prompt):
-            if event.get("data"):
-                agent.cancel()
-                self.model.release_all()  # Strands notices between chunks.
+        async with aclosing(agent.stream_async(prompt)) as events:
+            async for event in events:
+                if event.get("data"):
+                    if not hasattr(agent, "cancel"):
+                        break
+                    agent.cancel()
+                    self.model.release_all()  # Strands notices between chunks.
 
     def failing_tool(self, message):
         def refuse() -> dict:
@@ -85,7 +115,13 @@ class StrandsDriver(Driver):
         return self.build(tools, state={"turns": steps})
 
     def build_with_approval(self, tools):
-        return self.build(tools, interventions=[HumanInTheLoop()])
+        if find_spec("strands.vended_interventions"):
+            from strands.vended_interventions.hitl import HumanInTheLoop
+
+            return self.build(tools, interventions=[HumanInTheLoop()])
+        agent = self.build(tools)
+        agent.hooks.add_callback(hooks.BeforeToolCallEvent, ask_for_approval)
+        return agent
 
     async def pause(self, agent, prompt):
         [interrupt] = (await agent.invoke_async(prompt)).interrupts
@@ -96,11 +132,23 @@ class StrandsDriver(Driver):
         return await self.run(agent, [{"interruptResponse": response}])
 
     def delegate(self, child):
-        return child.as_tool(name="delegate", description="Ask the helper.")
+        if hasattr(child, "as_tool"):
+            return child.as_tool(name="delegate", description="Ask the helper.")
+
+        async def delegate(input: str) -> str:
+            """Ask the helper."""
+            return await self.run(child, input)
+
+        return delegate
 
     def build_with_handoff(self, child):
         hand_over = Call("handoff_to_agent", agent_name="helper", message="yours")
         worker = self.build()
         # Otherwise the worker would have one more turn before the helper's first.
-        worker.hooks.add_callback(AfterToolsEvent, lambda event: setattr(event, "end_turn", True))
-        return Swarm([worker, child]), hand_over
+        if hasattr(hooks, "AfterToolsEvent"):
+            worker.hooks.add_callback(hooks.AfterToolsEvent, end_turn)
+            return Swarm([worker, child]), hand_over
+        for agent in (worker, child):
+            agent.hooks.add_callback(hooks.AfterToolCallEvent, stop_only_the_worker)
+        # With a timeout, Strands 1.20 fails to detach its own OpenTelemetry contexts.
+        return Swarm([worker, child], node_timeout=None), hand_over

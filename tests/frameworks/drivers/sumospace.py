@@ -21,6 +21,7 @@ from sumospace.kernel import SynthesisChunk
 from sumospace.providers import PROVIDERS, OpenAIProvider
 from sumospace.tools import BaseTool, ToolResult
 
+from agent_otel.adapters.frameworks import SUMOSPACE
 from tests.frameworks.drivers.base import Driver, ModelFailure
 from tests.support.model_formats import ChatCompletions
 from tests.support.model_script import REQUEST_MODEL, Fail, Reply, Tokens
@@ -57,6 +58,14 @@ def action(tool, parameters):
 
 
 class SumoSpaceDriver(Driver):
+    framework = SUMOSPACE
+    lacks: ClassVar = {
+        "run_sync": "it has no blocking entry point",
+        "stream": "`stream_run` plans all calls at once, so it cannot follow a script",
+        "build_with_approval": "it has no approval step of its own",
+        "build_with_handoff": "it has no hand-off",
+    }
+    wire_formats = (ChatCompletions,)
     knows_tool_functions = True
     renames: ClassVar = {"unused": ["_model"], "needed": ["_execute_react"]}
     calls_tools_together = False
