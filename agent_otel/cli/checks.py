@@ -30,7 +30,7 @@ _OTHER_INSTRUMENTORS = re.compile(
     r"|opentelemetry-instrumentation-(genai-.+|openai.*|langchain|crewai|claude-agent-sdk))"
 )
 # A ratio sampler compares the lower 64 bits with its ratio, so any ratio above 0 keeps this one.
-_LUCKIEST_TRACE_ID = 1 << 64
+_MOST_SAMPLED_TRACE_ID = 1 << 64
 _OLD_PRICES_DAYS = 90
 
 
@@ -87,7 +87,7 @@ def of_settings(
         )
     elif not destinations["traces"]:
         yield Finding("FAIL", "OTEL_TRACES_EXPORTER=none switches off traces", "unset it")
-    if sampler.should_sample(None, _LUCKIEST_TRACE_ID, "run").decision is Decision.DROP:
+    if sampler.should_sample(None, _MOST_SAMPLED_TRACE_ID, "run").decision is Decision.DROP:
         yield Finding(
             "FAIL",
             "the sampler keeps no traces",

@@ -19,8 +19,8 @@ from agent_otel.core.internal import printable
 from agent_otel.reference import Model, OpenAIModel, ReferenceAgent, ScriptedModel
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.export import destination
-from agent_otel.telemetry.handle import Telemetry
 from agent_otel.telemetry.settings import variable
+from agent_otel.telemetry.setup import running
 from agent_otel.telemetry.signals.waterfall import Waterfall, waterfall_hooks
 
 DEFAULT_TASK = "What is marked TODO in this folder?"
@@ -131,7 +131,7 @@ def _run_once(
 
     _say("")
     waterfalls[0].print(sys.stdout)
-    _say("", "Counters, summed over the agent and its sub-agent:", *_counters(telemetry))
+    _say("", "Counters, summed over the agent and its sub-agent:", *_counters())
     if is_exporting:
         if waterfalls[0].trace_id:
             _say("", f"Trace id: {waterfalls[0].trace_id}")
@@ -206,11 +206,13 @@ def _keep_unaddressed_signals_here() -> bool:
     return len(unaddressed) < len(destination.SIGNALS)
 
 
-def _counters(telemetry: Telemetry) -> Iterator[str]:
+def _counters() -> Iterator[str]:
     """Read from the store that OTLP and the scrape read."""
+    runtime = running()
+    assert runtime is not None
     for metric in _COUNTERS:
         totals: dict[str, float] = defaultdict(float)
-        for values, amount in telemetry._telemetry_hooks._metrics.read(metric):
+        for values, amount in runtime.telemetry_hooks.metrics.read(metric):
             labels = ",".join(
                 f'{label.replace(".", "_")}="{value}"'
                 for label, value in metric.attributes(values).items()

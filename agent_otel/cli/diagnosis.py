@@ -14,7 +14,7 @@ from ..telemetry.export.sender import Connection
 from ..telemetry.settings import first_variable
 from .checks import Finding
 
-PATIENCE = 5  # seconds
+TIMEOUT = 5  # seconds
 
 _REFUSED_CREDENTIALS = {401: 401, "UNAUTHENTICATED": 401, 403: 403, "PERMISSION_DENIED": 403}
 _NO_SUCH_PATH = (404, 405, "UNIMPLEMENTED")
@@ -108,7 +108,7 @@ def _explain(to: Destination, batch: Any, reply: Reply) -> tuple[str, str]:
 
 
 def _try(to: Destination, batch: Any) -> Reply:
-    connection = Connection(to, PATIENCE)
+    connection = Connection(to, TIMEOUT)
     try:
         return connection.send(connection.messages.encode(batch))
     finally:
@@ -117,7 +117,7 @@ def _try(to: Destination, batch: Any) -> Reply:
 
 def _answers_tls(host: str, port: int) -> bool | None:
     """None if the server says nothing. Only a handshake is sent."""
-    with socket.create_connection((host, port), PATIENCE) as connection:
+    with socket.create_connection((host, port), TIMEOUT) as connection:
         try:
             ssl.create_default_context().wrap_socket(connection, server_hostname=host).close()
         except ssl.SSLError as error:

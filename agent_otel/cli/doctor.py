@@ -51,7 +51,7 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
     problems = _report("Settings", chain(checks.of_settings(options, destinations), notes))
     probe = probes.Probe()
 
-    def far_ends() -> Iterator[Finding]:
+    def back_ends() -> Iterator[Finding]:
         if jaeger:
             yield probe.find_in_jaeger(jaeger, timeout)
         if prometheus and options.prometheus_port:
@@ -62,7 +62,7 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
     problems += (
         _report("Frameworks", checks.of_frameworks())
         + _report("Delivery", probe.send(list(filter(None, destinations.values()))))
-        + _report("Back ends", far_ends())
+        + _report("Back ends", back_ends())
     )
     if problems:
         click.echo(f"{problems} problem{'s' * (problems > 1)} found.")

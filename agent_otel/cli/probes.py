@@ -21,7 +21,7 @@ from ..core.internal import ConfigError
 from ..telemetry.export.destination import Destination, masked
 from ..telemetry.export.pipeline import logs_api, logs_sdk, process_resource
 from .checks import Finding
-from .diagnosis import PATIENCE, check_delivery
+from .diagnosis import TIMEOUT, check_delivery
 
 # A service of its own, so that probes touch no agent's panels or alerts.
 SERVICE = "agent-otel-doctor"
@@ -41,12 +41,12 @@ class Probe:
     def send(self, destinations: list[Destination]) -> Iterator[Finding]:
         with ThreadPoolExecutor() as pool:
             findings = pool.map(lambda to: check_delivery(to, self._batch(to.signal)), destinations)
-            told = set()
+            reported = set()
             for to, finding in zip(destinations, findings, strict=True):
                 if finding.verdict == "ok":
                     self._delivered.add(to.signal)
-                if finding not in told:  # one cause often stops all three
-                    told.add(finding)
+                if finding not in reported:  # one cause often stops all three
+                    reported.add(finding)
                     yield finding
 
     def find_in_jaeger(self, url: str, timeout: float) -> Finding:
@@ -141,7 +141,7 @@ def _has_series(url: str, query: str) -> bool:
 
 def _get(url: str, may_be_absent: bool = False) -> Any:
     try:
-        with urlopen(url, timeout=2 * PATIENCE) as response:
+        with urlopen(url, timeout=2 * TIMEOUT) as response:
             return json.load(response)
     except HTTPError as error:
         error.close()

@@ -76,15 +76,17 @@ class TelemetryHooks:
             raise ConfigError(f"label_cap: expected a whole number, 1 or more, not {label_cap!r}")
         self._label_cap = label_cap
         self._prices = None if prices is None else pricing.parse(prices)
-        self._isolated = False
+        self.is_isolated = False
         self.content = Content(capture_content, redact, self.count_limit)
         # In the app's own provider, other libraries have their own switches, unless told otherwise.
-        self._rules_elsewhere = self.content if content_refused else self.content.only_redacting()
+        self._app_provider_rules = (
+            self.content if content_refused else self.content.only_redacting()
+        )
         self._tracer_provider = tracer_provider
         self._spans = Spans(tracer_provider, content_as_json)
         self._logs = Logs(logger_provider, self.content)
         self._view = _view(meter_provider, registry)
-        self._metrics = Metrics(label_cap, self._view.distribution)
+        self.metrics = Metrics(label_cap, self._view.distribution)
 
         self._hooks = Hooks()
         for kind in (Run, Step, Plan, ModelCall, ToolCall, Action):
@@ -98,58 +100,58 @@ class TelemetryHooks:
         """Add to the process-wide hooks. An `isolated` pack is not displaced by a later set-up."""
         if self in self._installed:
             return
-        self._view.attach(self._metrics)
+        self._view.attach(self.metrics)
         pricing.install()
         context.ambient = AMBIENT
         tracking.watch(self._tracer_provider)
         tracking.watch(get_tracer_provider())
-        self._isolated = isolated
-        self._hand_over(sorted([*self._installed, self], key=lambda pack: pack._isolated))
+        self.is_isolated = isolated
+        self._set_installed(sorted([*self._installed, self], key=lambda each: each.is_isolated))
 
     def uninstall(self) -> None:
         """Operations that are open still end in this pack."""
         if self in self._installed:
-            self._hand_over([pack for pack in self._installed if pack is not self])
+            self._set_installed([each for each in self._installed if each is not self])
             self._view.detach()
 
     def after_fork(self) -> None:
         """In a forked child: count from nothing, so that the parent's totals are not repeated."""
         self.content.after_fork()
         self._view.after_fork()
-        self._metrics = Metrics(self._label_cap, self._view.distribution)
-        self._view.source = self._metrics
+        self.metrics = Metrics(self._label_cap, self._view.distribution)
+        self._view.source = self.metrics
 
     def count_dropped(self, signal: str, n: int) -> None:
-        self._metrics.store.add(catalog.TELEMETRY_DROPPED, ("", signal), n)
+        self.metrics.store.add(catalog.TELEMETRY_DROPPED, ("", signal), n)
 
     def count_limit(self, limit: str, agent: str = "") -> None:
-        self._metrics.store.add(catalog.LIMIT_HITS, (agent, limit))
+        self.metrics.store.add(catalog.LIMIT_HITS, (agent, limit))
 
     @classmethod
-    def _hand_over(cls, installed: list[TelemetryHooks]) -> None:
+    def _set_installed(cls, installed: list[TelemetryHooks]) -> None:
         if cls._installed:
-            cls._installed[-1]._rest()
+            cls._installed[-1].deactivate()
         cls._installed[:] = installed
         if installed:
-            installed[-1]._work()
+            installed[-1].activate()
 
-    def _work(self) -> None:
+    def activate(self) -> None:
         self._earlier_prices = pricing.overrides
         if self._prices is not None:
             pricing.overrides = self._prices
         diagnostics.handler = self._logs.diagnostic
         diagnostics.redact = self.content.text
-        tracking.rules_elsewhere = self._rules_elsewhere
+        tracking.app_provider_rules = self._app_provider_rules
         diagnostics.crash_listeners.append(self._on_crash)
         diagnostics.limit_listeners.append(self._on_limit)
         internal.pin(hooks, self._hooks)
 
-    def _rest(self) -> None:
+    def deactivate(self) -> None:
         hooks.remove(self._hooks)
         diagnostics.limit_listeners.remove(self._on_limit)
         diagnostics.crash_listeners.remove(self._on_crash)
         diagnostics.handler, diagnostics.redact = None, str
-        tracking.rules_elsewhere = None
+        tracking.app_provider_rules = None
         if pricing.overrides is self._prices:
             pricing.overrides = self._earlier_prices
 
@@ -160,7 +162,7 @@ class TelemetryHooks:
             op, record
         )  # First: if the app's sampler raises, the operation still counts.
         if isinstance(op, Run):
-            self._metrics.run_started(op, record.names.agent)
+            self.metrics.run_started(op, record.names.agent)
             if op.parent is None:  # The app may have set a provider since the set-up.
                 tracking.watch(get_tracer_provider())
             self._spans.start(op, record)
@@ -176,7 +178,7 @@ class TelemetryHooks:
         if record is None:
             return
         if (engine := internal.engine_of(op)) is not None and engine.is_replaying():
-            self._metrics.forget(op)  # Its span is never ended, and so never exported.
+            self.metrics.forget(op)  # Its span is never ended, and so never exported.
             return
         # Callbacks often learn a model's or an agent's name only at the end.
         if op.name is not record.given_name or (
@@ -188,7 +190,7 @@ class TelemetryHooks:
             record.error_type = error_type(op)
         try:
             quotes.remember(op, record.above.quotable if record.above else None)
-            self._metrics.end(op, record)
+            self.metrics.end(op, record)
             if isinstance(op, Step):
                 self._step_ended(op, record)
             self._logs.end(op, record)
@@ -228,7 +230,7 @@ class TelemetryHooks:
 
     def _on_crash(self, hook: str, error: BaseException, subject: Subject | None) -> None:
         if not replay.is_replaying():
-            self._metrics.store.add(catalog.HOOK_ERRORS, (agent_of(subject), sanitise.name(hook)))
+            self.metrics.store.add(catalog.HOOK_ERRORS, (agent_of(subject), sanitise.name(hook)))
 
     def _on_limit(self, limit: str, subject: Subject | None) -> None:
         self.count_limit(limit, agent_of(subject))

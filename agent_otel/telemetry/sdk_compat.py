@@ -4,6 +4,9 @@ Each function tests for what a release offers, not for its version number. Those
 provider, a span or an instrument do nothing for an implementation other than the SDK.
 """
 
+# The SDK has no public way to do these things.
+# ruff: noqa: SLF001
+
 from __future__ import annotations
 
 import importlib

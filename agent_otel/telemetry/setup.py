@@ -11,6 +11,7 @@ from agent_otel.telemetry.export.pipeline import app_meter_provider, resource_va
 from agent_otel.telemetry.handle import Telemetry
 from agent_otel.telemetry.process import gevent_compat
 from agent_otel.telemetry.process.events import process
+from agent_otel.telemetry.runtime import Runtime
 from agent_otel.telemetry.settings import SIGTERM_VARIABLE, Prices, Redact, resolve, variable
 
 if TYPE_CHECKING:
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
 _lock = native.YieldingLock()
-_current: Telemetry | None = None
-_arguments: dict[str, Any] | None = None  # None while the set-up is provisional
+_current: Runtime | None = None
+# The handle and the arguments of the `setup()` call that started it. None while provisional.
+_call: tuple[Telemetry, dict[str, Any]] | None = None
 
 
 def setup(
@@ -49,15 +51,16 @@ def setup(
     A second call returns the same handle, and warns if its arguments differ.
     """
     arguments = {name: value for name, value in locals().items() if value is not None}
-    global _arguments
+    global _call
     with _lock:
-        if (running := _running()) and _arguments is not None:
-            ignored = [name for name in arguments if arguments[name] != _arguments.get(name)]
+        if running() and _call is not None:
+            telemetry, earlier = _call
+            ignored = [name for name in arguments if arguments[name] != earlier.get(name)]
             if ignored and not sandbox.is_reimporting():
                 diagnostics.warn(f"setup() was called before, so it ignores {', '.join(ignored)}")
-            return running
-        telemetry = _start(arguments)
-        _arguments = arguments
+            return telemetry
+        telemetry = Telemetry(_start(arguments))
+        _call = telemetry, arguments
         return telemetry
 
 
@@ -69,11 +72,11 @@ def setup_provisionally(program: str | None) -> None:
             _start({"service_name": None if is_named else program}, provisional=True)
 
 
-def _running() -> Telemetry | None:
-    return None if _current is None or _current._shut_down else _current
+def running() -> Runtime | None:
+    return None if _current is None or _current.is_shut_down else _current
 
 
-def _start(arguments: dict[str, Any], provisional: bool = False) -> Telemetry:
+def _start(arguments: dict[str, Any], provisional: bool = False) -> Runtime:
     global _current
     options = dict(arguments)
     objects = {
@@ -90,14 +93,14 @@ def _start(arguments: dict[str, Any], provisional: bool = False) -> Telemetry:
     if not scrape_in_code and (objects["meter_provider"] or app_meter_provider()):
         # The variables are standard ones, and here they are meant for the app's provider.
         settings = dataclasses.replace(settings, prometheus_port=None)
-    if provisional_setup := _running():
+    if provisional_setup := running():
         provisional_setup.flush(settings.exit_timeout)
-        provisional_setup._stop()
+        provisional_setup.stop()
         if not settings.handle_sigterm:
             os.environ[SIGTERM_VARIABLE] = "false"  # Spawned workers are set up for the app too.
     gevent_compat.expect_late_patch()
     with gevent_compat.forks_without_yielding():
-        _current = Telemetry(settings, provisional=provisional, **objects)
+        _current = Runtime(settings, provisional=provisional, **objects)
     process.watch(_current, settings.handle_sigterm)
     gevent_compat.let_idle_greenlets_end()
     return _current

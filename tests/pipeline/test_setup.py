@@ -152,7 +152,7 @@ def test_a_port_serves_metrics_on_loopback_instead_of_otlp(programs, receiver):
     app = programs.start(f"""
         telemetry = ao.setup(prometheus_port={port})
         work()
-        say("listening on", telemetry._scrape._server.server_address[0])
+        say("listening on", telemetry._runtime._scrape._server.server_address[0])
         input()
     """)
     assert expect(app, "listening on") == "127.0.0.1"

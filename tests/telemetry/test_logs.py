@@ -74,14 +74,14 @@ with ao.testing.capture(), ao.Run("a"), ao.ToolCall("t") as tool:
 def test_records_go_through_the_real_sdk_and_encoder():
     exporter, provider = export.InMemoryLogRecordExporter(), LoggerProvider()
     provider.add_log_record_processor(export.SimpleLogRecordProcessor(exporter))
-    pack = TelemetryHooks(
+    telemetry = TelemetryHooks(
         tracer_provider=TracerProvider(), registry=CollectorRegistry(), logger_provider=provider
     )
-    pack.install(isolated=True)
+    telemetry.install(isolated=True)
     try:
         run, tool = eventful_run()
     finally:
-        pack.uninstall()
+        telemetry.uninstall()
     [scoped] = encode_logs(exporter.get_finished_logs()).resource_logs[0].scope_logs
     failure = scoped.log_records[1]
     assert scoped.schema_url == SCHEMA_URL

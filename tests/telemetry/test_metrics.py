@@ -30,14 +30,14 @@ TOOL_COUNT = "gen_ai_execute_tool_duration_seconds_count"
 
 @contextmanager
 def installed(tracer_provider=None, **options):
-    pack = TelemetryHooks(
+    telemetry = TelemetryHooks(
         tracer_provider=tracer_provider or TracerProvider(shutdown_on_exit=False), **options
     )
-    pack.install(isolated=True)
+    telemetry.install(isolated=True)
     try:
-        yield pack
+        yield telemetry
     finally:
-        pack.uninstall()
+        telemetry.uninstall()
 
 
 @pytest.fixture
@@ -90,12 +90,12 @@ def touch_every_metric():
 
 def test_otlp_and_the_scrape_have_the_same_series_and_cover_the_catalog():
     reader, registry = InMemoryMetricReader(), CollectorRegistry()
-    with installed(meter_provider=MeterProvider([reader])) as pack:
+    with installed(meter_provider=MeterProvider([reader])) as telemetry:
         touch_every_metric()
-        pack.count_dropped("traces", 3)
-    with installed(registry=registry) as pack:
+        telemetry.count_dropped("traces", 3)
+    with installed(registry=registry) as telemetry:
         touch_every_metric()
-        pack.count_dropped("traces", 3)
+        telemetry.count_dropped("traces", 3)
         samples = scrape(registry)
     data = reader.get_metrics_data()
     conventions.check(metrics=data)
@@ -344,7 +344,7 @@ def test_a_second_set_up_on_the_same_provider_still_reports():
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_does_not_repeat_its_parents_counts_in_the_apps_provider():
     reader = InMemoryMetricReader()
-    with installed(meter_provider=MeterProvider([reader])) as pack:
+    with installed(meter_provider=MeterProvider([reader])) as telemetry:
         for _ in range(5):
             ao.Run("a").start().end()
             reader.get_metrics_data()
@@ -352,7 +352,7 @@ def test_a_forked_child_does_not_repeat_its_parents_counts_in_the_apps_provider(
         if (child := os.fork()) == 0:
             status = 99
             try:
-                pack.after_fork()
+                telemetry.after_fork()
                 ao.Run("a").start().end()
                 data = reader.get_metrics_data()
                 runs = sum(point.value for point in points(data, "agent_otel.runs"))

@@ -20,18 +20,18 @@ class ProxyTracerProvider(trace.ProxyTracerProvider):
     FastAPI, which records nothing while it finds the placeholder, also compares the module.
     """
 
-    meanwhile: trace.TracerProvider
+    fallback: trace.TracerProvider
 
     def get_tracer(self, *args: Any, **kwargs: Any) -> trace.Tracer:
         final = super().get_tracer(*args, **kwargs)
-        return _Tracer(self.meanwhile.get_tracer(*args, **kwargs), final)
+        return _Tracer(self.fallback.get_tracer(*args, **kwargs), final)
 
 
 class _Tracer(trace.Tracer):
     """Libraries keep their tracers, so each span asks again."""
 
-    def __init__(self, meanwhile: trace.Tracer, final: trace.Tracer) -> None:
-        self._meanwhile = meanwhile
+    def __init__(self, fallback: trace.Tracer, final: trace.Tracer) -> None:
+        self._fallback = fallback
         self._final = final
 
     def start_span(self, *args: Any, **kwargs: Any) -> trace.Span:
@@ -45,13 +45,13 @@ class _Tracer(trace.Tracer):
 
     def _tracer(self) -> trace.Tracer:
         is_open = isinstance(trace.get_tracer_provider(), ProxyTracerProvider)
-        return self._meanwhile if is_open else self._final
+        return self._fallback if is_open else self._final
 
 
-def begin(meanwhile: trace.TracerProvider) -> None:
+def begin(fallback: trace.TracerProvider) -> None:
     placeholder: Any = trace.get_tracer_provider()
     if type(placeholder) is trace.ProxyTracerProvider:
-        vars(placeholder)["meanwhile"] = meanwhile
+        vars(placeholder)["fallback"] = fallback
         placeholder.__class__ = ProxyTracerProvider
 
 

@@ -28,7 +28,7 @@ QUEUE_SIZE = 100_000_000  # so that only the bound in bytes applies
 QUEUE_BYTES = 100_000_000
 BATCH_SIZE = 512
 # Times that one request may go unanswered while others get through, before it is given up.
-_MAX_PASSED_OVER = 10
+_MAX_TIMEOUTS = 10
 _SHORTEST_INTERVAL = 0.01
 
 CountDropped = Callable[[str, int], None]
@@ -47,7 +47,7 @@ if hasattr(os, "register_at_fork"):
 class _Request:
     body: bytes
     items: int
-    passed_over: int = 0
+    timeouts: int = 0
     answers_at_last_try: int | None = None
 
 
@@ -66,7 +66,7 @@ class ExportQueue:
         self._count_dropped = count_dropped
         capacity = number_from(f"{variables}_MAX_QUEUE_SIZE", default=QUEUE_SIZE, least=1)
         self._capacity = int(capacity)
-        self._room = int(
+        self._max_bytes = int(
             number_from("AGENT_OTEL_QUEUE_BYTES", default=QUEUE_BYTES, least=1, below=1e12)
         )
         batch_size = number_from(f"{variables}_MAX_EXPORT_BATCH_SIZE", default=BATCH_SIZE)
@@ -93,15 +93,19 @@ class ExportQueue:
         """`size` is the bytes of memory that it holds. An empty queue takes any size."""
         with self._lock:
             waiting, held = self._items + 1, self._bytes + size
-            fits = waiting <= self._capacity and (held <= self._room or waiting == 1)
+            fits = waiting <= self._capacity and (held <= self._max_bytes or waiting == 1)
             if fits:
                 self._hold(1, size)
                 self._queue.append((item, size))
         if not fits:
             self._drop(1)
             is_count = waiting > self._capacity
-            self._overflowed = f"{self._capacity} places" if is_count else f"{self._room} bytes"
-        is_batch = waiting >= self._batch_size or held >= min(MAX_REQUEST_BYTES, self._room / 2)
+            self._overflowed = (
+                f"{self._capacity} places" if is_count else f"{self._max_bytes} bytes"
+            )
+        is_batch = waiting >= self._batch_size or held >= min(
+            MAX_REQUEST_BYTES, self._max_bytes / 2
+        )
         if is_batch and not self._woken:
             self._woken = True
             self.worker.request()
@@ -116,7 +120,7 @@ class ExportQueue:
             answer.set_result(sent.result() and self._dropped == dropped_before)
 
         self.worker.request().add_done_callback(conclude)
-        self.sender.hurry()
+        self.sender.retry_now()
         return answer
 
     def after_fork(self) -> None:
@@ -159,33 +163,33 @@ class ExportQueue:
             self._warn_of_overflow()
             if not reply.is_retryable:
                 self._answers += 1
-                self._settle(request, _lost(reply, request.items))
+                self._finish_request(request, _lost(reply, request.items))
             elif not reply.retry_after:
                 timed_out = reply.kind == "unanswered" or reply.status == 504
-                due -= self._let_others_pass(request, timed_out)
+                due -= self._move_to_back(request, timed_out)
             if reply.is_retryable and not self.sender.wait_to_retry():
                 break
         return False
 
-    def _let_others_pass(self, request: _Request, timed_out: bool) -> int:
+    def _move_to_back(self, request: _Request, timed_out: bool) -> int:
         """The request itself may be the trouble: too large for a slow link, or for a proxy.
 
         Only time-outs count against it. A loaded receiver turns requests away at random.
         """
-        request.passed_over += timed_out and request.answers_at_last_try not in (
+        request.timeouts += timed_out and request.answers_at_last_try not in (
             None,
             self._answers,
         )
         request.answers_at_last_try = self._answers
-        if request.passed_over >= _MAX_PASSED_OVER:
+        if request.timeouts >= _MAX_TIMEOUTS:
             self.sender.warn_undelivered()
-            self._settle(request, lost=request.items)
+            self._finish_request(request, lost=request.items)
             return 0
         taken = self._encode_request()
         self._requests.rotate(-1)
         return taken
 
-    def _settle(self, request: _Request, lost: int) -> None:
+    def _finish_request(self, request: _Request, lost: int) -> None:
         with self._lock:
             if not self._requests:
                 return  # closed meanwhile
@@ -272,7 +276,7 @@ class MetricsExportQueue:
 
     def flush(self) -> Future[bool]:
         answer = self.worker.request()
-        self.sender.hurry()
+        self.sender.retry_now()
         return answer
 
     def after_fork(self) -> None:

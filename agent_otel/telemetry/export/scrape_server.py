@@ -35,7 +35,8 @@ class ScrapeServer(WSGIServer):
     def _accept(self) -> None:
         while not self._stopped:
             try:
-                descriptor, address = self.socket._accept()  # type: ignore[attr-defined]
+                # The C socket class has no public `accept`.
+                descriptor, address = self.socket._accept()  # type: ignore[attr-defined]  # noqa: SLF001
                 native.start_thread(partial(self._answer, descriptor, address))
             except (OSError, RuntimeError):  # Out of descriptors or threads, or stopped.
                 native.sleep(_PAUSE_SECONDS)

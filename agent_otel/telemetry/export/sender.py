@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
-from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`.
 
 from opentelemetry import context
 
@@ -13,11 +12,12 @@ from agent_otel.core.internal import ConfigError, backoff, diagnostics, native
 from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.export.destination import GRPC, Destination
 from agent_otel.telemetry.export.otlp import NO_ANSWER, Messages, Options, Reply, Transport
+from agent_otel.telemetry.native_queue import Empty, SimpleQueue
 from agent_otel.telemetry.privacy import sanitise
 
 _QUIET_SECONDS = 300
 # A Collector's restart is not worth a warning.
-_UNREMARKABLE_SECONDS = 10
+_WARN_AFTER_SECONDS = 10
 _MAX_CAUSE = 500
 
 
@@ -26,7 +26,7 @@ class Warnings:
 
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}
-        self._turn = native.RLock()
+        self._lock = native.RLock()
 
     def dropping(self, cause: str) -> None:
         self._warn("is dropping telemetry", cause)
@@ -35,7 +35,7 @@ class Warnings:
         self._warn("is holding telemetry, and will try again", cause)
 
     def _warn(self, trouble: str, cause: str) -> None:
-        if not self._turn.acquire(blocking=False):
+        if not self._lock.acquire(blocking=False):
             return
         try:
             if time.monotonic() >= self._quiet_until.get(trouble, -math.inf):
@@ -45,7 +45,7 @@ class Warnings:
                     "`agent-otel doctor` finds the cause."
                 )
         finally:
-            self._turn.release()
+            self._lock.release()
 
 
 class Connection:
@@ -102,9 +102,9 @@ class Sender:
         self.warnings = warnings
         self.connection = Connection(destination)
         self._gave_up = False
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._reply = Reply("accepted")
         self._failures = 0
         self._trying_since = math.inf
@@ -119,7 +119,7 @@ class Sender:
             return reply
         if reply.is_retryable:
             self._failures += 1
-            if time.monotonic() - self._trying_since >= _UNREMARKABLE_SECONDS:
+            if time.monotonic() - self._trying_since >= _WARN_AFTER_SECONDS:
                 self.warnings.holding(self._trouble())
             return reply
         self._failures, self._trying_since = 0, math.inf
@@ -143,7 +143,7 @@ class Sender:
             due_at, self._failures = allowed_at, 0
         return not self._gave_up
 
-    def hurry(self) -> None:
+    def retry_now(self) -> None:
         """Safe in a signal handler."""
         if self._interruptions.empty():
             self._interruptions.put(None)
@@ -156,7 +156,7 @@ class Sender:
         self.warnings.dropping(self._trouble())
 
     def after_fork(self) -> None:
-        self._start_afresh()
+        self._reset()
         self.connection.after_fork()
 
     def _trouble(self) -> str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`.
 from collections.abc import Callable
 from concurrent.futures import Future
 
 from agent_otel.core.internal import diagnostics, greenlets, native
+from agent_otel.telemetry.native_queue import Empty, SimpleQueue
 
 
 class Worker:
@@ -35,7 +35,7 @@ class Worker:
         if self._stopped:
             answer.set_result(False)
         else:
-            self._hand_over(answer)
+            self._submit(answer)
         return answer
 
     def stop(self, last_job: Callable[[], None] | None = None) -> None:
@@ -43,7 +43,7 @@ class Worker:
         self._stopped = True
         self._requests.put(native.future())
 
-    def _hand_over(self, answer: Future[bool]) -> None:
+    def _submit(self, answer: Future[bool]) -> None:
         self._requests.put(answer)
 
     def _serve(self) -> None:
@@ -78,9 +78,9 @@ class AppWorker(Worker):
         self._has_greenlet = False
         super().start()
 
-    def _hand_over(self, answer: Future[bool]) -> None:
+    def _submit(self, answer: Future[bool]) -> None:
         if not greenlets.are_running_here():
-            super()._hand_over(answer)
+            super()._submit(answer)
             return
         self._for_greenlet.append(answer)
         if not self._has_greenlet:

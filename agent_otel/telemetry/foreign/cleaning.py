@@ -91,14 +91,14 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
     if is_ours and all(map(_all_fit, parts)):
         return span
     about_ai, other = is_about_ai(span), sanitise.Copier()
-    place, route = Position.of(span), parts[0].get("http.route")
+    position, route = Position.of(span), parts[0].get("http.route")
 
     def is_content(key: str, value: object, all_content: bool) -> bool:
         return bool(
             (about_ai and (all_content or _is_content(key, value)))
-            or (place.is_inside and _FROM_ARGUMENTS.fullmatch(key))
+            or (position.is_inside and _FROM_ARGUMENTS.fullmatch(key))
             or _REQUEST_DATA.fullmatch(key)
-            or (isinstance(value, str) and value in place.quoting)
+            or (isinstance(value, str) and value in position.quoting)
         )
 
     def clean(attributes: Mapping[str, Any] | None, all_content: bool = False) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
             if is_ours:
                 kept[sanitise.name(key)] = value if _fits(value) else other.copy(value)
             elif key in urls.KEYS and not all_content:
-                kept[key] = urls.cleaned(key, value, content, route, place)
+                kept[key] = urls.cleaned(key, value, content, route, position)
             elif not is_content(key, value, all_content):
                 kept[sanitise.name(key)] = other.copy(value)
             elif content.enabled:

@@ -26,7 +26,7 @@ from agent_otel.telemetry.privacy.content import Content
 _MAX_QUOTABLE: Final = 256
 
 # The pack at work sets this: the rules for spans in a provider that is not ours, if there are any.
-rules_elsewhere: Content | None = None
+app_provider_rules: Content | None = None
 
 _by_span_id: Final[WeakValueDictionary[int, ForeignSpan]] = WeakValueDictionary()
 _watched: Final[WeakSet[Any]] = WeakSet()
@@ -52,7 +52,7 @@ class ForeignSpan:
         record: OperationSpan | None = None if op is None else internal.telemetry_of(op)
         above = _by_span_id.get(span.parent.span_id) if span.parent else None
         self.above: ForeignSpan | None = above or (record.above if record else None)
-        self._has_ended = False
+        self.has_ended = False
         self.is_inside: bool = op is not None or bool(above and above.is_inside)
         self.holds_operation = self.holds_tokens = False
         self.quotable: quotes.Quotable = (
@@ -72,19 +72,19 @@ class ForeignSpan:
 
     def _skip_ended(self) -> None:
         """Else a job that starts its next span inside its last would keep them all."""
-        while self.above is not None and self.above._has_ended:
+        while self.above is not None and self.above.has_ended:
             self.above = self.above.above
 
     def on_end(self, span: ReadableSpan) -> None:
-        self._has_ended = True
+        self.has_ended = True
         self._skip_ended()
         try:
             self._count_tokens_once(span)
             quoting = quotes.found_on(span, self.quotable.copy())
-            place = Position(self.is_inside, self.holds_operation, quoting)
-            place.note_on(span)
-            rules = None if self._is_cleaned_on_export else rules_elsewhere
-            if rules is not None and (any(place) or cleaning.is_about_ai(span)):
+            position = Position(self.is_inside, self.holds_operation, quoting)
+            position.note_on(span)
+            rules = None if self._is_cleaned_on_export else app_provider_rules
+            if rules is not None and (any(position) or cleaning.is_about_ai(span)):
                 span = cleaning.cleaned(span, rules.for_one_operation())
         except Exception as error:  # Not passed on, since it may hold what should be withheld.
             diagnostics.report_crash("telemetry", error)
@@ -122,7 +122,7 @@ class _TrackingProcessor(SpanProcessor):
         self._is_cleaned_on_export = is_cleaned_on_export
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if _is_unmet(span):
+        if _is_untracked(span):
             ForeignSpan(span, self._is_cleaned_on_export)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
@@ -137,10 +137,10 @@ def watch(provider: Any, is_cleaned_on_export: bool = False) -> None:
             provider.add_span_processor(_TrackingProcessor(is_cleaned_on_export))
 
 
-def around(span: trace.Span, stands_in: bool) -> ForeignSpan | None:
-    """Note that an operation begins in this span. It `stands_in` if the operation has none."""
+def around(span: trace.Span, has_no_span: bool) -> ForeignSpan | None:
+    """Note that an operation begins in this span. It `has_no_span` if the operation has none."""
     found = _by_span_id.get(span.get_span_context().span_id)
-    if found is None and stands_in and isinstance(span, Span) and _is_unmet(span):
+    if found is None and has_no_span and isinstance(span, Span) and _is_untracked(span):
         watch(sdk_compat.processor_of(span))  # The framework was given a provider of its own.
         found = ForeignSpan(span, is_cleaned_on_export=False)
     if found is not None:
@@ -148,7 +148,7 @@ def around(span: trace.Span, stands_in: bool) -> ForeignSpan | None:
     return found
 
 
-def _is_unmet(span: Span) -> bool:
+def _is_untracked(span: Span) -> bool:
     if getattr(span.instrumentation_scope, "name", None) == catalog.SCOPE:
         return False
     return isinstance(sdk_compat.processor_of(span), SpanProcessor)

@@ -31,10 +31,10 @@ _ID: Final = re.compile(r"\d{1,9}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.I)
 _NAMED_VALUE: Final = re.compile(r"([\w.\[\]-]{1,40})=.+", re.S | re.A)
 
 
-def cleaned(key: str, value: Any, content: Content, route: object, place: Position) -> Any:
+def cleaned(key: str, value: Any, content: Content, route: object, position: Position) -> Any:
     """With content off, the query keeps only its names, and the path only what is not content."""
     if isinstance(value, list | tuple):
-        return [cleaned(key, each, content, route, place) for each in value]
+        return [cleaned(key, each, content, route, position) for each in value]
     url = sanitise.as_text(value)
     if content.enabled:
         decoded = unquote_plus(url)
@@ -43,7 +43,7 @@ def cleaned(key: str, value: Any, content: Content, route: object, place: Positi
     if key == _QUERY:
         return sanitise.text(_names_only(url))
     origin, path, query = _PARTS.fullmatch(url).groups("")  # type: ignore[union-attr]
-    kept = re.sub("//.*@", "//", origin) + _safe_path(path, route, place)
+    kept = re.sub("//.*@", "//", origin) + _safe_path(path, route, position)
     return sanitise.text(f"{kept}?{_names_only(query)}" if query else kept)
 
 
@@ -52,12 +52,12 @@ def _names_only(query: str) -> str:
     return "&".join(f"{field[1]}={_WITHHELD}" if field else _WITHHELD for field in fields)
 
 
-def _safe_path(path: str, route: object, place: Position) -> str:
+def _safe_path(path: str, route: object, position: Position) -> str:
     """Of a request apart from any agent, a route's parameters are kept if they look like ids."""
     if not isinstance(route, str):
-        return f"/{_WITHHELD}" if place.is_inside and path.strip("/") else path
+        return f"/{_WITHHELD}" if position.is_inside and path.strip("/") else path
     if not _PARAMETER.search(route):
         return path
     given = set(path.split("/")).difference(route.split("/"))
-    is_apart = not (place.is_inside or place.holds_operation)
+    is_apart = not (position.is_inside or position.holds_operation)
     return path if is_apart and all(map(_ID.fullmatch, given)) else route

@@ -40,7 +40,7 @@ class Content:
     def __init__(self, enabled: bool, redact: Redact | None, on_limit: OnLimit) -> None:
         self.enabled = enabled
         self._on_limit = on_limit
-        self._budget: TimeBudget | None = None
+        self.budget: TimeBudget | None = None
         self._redactor = None
         if redact is not None:
             seconds = number_from(
@@ -54,7 +54,7 @@ class Content:
             return self
         scoped = copy.copy(self)
         outermost = op and [*internal.lineage(op)][-1]
-        scoped._budget = TimeBudget(self._redactor.seconds, outermost.id if outermost else None)
+        scoped.budget = TimeBudget(self._redactor.seconds, outermost.id if outermost else None)
         return scoped
 
     def only_redacting(self) -> Content | None:
@@ -112,16 +112,16 @@ class Content:
         report, redactor = on_limit or self._on_limit, self._redactor
         if redactor is None:
             return read(Copier(report, None, room))
-        budget = self._budget or TimeBudget(redactor.seconds)
-        answers: dict[str, str | None] = {}
-        if redactor.likes_batches:
-            read(Copier(redact=lambda text: answers.setdefault(text, text) or "", room=room))
-            answers = redactor.apply(answers, budget)
+        budget = self.budget or TimeBudget(redactor.seconds)
+        results: dict[str, str | None] = {}
+        if redactor.prefers_batches:
+            read(Copier(redact=lambda text: results.setdefault(text, text) or "", room=room))
+            results = redactor.apply(results, budget)
 
         def redact(text: str) -> str:
-            if text not in answers:
-                answers.update(redactor.apply([text], budget))
-            if (redacted := answers[text]) is None:
+            if text not in results:
+                results.update(redactor.apply([text], budget))
+            if (redacted := results[text]) is None:
                 report("redaction_time")
                 return REDACTED
             return redacted

@@ -39,30 +39,30 @@ class TimeBudget:
 
 
 class Redactor:
-    """Each answer is the redacted text, or None for one that is withheld for lack of time."""
+    """Each result is the redacted text, or None for one that is withheld for lack of time."""
 
     # Whether to ask for all of a value's texts at once.
-    likes_batches = False
+    prefers_batches = False
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._memory = _ResultCache()
+        self._cache = _ResultCache()
 
     def apply(self, texts: Iterable[str], budget: TimeBudget) -> dict[str, str | None]:
-        answers: dict[str, str | None] = dict.fromkeys(texts)
+        results: dict[str, str | None] = dict.fromkeys(texts)
         scope = self._scope(budget)
-        if new := [text for text in answers if not self._memory.recall(text, answers, scope)]:
-            answers |= self._work_out(new, budget)
-        return answers
+        if new := [text for text in results if not self._cache.look_up(text, results, scope)]:
+            results |= self._redact_uncached(new, budget)
+        return results
 
     def after_fork(self) -> None:
-        self._memory = _ResultCache()
+        self._cache = _ResultCache()
 
     def _scope(self, budget: TimeBudget) -> str:
-        """What an answer is remembered for."""
+        """What an result is remembered for."""
         return ""
 
-    def _work_out(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
+    def _redact_uncached(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
         raise NotImplementedError
 
 
@@ -86,11 +86,11 @@ class _ByPatterns(Redactor):
         self._patterns = patterns
         self._rule_seconds = seconds * RULE_SHARE
 
-    def _work_out(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
+    def _redact_uncached(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
         return {text: self._redact(text, budget) for text in texts}
 
     def _redact(self, text: str, budget: TimeBudget) -> str | None:
-        had_its_turn = budget.left >= self._rule_seconds
+        had_full_time = budget.left >= self._rule_seconds
         # All are matched on the original, so that one rule's marker cannot hide text from another.
         found: list[tuple[int, int]] = []
         for number, pattern in enumerate(self._patterns, 1):
@@ -100,8 +100,8 @@ class _ByPatterns(Redactor):
                     _warn(f"regex number {number}", self._rule_seconds)
                 else:
                     _warn("the set of regexes", self.seconds)
-                if had_its_turn:  # Else another operation may have time for it.
-                    self._memory.keep(text, None)
+                if had_full_time:  # Else another operation may have time for it.
+                    self._cache.put(text, None)
                 return None
             found += spans
         pieces, position = [], 0
@@ -110,7 +110,7 @@ class _ByPatterns(Redactor):
                 pieces += [text[position:start], REDACTED]
             position = max(position, end)
         redacted = "".join(pieces) + text[position:]
-        self._memory.keep(text, redacted)
+        self._cache.put(text, redacted)
         return redacted
 
     def _find(
@@ -142,7 +142,7 @@ class _ByFunction(Redactor):
     One that reads a `threading.local` would miss secrets there, so it runs on the caller's.
     """
 
-    likes_batches = True
+    prefers_batches = True
 
     def __init__(self, function: Callable[[str], str], seconds: float) -> None:
         super().__init__(seconds)
@@ -162,25 +162,25 @@ class _ByFunction(Redactor):
         super().after_fork()
         self._calls = TimedCalls()
 
-    def _work_out(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
-        answers: dict[str, str | None] = {}
-        under_way: list[str] = []
-        turn, scope, began = native.RLock(), self._scope(budget), time.monotonic()
+    def _redact_uncached(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
+        results: dict[str, str | None] = {}
+        in_progress: list[str] = []
+        lock, scope, began = native.RLock(), self._scope(budget), time.monotonic()
 
         def work() -> None:
             for text in texts:
-                with turn:
+                with lock:
                     if budget.left <= time.monotonic() - began:
                         return
-                    under_way.append(text)
+                    in_progress.append(text)
                 redacted = self._call(text)
-                with turn:
-                    under_way.clear()
-                    answers[text] = REDACTED if redacted is None else redacted
+                with lock:
+                    in_progress.clear()
+                    results[text] = REDACTED if redacted is None else redacted
                     if redacted is None:
-                        self._memory.forget(text, scope)
+                        self._cache.remove(text, scope)
                     else:
-                        self._memory.keep(text, redacted, scope)  # Even late, for the next call.
+                        self._cache.put(text, redacted, scope)  # Even late, for the next call.
 
         if budget.left <= 0:
             return {}
@@ -188,12 +188,12 @@ class _ByFunction(Redactor):
             work()
         else:
             self._calls.run(work, budget.left)
-        with turn:
-            in_time = len(answers) == len(texts)
+        with lock:
+            in_time = len(results) == len(texts)
             budget.left = budget.left - (time.monotonic() - began) if in_time else 0
-            for text in under_way:
-                self._memory.keep(text, None, scope)
-            done = dict(answers)
+            for text in in_progress:
+                self._cache.put(text, None, scope)
+            done = dict(results)
         if not in_time:
             _warn("the function", self.seconds)
         return done
@@ -214,38 +214,38 @@ class _ByFunction(Redactor):
 
 
 class _ResultCache:
-    """The latest answers. It holds a digest of each text, and never the text itself."""
+    """The latest results. It holds a digest of each text, and never the text itself."""
 
     _UNCHANGED: Final = object()
 
     def __init__(self) -> None:
-        self._answers: OrderedDict[bytes, object] = OrderedDict()
+        self._results: OrderedDict[bytes, object] = OrderedDict()
         self._characters = 0
         self._lock = native.RLock()
 
-    def recall(self, text: str, into: dict[str, str | None], scope: str) -> bool:
+    def look_up(self, text: str, into: dict[str, str | None], scope: str) -> bool:
         key = _digest(text, scope)
         with self._lock, suppress(KeyError):
-            self._answers.move_to_end(key)
-            answer = self._answers[key]
-            into[text] = answer if answer is None or isinstance(answer, str) else text
+            self._results.move_to_end(key)
+            result = self._results[key]
+            into[text] = result if result is None or isinstance(result, str) else text
             return True
         return False
 
-    def keep(self, text: str, answer: str | None, scope: str = "") -> None:
-        key, kept = _digest(text, scope), self._UNCHANGED if answer == text else answer
+    def put(self, text: str, result: str | None, scope: str = "") -> None:
+        key, kept = _digest(text, scope), self._UNCHANGED if result == text else result
         with self._lock:
-            self._characters += _length(kept) - _length(self._answers.pop(key, None))
-            self._answers[key] = kept
-            while self._answers and (
-                len(self._answers) > MAX_CACHED or self._characters > MAX_CACHED_CHARACTERS
+            self._characters += _length(kept) - _length(self._results.pop(key, None))
+            self._results[key] = kept
+            while self._results and (
+                len(self._results) > MAX_CACHED or self._characters > MAX_CACHED_CHARACTERS
             ):
-                self._characters -= _length(self._answers.popitem(last=False)[1])
+                self._characters -= _length(self._results.popitem(last=False)[1])
 
-    def forget(self, text: str, scope: str) -> None:
+    def remove(self, text: str, scope: str) -> None:
         key = _digest(text, scope)
         with self._lock:
-            self._characters -= _length(self._answers.pop(key, None))
+            self._characters -= _length(self._results.pop(key, None))
 
 
 def _digest(text: str, scope: str) -> bytes:
@@ -253,8 +253,8 @@ def _digest(text: str, scope: str) -> bytes:
     return hashlib.blake2b(data, digest_size=16, salt=scope.encode()).digest()
 
 
-def _length(answer: object) -> int:
-    return len(answer) if isinstance(answer, str) else 0
+def _length(result: object) -> int:
+    return len(result) if isinstance(result, str) else 0
 
 
 def _warn(rule: str, seconds: float) -> None:

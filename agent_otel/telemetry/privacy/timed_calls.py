@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import weakref
-from _queue import SimpleQueue  # gevent replaces the one in `queue`.
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -12,6 +11,7 @@ from functools import partial
 from typing import Final, TypeAlias
 
 from agent_otel.core.internal import greenlets, native
+from agent_otel.telemetry.native_queue import SimpleQueue
 
 MAX_OVERDUE: Final = 4
 
@@ -25,7 +25,7 @@ class TimedCalls:
         self._idle: list[_Inbox] = []
         self._overdue: set[Future[None]] = set()
         self._inboxes: list[_Inbox] = []
-        weakref.finalize(self, _dismiss, self._inboxes).atexit = False
+        weakref.finalize(self, _stop_threads, self._inboxes).atexit = False
         with suppress(RuntimeError):  # Now, because Python 3.12 starts no thread while exiting.
             self._idle.append(self._new_thread())
 
@@ -38,7 +38,7 @@ class TimedCalls:
             if greenlets.are_running_here() and greenlets.can_yield():
                 greenlets.spawn(partial(_call, job, done)).join(timeout)
             else:
-                self._hand_over(job, done)
+                self._submit(job, done)
                 native.wait([done], timeout, yielding=False)
         except RuntimeError:  # No thread could be started.
             return False
@@ -51,18 +51,18 @@ class TimedCalls:
             self._overdue.add(done)
             done.add_done_callback(self._overdue.discard)
 
-    def _hand_over(self, job: Callable[[], None], done: Future[None]) -> None:
+    def _submit(self, job: Callable[[], None], done: Future[None]) -> None:
         idle = self._idle
         try:
             inbox = idle.pop()
         except IndexError:
             inbox = self._new_thread()
 
-        def job_then_rest() -> None:
+        def run_then_mark_idle() -> None:
             job()
             idle.append(inbox)  # Before the caller wakes, who would else start another thread.
 
-        inbox.put((job_then_rest, done))
+        inbox.put((run_then_mark_idle, done))
 
     def _new_thread(self) -> _Inbox:
         inbox: _Inbox = SimpleQueue()
@@ -71,7 +71,7 @@ class TimedCalls:
         return inbox
 
 
-def _dismiss(inboxes: list[_Inbox]) -> None:
+def _stop_threads(inboxes: list[_Inbox]) -> None:
     for inbox in inboxes:
         inbox.put(None)
 

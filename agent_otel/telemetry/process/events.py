@@ -14,10 +14,10 @@ from agent_otel.telemetry.process import sigterm
 
 
 class Listener(sigterm.Listener, Protocol):
-    def _exiting(self, outcome: str) -> None:
+    def on_exit(self, outcome: str) -> None:
         """The process is about to end, and with it, as `outcome`, whatever is still open."""
 
-    def _forked(self) -> None:
+    def after_fork(self) -> None:
         """This is the child."""
 
 
@@ -29,7 +29,7 @@ class _Process:
 
     def watch(self, listener: Listener, handle_sigterm: bool) -> None:
         self.listener = listener
-        self.sigterm.tell(listener if handle_sigterm else None)
+        self.sigterm.set_listener(listener if handle_sigterm else None)
         if not self.sigterm.watch():
             diagnostics.inform(
                 "setup() is not on the main thread, so SIGTERM will not flush telemetry"
@@ -66,24 +66,24 @@ class _Process:
                 threads[0].join()
             self._exit()
 
-        with self.sigterm.held_back():
-            self.listener._asked_to_stop()
+        with self.sigterm.deferred():
+            self.listener.on_stop_request()
         waiter = threading.Thread(target=exit_after_them, name="agent-otel-exit", daemon=False)
         waiter.start()
         # Exit has noted by now that it must wait for this one. A thread that joins all the others
         # must pass it over, or each would wait for the other.
-        waiter._daemonic = True  # type: ignore[attr-defined]
+        waiter._daemonic = True  # type: ignore[attr-defined]  # noqa: SLF001
 
     def _exit(self, **_celery_details: object) -> None:
         self.sigterm.wait_if_dying()
         if self.listener:
-            with self.sigterm.held_back():
-                self.listener._exiting(outcomes.ABANDONED)
+            with self.sigterm.deferred():
+                self.listener.on_exit(outcomes.ABANDONED)
 
     def _forked(self) -> None:
         self.sigterm.after_fork_in_child()
         if self.listener:
-            self.listener._forked()
+            self.listener.after_fork()
 
 
 def _threads_that_exit_waits_for() -> list[threading.Thread]:

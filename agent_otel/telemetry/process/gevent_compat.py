@@ -32,7 +32,7 @@ def _subscribe(events: Any) -> None:
             config = sys.modules["gevent"].config
             _ = config.loop, config.format_context
         elif isinstance(event, events.GeventDidPatchAllEvent):
-            process.sigterm.watch_afresh()
+            process.sigterm.reinstall()
 
     events.subscribers.append(on_event)
 

@@ -19,12 +19,12 @@ _SPARE_SECONDS = 0.5
 
 
 class Listener(Protocol):
-    _exit_timeout: float
+    exit_timeout: float
 
-    def _terminated(self) -> None:
+    def on_terminate(self) -> None:
         """The process is about to be killed."""
 
-    def _asked_to_stop(self, yielding: bool = True) -> None:
+    def on_stop_request(self, yielding: bool = True) -> None:
         """The process may end at any moment. Unless `yielding`, no other greenlet may run."""
 
 
@@ -33,19 +33,19 @@ class Sigterm:
 
     def __init__(self) -> None:
         self._listener: Listener | None = None
-        self._forker = threading.local()
+        self._forking_thread = threading.local()
         self._wakeup = Wakeup(self._is_fatal)
-        self._pythons_own: int | None = None
+        self._python_native_handler: int | None = None
         self._dying = False
-        self._is_stepping_in = False
+        self._intercepts_default = False
         self._set_handler: Any = None  # the real `signal.signal`, once we have wrapped it
 
-    def tell(self, listener: Listener | None) -> None:
+    def set_listener(self, listener: Listener | None) -> None:
         """None gives back whatever an earlier set-up took."""
         earlier, self._listener = self._listener, listener
         if earlier and not listener:
             with suppress(ValueError):  # Off the main thread. Our handler then only passes it on.
-                self._put_back_handler()
+                self._restore_handler()
                 self._wakeup.stop()
 
     def watch(self) -> bool:
@@ -57,19 +57,19 @@ class Sigterm:
             signal.signal(signal.SIGTERM, _Handler(previous, self))
         except ValueError:
             return False
-        self._pythons_own = _native_handler()
+        self._python_native_handler = _native_handler()
         self._wakeup.listen()
         return True
 
-    def watch_afresh(self) -> None:
+    def reinstall(self) -> None:
         """The process has changed, and may now need waking."""
         if self._is_fatal():
             with suppress(ValueError):  # Off the main thread.
-                self._put_back_handler()
+                self._restore_handler()
                 self.watch()
 
     @contextmanager
-    def held_back(self) -> Iterator[None]:
+    def deferred(self) -> Iterator[None]:
         """A closing pool terminates workers that are already on their way out."""
         handler, held = signal.getsignal(signal.SIGTERM), []
         is_holding = False
@@ -92,39 +92,39 @@ class Sigterm:
 
     def before_fork(self) -> None:
         # Python forgets a signal that reaches one of its handlers in a child that is just born.
-        self._forker.has_blocked = self._listener is not None and (
+        self._forking_thread.has_blocked = self._listener is not None and (
             signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         )
 
     def after_fork_in_parent(self) -> None:
-        if getattr(self._forker, "has_blocked", False):
+        if getattr(self._forking_thread, "has_blocked", False):
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
     def after_fork_in_child(self) -> None:
         # A Python handler waits for native code to return. Until the child has something to
         # deliver, terminate() must kill it outright, as it would without us.
         self._dying = False
-        self._put_back_handler()
+        self._restore_handler()
         self._wakeup.after_fork()
         self.after_fork_in_parent()
 
-    def _expect_default_handler(self) -> None:
+    def expect_default_handler(self) -> None:
         """A server that has drained may put the default handler back and signal itself again.
 
         uvicorn does, and exit handlers do not run then. If ours was set while the server's was in
         force, it is not the one that comes back, so we step in when the default does.
         """
-        self._is_stepping_in = self._listener is not None
-        if self._is_stepping_in and not self._set_handler:
-            self._set_handler, signal.signal = signal.signal, self._set_or_step_in
+        self._intercepts_default = self._listener is not None
+        if self._intercepts_default and not self._set_handler:
+            self._set_handler, signal.signal = signal.signal, self._intercept_signal
 
-    def _set_or_step_in(self, signalnum: int, handler: Any) -> Any:
-        if self._is_stepping_in and signalnum == signal.SIGTERM and handler is signal.SIG_DFL:
+    def _intercept_signal(self, signalnum: int, handler: Any) -> Any:
+        if self._intercepts_default and signalnum == signal.SIGTERM and handler is signal.SIG_DFL:
             handler = _Handler(handler, self)
         return self._set_handler(signalnum, handler)
 
-    def _put_back_handler(self) -> None:
-        self._is_stepping_in = False
+    def _restore_handler(self) -> None:
+        self._intercepts_default = False
         handler = signal.getsignal(signal.SIGTERM)
         if isinstance(handler, _Handler) and self._may_replace(handler):
             signal.signal(signal.SIGTERM, handler.previous)
@@ -134,7 +134,7 @@ class Sigterm:
         if handler is signal.SIG_DFL:
             return _native_handler() is None
         if isinstance(handler, _Handler):
-            return _native_handler() == self._pythons_own
+            return _native_handler() == self._python_native_handler
         return callable(handler)
 
     def _is_fatal(self) -> bool:
@@ -142,8 +142,8 @@ class Sigterm:
         is_ours = isinstance(handler, _Handler) and self._may_replace(handler)
         return is_ours and not callable(handler.previous)  # type: ignore[union-attr]
 
-    def _die(self) -> None:
-        self._is_stepping_in = False
+    def die(self) -> None:
+        self._intercepts_default = False
         listener = self._listener
         if not listener:
             _kill()
@@ -153,27 +153,27 @@ class Sigterm:
             # Watchers run in greenlets, so we must yield, and the app's may never yield back.
             self._dying = True
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            native.start_thread(partial(_kill_after, listener._exit_timeout + _SPARE_SECONDS))
+            native.start_thread(partial(_kill_after, listener.exit_timeout + _SPARE_SECONDS))
             _now_or_in_a_greenlet(partial(self._deliver_and_die, listener))
 
     def _deliver_and_die(self, listener: Listener) -> None:
         try:
             if self._dying:
-                listener._terminated()
+                listener.on_terminate()
             else:
-                with self.held_back():
-                    listener._terminated()
+                with self.deferred():
+                    listener.on_terminate()
         finally:
             _kill()
 
-    def _deliver_and_call(self, then: Callable[[], object]) -> None:
+    def deliver_and_call(self, then: Callable[[], object]) -> None:
         # A handler that interrupts a greenlet must not let others see its work half done.
         yielding = _must_return_at_once()
 
         def deliver() -> None:
             try:
                 if self._listener:
-                    self._listener._asked_to_stop(yielding)
+                    self._listener.on_stop_request(yielding)
             finally:
                 then()
 
@@ -190,14 +190,14 @@ class _Handler:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         sigterm = self._sigterm
         if callable(self.previous):
-            sigterm._expect_default_handler()
-            sigterm._deliver_and_call(partial(self.previous, number, frame))
+            sigterm.expect_default_handler()
+            sigterm.deliver_and_call(partial(self.previous, number, frame))
         # A later handler that calls this one as a courtesy has not asked for the process to die,
         # and the kernel does not let the signal kill a container's first process.
         elif signal.getsignal(signal.SIGTERM) is self and os.getpid() != 1:
-            sigterm._die()
+            sigterm.die()
         else:
-            sigterm._deliver_and_call(lambda: None)
+            sigterm.deliver_and_call(lambda: None)
 
     def __eq__(self, other: object) -> bool:
         """Libraries ask `handler == SIG_DFL` to learn whether the app handles the signal."""

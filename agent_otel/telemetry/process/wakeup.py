@@ -37,16 +37,16 @@ class Wakeup:
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._writer, False)
         if self._set_descriptor is None:
-            self._set_descriptor, signal.set_wakeup_fd = signal.set_wakeup_fd, self._lend
+            self._set_descriptor, signal.set_wakeup_fd = signal.set_wakeup_fd, self._set_wakeup_fd
         self._replace_descriptor(_NONE, self._writer)
-        native.start_thread(partial(self._repeat, self._reader, native.thread_id()))
+        native.start_thread(partial(self._resend_sigterm, self._reader, native.thread_id()))
 
     def stop(self) -> None:
         writer, self._reader, self._writer = self._writer, _NONE, _NONE
         if writer != _NONE:
             self._replace_descriptor(writer, _NONE)
             _close(writer)
-        if signal.set_wakeup_fd == self._lend:
+        if signal.set_wakeup_fd == self._set_wakeup_fd:
             signal.set_wakeup_fd, self._set_descriptor = self._set_descriptor, None
 
     def after_fork(self) -> None:
@@ -55,7 +55,7 @@ class Wakeup:
             _close(self._reader)
         self.stop()
 
-    def _lend(self, descriptor: int, /, **options: bool) -> int:
+    def _set_wakeup_fd(self, descriptor: int, /, **options: bool) -> int:
         """`signal.set_wakeup_fd`, with ours passing for none: Trio warns if it finds one."""
         if descriptor == _NONE:
             descriptor, options = self._writer, {"warn_on_full_buffer": False}
@@ -67,7 +67,7 @@ class Wakeup:
         if (found := self._set_descriptor(new, warn_on_full_buffer=False)) != expected:
             self._set_descriptor(found)
 
-    def _repeat(self, reader: int, main_thread: int) -> None:
+    def _resend_sigterm(self, reader: int, main_thread: int) -> None:
         while numbers := os.read(reader, 512):
             if signal.SIGTERM in numbers:
                 native.sleep(_PAUSE_SECONDS)

@@ -20,7 +20,7 @@ from typing import Any, Final, NamedTuple
 
 import structlog
 from opentelemetry.trace import get_current_span
-from structlog.typing import EventDict
+from structlog.typing import EventDict, Processor
 
 from agent_otel.core.internal import diagnostics
 from agent_otel.telemetry import catalog
@@ -49,8 +49,8 @@ class Sensitive(NamedTuple):
 
 def build(logger_provider: Any) -> structlog.BoundLogger:
     """A logger whose `write(event, **keys)` runs the chain. The provider may be None."""
-    export = [] if logger_provider is None else [_OtlpExport(logger_provider)]
-    processors = [_redact, *export, _filter_by_level, _add_trace_ids, _render]
+    export: list[Processor] = [] if logger_provider is None else [_OtlpExport(logger_provider)]
+    processors: list[Processor] = [_redact, *export, _filter_by_level, _add_trace_ids, _render]
     return structlog.BoundLogger(_StandardLogger(), processors, {})
 
 

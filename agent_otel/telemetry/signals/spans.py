@@ -56,7 +56,7 @@ class Spans:
 
     def start(self, op: Operation, record: Record) -> None:
         outer = _outer_context(op)
-        record.above = _neighbour_above(op, outer)
+        record.above = _foreign_span_above(op, outer)
         if internal.has_own_span(op) and record.kind is not Step:
             name, attributes = record.names.span_name, record.names.span_attributes.copy()
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
@@ -206,12 +206,12 @@ def _outer_context(op: Operation) -> Context:
     return above.context
 
 
-def _neighbour_above(op: Operation, outer: Context) -> tracking.ForeignSpan | None:
+def _foreign_span_above(op: Operation, outer: Context) -> tracking.ForeignSpan | None:
     span = get_current_span(outer)
     parent: Record | None = None if op.parent is None else internal.telemetry_of(op.parent)
     if parent is not None and span is parent.span:
         return parent.above
-    return tracking.around(span, stands_in=not internal.has_own_span(op)) or (
+    return tracking.around(span, has_no_span=not internal.has_own_span(op)) or (
         parent.above if parent else None
     )
 

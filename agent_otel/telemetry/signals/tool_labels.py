@@ -27,14 +27,14 @@ class ToolLabels:
 
     def __init__(self, store: Store, label_cap: int) -> None:
         self._store = store
-        self._room_for_doubtful = (label_cap + 1) // 2
-        self._doubtful: set[str] = set()
+        self._max_unconfirmed = (label_cap + 1) // 2
+        self._unconfirmed: set[str] = set()
         self._failed_once: OrderedDict[str, bool] = OrderedDict()
 
     def label(self, call: ToolCall, names: Names, error_type: str) -> str:
         name = names.name
         if call.outcome == outcomes.OK:
-            self._doubtful.discard(name)
+            self._unconfirmed.discard(name)
             return name
         if self._store.has_admitted(catalog.TOOL, name):
             return name
@@ -44,8 +44,8 @@ class ToolLabels:
             return name
         if _was_not_found(call):
             return catalog.OTHER
-        if len(self._doubtful) < self._room_for_doubtful:
-            self._doubtful.add(name)
+        if len(self._unconfirmed) < self._max_unconfirmed:
+            self._unconfirmed.add(name)
             return name
         if self._failed_once.pop(name, False):
             return name
