@@ -81,13 +81,15 @@ APP_DATE = $(patsubst $(APP_FRAMEWORK)-%,%,$*)
 test-frozen: venv
 	$(MAKE) $(TWO_AT_A_TIME) $(FROZEN_TESTS)
 
+# The tests in specific/ are left out because they import names that only new releases have.
 $(FROZEN_TESTS): ENVIRONMENT = $(FRAMEWORK_ENVS)/$*
 $(FROZEN_TESTS): LAUNCHER = $(SANDBOX)
 $(FROZEN_TESTS): test-frozen-%: $(LOCKS)/%.txt venv
 	$(call install_environment,--requirement $<)
 	@if $(UV) pip freeze --quiet --python $(ENVIRONMENT) | grep -vxFf - $<; then \
 		echo "installing agent-otel moved these pins of $<"; exit 1; fi
-	$(CONTRACT) tests/frameworks --framework=$(APP_FRAMEWORK) -m short $(PYTEST_ARGS)
+	$(CONTRACT) tests/frameworks --ignore=tests/frameworks/specific \
+		--framework=$(APP_FRAMEWORK) -m short $(PYTEST_ARGS)
 
 # ADK 1.24 allows OpenTelemetry 1.39, but this dependency of it did so only from its next release.
 freeze-google_adk-2026-02-05: LATER = \
