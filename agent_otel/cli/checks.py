@@ -1,4 +1,4 @@
-"""What the doctor can tell from the environment alone."""
+"""The doctor's checks of settings and installed packages, which need no network."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ..telemetry.settings import Settings, sdk_disabled, variable
 
 _DISABLED_INSTRUMENTORS = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
 _OTHER_INSTRUMENTORS = re.compile(
-    # Not those of a provider's client, whose spans lie inside ours and give up their tokens.
+    # Instrumentors of provider clients are excluded: we count their spans' tokens only once.
     r"(?!.*-(openai(-v2)?|anthropic|google-gen\w+|vertexai|bedrock|groq|mistralai)$)"
     r"(openinference-instrumentation-.+|openlit"
     r"|opentelemetry-instrumentation-(genai-.+|openai.*|langchain|crewai|claude-agent-sdk))"
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
 def of_settings(
     options: Settings, destinations: Mapping[str, Destination | None]
 ) -> Iterator[Finding]:
-    # Built and never started, so that whatever setup() would refuse is refused here too.
+    # These are built but never started, to raise the same errors as setup() would.
     Content(options.capture_content, options.redact, print)
     sampler = Pipeline(
         service_name=options.service_name,
@@ -104,7 +104,7 @@ def of_price_list() -> Finding:
             "an old Pydantic AI reports 0 tokens with a new genai-prices"
         )
     if (day := pricing.list_date()) is None:
-        return Finding("note", f"{listed} does not tell its age", upgrade)
+        return Finding("note", f"{listed} has no dates, so its age is unknown", upgrade)
     days = max((date.today() - day).days, 0)
     age = f"{listed} is about {days} day{'s' * (days != 1)} old: its newest entry is of {day}"
     return Finding("note", age, upgrade) if days > _OLD_PRICES_DAYS else Finding("ok", age)

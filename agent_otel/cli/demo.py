@@ -113,7 +113,8 @@ def _run_once(
             model=chosen,
             hooks=hooks,
             read_only=task is None,
-            # Where there is a budget of steps, it is the one to end the run.
+            # With a step budget, keep the agent's own limit higher, so that the budget ends the
+            # run.
             **({} if limits["max_steps"] is None else {"max_steps": limits["max_steps"] + 1}),
         )
         is_exporting = _keep_unaddressed_signals_here()
@@ -142,7 +143,7 @@ def _run_once(
 
 
 def _answer(agent: ReferenceAgent, task: str) -> Exception | None:
-    """Print how the run ended. A rejection or a stop is a result; a fault is returned."""
+    """Prints how the run ended, and returns the exception if it failed. A stop is no failure."""
     try:
         ending = agent.run(task)
     except (ao.Reject, ao.Stop) as decision:
@@ -167,7 +168,7 @@ def _model(name: str | None, url: str | None) -> Model:
 
 
 def _address(model: Model) -> str:
-    """Without the rest of the URL, which may hold a password."""
+    """The model server's host and port only, as the rest of the URL may hold a password."""
     return f"{model.attributes['server.address']}:{model.attributes['server.port']}"
 
 
@@ -195,7 +196,7 @@ def _folder(workspace: str | None) -> Iterator[str]:
 
 
 def _keep_unaddressed_signals_here() -> bool:
-    """Switch off the exporters that would fall back on localhost. Says whether any is left."""
+    """Switches off exporters that would default to localhost. Returns whether any is left."""
     unaddressed = [
         signal
         for signal in map(str.upper, destination.SIGNALS)
@@ -207,7 +208,7 @@ def _keep_unaddressed_signals_here() -> bool:
 
 
 def _counters() -> Iterator[str]:
-    """Read from the store that OTLP and the scrape read."""
+    """The counters to print, read from the same store that OTLP and the scrape use."""
     runtime = running()
     assert runtime is not None
     for metric in _COUNTERS:

@@ -1,4 +1,4 @@
-"""Why an OTLP endpoint does not take what it is sent."""
+"""Finds out why an OTLP endpoint does not accept a request."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _explain(to: Destination, batch: Any, reply: Reply) -> tuple[str, str]:
         fix = "set OTEL_EXPORTER_OTLP_CERTIFICATE to the file of the authority that signed it"
         overriding, bundle = first_variable("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
         if bundle and to.protocol == HTTP:
-            fix = f"add the authority that signed it to {bundle}, which {overriding} puts in force"
+            fix = f"add the authority that signed it to {bundle}, which {overriding} selects"
         return f"the TLS certificate of {address} is not trusted, or is for another name", fix
     if status := _REFUSED_CREDENTIALS.get(reply.status or 0):
         return (
@@ -116,7 +116,7 @@ def _try(to: Destination, batch: Any) -> Reply:
 
 
 def _answers_tls(host: str, port: int) -> bool | None:
-    """None if the server says nothing. Only a handshake is sent."""
+    """Tries a TLS handshake. Returns None if the server does not respond."""
     with socket.create_connection((host, port), TIMEOUT) as connection:
         try:
             ssl.create_default_context().wrap_socket(connection, server_hostname=host).close()

@@ -1,4 +1,4 @@
-"""`agent-otel doctor`: why do I see nothing?"""
+"""`agent-otel doctor`: finds out why telemetry does not arrive."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
     Run it with the same environment variables as your agent. It exits 0 only if all that it checked
     works.
     """
-    # Findings say the same more clearly, and the SDK's messages can quote secrets.
+    # The SDK's own messages repeat our findings, and can quote secrets.
     logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
     warned = BufferingHandler(capacity=1000)
     logging.getLogger("agent_otel").addHandler(warned)

@@ -1,4 +1,4 @@
-"""The doctor's probes: sent as `setup()` sends telemetry, and followed to the end."""
+"""The doctor's probes: sent through the real exporters, then looked up in the back ends."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from ..telemetry.export.pipeline import logs_api, logs_sdk, process_resource
 from .checks import Finding
 from .diagnosis import TIMEOUT, check_delivery
 
-# A service of its own, so that probes touch no agent's panels or alerts.
+# A separate service name keeps probes out of the agents' dashboards and alerts.
 SERVICE = "agent-otel-doctor"
 
 
@@ -45,7 +45,7 @@ class Probe:
             for to, finding in zip(destinations, findings, strict=True):
                 if finding.verdict == "ok":
                     self._delivered.add(to.signal)
-                if finding not in reported:  # one cause often stops all three
+                if finding not in reported:  # One cause often affects all three signals.
                     reported.add(finding)
                     yield finding
 
@@ -93,7 +93,7 @@ class Probe:
 
 
 def find_scrape_in_prometheus(url: str, port: int, timeout: float) -> Finding:
-    """The port is the running agent's, so there is no probe to follow: look for its target."""
+    """Looks for a healthy scrape target. The agent owns the port, so no probe can be sent."""
     return _look_for(
         f"a working target on port {port}",
         "Prometheus",

@@ -37,6 +37,6 @@ def run(console: bool, is_module: bool, program: str, arguments: tuple[str, ...]
     }
     if console:
         environment["AGENT_OTEL_CONSOLE"] = "true"
-    # The program takes over this process, so streams, signals and exit status need no passing on.
+    # exec keeps the process, so streams, signals and the exit status need no forwarding.
     command = [sys.executable, "-m" if is_module else "--", program, *arguments]
     os.execve(sys.executable, command, environment)

@@ -18,7 +18,7 @@ _FILES = (
     "dashboards/provisioning/*/*.yml",
     "docs/runbooks.md",
 )
-# It is built from the source, which is not written out.
+# The compose file's demo service is removed, as it builds from source that is not written out.
 _DEMO_SERVICE = re.compile(r"^  demo:\n(    .*\n)+\n", re.MULTILINE)
 
 

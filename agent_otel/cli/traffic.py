@@ -18,14 +18,14 @@ from agent_otel import reference
 
 _SERVICE = "agent-otel-demo"
 _SECONDS_BETWEEN_RUNS = 1
-# Its script stages two mistakes in every run, which would raise alerts if it ran often.
+# The reference agent's script makes two mistakes in every run, so frequent runs would alert.
 _REFERENCE_AGENT_EVERY = 300
 _TOOLS = ("find_order", "search_articles", "check_stock")
 
 
 @dataclass(frozen=True)
 class _Mix:
-    """What the traffic is like. `*_every=n` means in every nth run, and 0 means never."""
+    """The traffic's mix of behaviour. `*_every=n` means in every nth run, and 0 means never."""
 
     tool_fails_every: int = 23
     plan_rejected_every: int = 7
@@ -170,7 +170,7 @@ def _ask_reference_agent() -> None:
 
 
 def run_traffic(incident: str | None, seconds: float | None) -> bool:
-    """Start a run every second, for `seconds` or until interrupted. Says whether all was sent."""
+    """Starts a run every second, for `seconds` or until interrupted. True if all was exported."""
     if incident is not None and incident not in INCIDENTS:
         raise ao.ConfigError(f"no incident is called {incident!r}: try {', '.join(INCIDENTS)}")
     mix = _Mix() if incident is None else INCIDENTS[incident]

@@ -1,4 +1,4 @@
-"""What a model call cost: by the user's prices, the provider's own figure, or the price list."""
+"""Computes a model call's cost from the user's prices, the provider's figure or the price list."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ __all__ = ["cost", "install", "list_date", "overrides", "parse"]
 
 _MAX_NAME = 256
 _US_ONLY = ("inference_geo", "us")
-_US_ONLY_FACTOR = 1.1  # Anthropic's, on every token. The list lacks it.
+_US_ONLY_FACTOR = 1.1  # Anthropic's surcharge on every token. The price list lacks it.
 _DATE = re.compile(r"-\d{4}-\d\d-\d\d$")
 
 overrides: dict[str, Rates] = {}
@@ -32,9 +32,9 @@ def install(prices: Mapping[str, Mapping[str, float]] | None = None) -> None:
 
 
 def cost(call: ModelCall, usage: Usage, terms: Terms = PLAIN, partly: bool = False) -> float | None:
-    """Dollars, or None if the usage or the price of any part is unknown.
+    """The cost in dollars, or None if the usage or the price of any part is unknown.
 
-    With `partly`, a part with no price is left out, and a tier with none counts as the usual one.
+    With `partly`, an unpriced part is left out, and an unpriced service tier gets standard rates.
     """
     if usage.input_tokens is None and usage.output_tokens is None:
         return terms.dollars
@@ -73,20 +73,20 @@ def _names(*given: Any) -> list[str]:
 def _parts(terms: Terms, models: list[str]) -> Mapping[str, int]:
     parts, model = terms.parts, models[0] if models else ""
     if "-search-" in model and model.startswith("gpt-"):
-        return {"web_search": 1, **parts}  # These search for every request, and do not say so.
+        return {"web_search": 1, **parts}  # These models always search, and do not report it.
     if "web_search" in parts and "gemini-2" in model:
-        return {**parts, "web_search": 1}  # Before Gemini 3, the fee is for the prompt.
+        return {**parts, "web_search": 1}  # Before Gemini 3, the fee is per prompt, not per search.
     return parts
 
 
 def _listing(call: ModelCall, terms: Terms, models: list[str]) -> Listing | None:
     provider = call.provider if issubclass(type(call.provider), str) else None
     if len(models) > 1 and "azure" in f"{provider} {terms.origin}":
-        # What was asked for is a deployment, which may bear the name of any other model.
+        # On Azure the requested name is a deployment's, which may equal another model's name.
         models = [models[0], _DATE.sub("", models[0])]
     minute = int(time() // 60)
     for model in models:
-        model = model.removeprefix("models/")  # As Gemini's API spells them.
+        model = model.removeprefix("models/")  # Gemini's API adds this prefix.
         if listing := listed.find(provider, terms.origin, model, terms.conditions, minute):
             return listing
     return None

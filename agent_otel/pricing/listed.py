@@ -1,4 +1,4 @@
-"""The prices that ship with genai-prices."""
+"""Looks up rates in the price list that ships with genai-prices."""
 
 import re
 from contextlib import suppress
@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from agent_otel.pricing.rates import Rates, completed
 
-# In a comment or a model's name. Other dates in the list may be of changes still to come.
+# A past date, in a comment or a model's name. Other dates in the list may be future changes.
 _PAST_DAY = re.compile(
     r"(?:(?:verified|checked|released|launched|recorded)[a-z ]{0,40} |[a-z0-9]-)(20\d\d-\d\d-\d\d)",
     re.IGNORECASE,
 )
-# Where genai-prices does not recognise the conventions' name for a provider.
+# The price list's ids for the conventions' provider names that it does not recognise.
 _PROVIDER_IDS = {
     "azure.ai.inference": "azure",
     "azure.ai.openai": "azure",
@@ -23,9 +23,9 @@ _PROVIDER_IDS = {
     "": None,
 }
 
-# Nobody runs these at home, so their name tells their price behind any compatible API.
+# These models cannot be self-hosted, so the name gives the price behind any compatible API.
 _CLOSED_MODEL = re.compile(r"([\w-]+/)?(claude-|gemini-|grok-|gpt-(?!oss)|o\d)")
-# The list's names for rates that are not per million tokens, and how many of its units that is.
+# The list's keys for non-token rates: our name, and the factor to a price per million.
 _FEES = {
     "requests_kcount": ("request", 1000),
     "web_searches_kcount": ("web_search", 1000),
@@ -45,7 +45,7 @@ Conditions = tuple[tuple[str, str], ...]
 class Listing(NamedTuple):
     # Rates with the number of input tokens above which each applies, highest first.
     by_length: tuple[tuple[int, Rates], ...]
-    meets_conditions: bool  # If not, the rates are the ordinary ones.
+    meets_conditions: bool  # If not, these are the standard rates.
 
     def rates(self, input_tokens: int) -> Rates:
         for above, rates in self.by_length:
@@ -58,7 +58,7 @@ class Listing(NamedTuple):
 def find(
     provider: str | None, origin: str | None, model: str, conditions: Conditions, minute: int
 ) -> Listing | None:
-    """Some prices depend on the date or the time of day, so none is kept beyond its `minute`."""
+    """A model's rates. `minute` is in the cache key, as some prices vary by date or time."""
     at = datetime.fromtimestamp(minute * 60, UTC)
     candidates = _providers(provider, origin, model)
     if candidates == ["azure"]:
@@ -70,7 +70,10 @@ def find(
 
 
 def _providers(provider: str | None, origin: str | None, model: str) -> list[str | None]:
-    """A provider that the list lacks has no prices: a local model may share a hosted one's name."""
+    """The providers to look under, in order.
+
+    A provider that the list lacks gets no fallback, as a local model may share a hosted one's name.
+    """
     from genai_prices.data import providers
 
     for each in providers if origin else ():
@@ -78,7 +81,7 @@ def _providers(provider: str | None, origin: str | None, model: str) -> list[str
             return [each.id]
     provider = (provider or "").strip().lower()
     provider = _PROVIDER_IDS.get(provider, provider)
-    # The first is how genai-prices is asked to read "openai/gpt-4o".
+    # genai-prices parses names such as "openai/gpt-4o" when the provider is "litellm".
     by_name = "litellm" if "/" in model else None
     if provider not in (None, "openai") or not _CLOSED_MODEL.match(model):
         return [provider or by_name]
@@ -100,19 +103,19 @@ def _listing(
     if context.get("service_tier") == "batch":
         context["processing"] = context.pop("service_tier")
     if found.provider.id == "groq" and context.get("service_tier") == "flex":
-        del context["service_tier"]  # Groq bills it as it does its usual tier.
+        del context["service_tier"]  # Groq's flex tier has the standard price.
     prices, meets_conditions = vars(found.model_price), not context
     if context and getattr(found.model, "price_variants", None):
-        # The list gives the ordinary rates for a condition that it does not know.
+        # The list returns the standard rates for a condition that it does not know.
         varied = [vars(look_up(price_context=dict([each])).model_price) for each in context.items()]
         if meets_conditions := prices not in varied:
             prices = vars(look_up(price_context=context).model_price)
 
     prices = {key: price for key, price in prices.items() if price is not None}
     if prices and not prices.keys() & {"input_mtok", "output_mtok", "requests_kcount"}:
-        return None  # Billed by something other than tokens, such as seconds of sound.
+        return None  # Billed by something other than tokens, such as seconds of audio.
     starts = {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
-    # Google's entries name a rate for sound only where it is not that of text.
+    # Google's entries have an audio rate only where it differs from the text rate.
     is_sound_plain = found.provider.id == "google"
     by_length = tuple(
         (start, completed(_rates(prices, start), is_sound_plain))
@@ -141,10 +144,10 @@ def _in_tier(price: Any, start: int) -> float:
 
 
 def list_date() -> date | None:
-    """When the installed price list was last known to be current, if it tells.
+    """The approximate date of the installed price list, or None if it has no dated entry.
 
     The list has no date of its own. This is the newest day on which it says that a price was
-    checked or a model came out, so the list itself may be a little younger.
+    checked or a model was released, so the list itself may be a little newer.
     """
     from genai_prices.data import providers
 

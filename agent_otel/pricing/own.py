@@ -1,4 +1,4 @@
-"""A user's own price table."""
+"""Parses and checks a user's own price table."""
 
 import math
 from collections.abc import Mapping
@@ -59,7 +59,8 @@ def _parse_entry(model: str, entry: object) -> Rates:
     for field in _FIELDS[:2]:
         if field not in given:
             raise ConfigError(f"prices: {model!r} has no {field} price")
-    # A user's price covers every token. Anthropic and OpenAI double the input's for a long cache.
+    # A user's entry prices every kind of token. A long-lived cache write defaults to twice the
+    # input rate, as at Anthropic and OpenAI.
     long_cache = max(2 * given["input"], given.get("cache_write", 0))
     rates = dict.fromkeys(("cache_write_1h", "cache_write_12h"), long_cache)
     rates["cache_write_unknown"] = given.get("cache_write", given["input"])

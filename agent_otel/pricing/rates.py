@@ -1,4 +1,4 @@
-"""A model's rates, and what a request comes to at them."""
+"""A model's rates, and the cost of a request at those rates."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -10,7 +10,7 @@ Rates: TypeAlias = dict[str, float]
 
 FEES = ("web_search", "file_search", "social_search", "code_execution")
 _MODALITIES = ("audio", "image", "video")
-# Each of these parts is among the tokens of another, and is billed at its own rate instead.
+# Each part is a subset of the tokens it maps to, and is billed at its own rate instead.
 _WITHIN = {
     "cache_write_1h": "cache_write",
     "cache_write_12h": "cache_write",
@@ -24,7 +24,7 @@ _WITHIN = {
 
 
 def completed(rates: Rates, is_sound_plain: bool) -> Rates:
-    """With the rates that, unless they are given, are those of other tokens."""
+    """Fills in missing rates with defaults, such as the input rate for cached tokens."""
     full = {"input": 0.0, "output": 0.0, "request": 0.0, **rates}
     full.setdefault("cache_read", full["input"])
     full.setdefault("cache_write", full["input"])
@@ -39,7 +39,7 @@ def completed(rates: Rates, is_sound_plain: bool) -> Rates:
 
 
 def total(rates: Rates, usage: Usage, parts: Mapping[str, int], geography: float) -> float:
-    """Dollars. A part with no rate counts as the tokens that it is among, or else as nothing."""
+    """The cost in dollars. A part with no rate is billed as its parent tokens, or not at all."""
     read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
     fresh, received = max((usage.input_tokens or 0) - read - written, 0), usage.output_tokens or 0
     reasoning = min(usage.reasoning_tokens or 0, received)

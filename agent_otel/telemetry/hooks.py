@@ -1,4 +1,4 @@
-"""The telemetry pack: the hooks that turn operations into spans, metrics and logs."""
+"""The hooks that turn operations into spans, metrics and logs."""
 
 from __future__ import annotations
 
@@ -53,9 +53,9 @@ _EVENT_ROOM = 4_000
 
 
 class TelemetryHooks:
-    """Give exactly one of `meter_provider` and `registry`, so that nothing counts twice."""
+    """Records operations. Takes either `meter_provider` or `registry`, so nothing counts twice."""
 
-    # An operation has one span, so of the installed packs only the last is at work.
+    # An operation has one span, so only the last of these is active.
     _installed: ClassVar[list[TelemetryHooks]] = []
 
     def __init__(
@@ -78,7 +78,8 @@ class TelemetryHooks:
         self._prices = None if prices is None else pricing.parse(prices)
         self.is_isolated = False
         self.content = Content(capture_content, redact, self.count_limit)
-        # In the app's own provider, other libraries have their own switches, unless told otherwise.
+        # In the app's own provider, other libraries' spans are filtered only if the user has set
+        # `redact` or has explicitly switched content off.
         self._app_provider_rules = (
             self.content if content_refused else self.content.only_redacting()
         )
@@ -97,7 +98,7 @@ class TelemetryHooks:
         self._hooks.on_event(priority=_LAST, name="telemetry")(self._event)
 
     def install(self, isolated: bool = False) -> None:
-        """Add to the process-wide hooks. An `isolated` pack is not displaced by a later set-up."""
+        """Adds these to the process-wide hooks. If `isolated`, a later set-up stays inactive."""
         if self in self._installed:
             return
         self._view.attach(self.metrics)
@@ -109,13 +110,13 @@ class TelemetryHooks:
         self._set_installed(sorted([*self._installed, self], key=lambda each: each.is_isolated))
 
     def uninstall(self) -> None:
-        """Operations that are open still end in this pack."""
+        """Removes these hooks. Operations that are already open are still recorded."""
         if self in self._installed:
             self._set_installed([each for each in self._installed if each is not self])
             self._view.detach()
 
     def after_fork(self) -> None:
-        """In a forked child: count from nothing, so that the parent's totals are not repeated."""
+        """Restarts counting in a forked child, so that the parent's totals are not repeated."""
         self.content.after_fork()
         self._view.after_fork()
         self.metrics = Metrics(self._label_cap, self._view.distribution)
@@ -158,9 +159,8 @@ class TelemetryHooks:
     def _start(self, kind: type, op: Operation) -> None:
         record = Record(op, kind, self.count_limit)
         record.content = self.content.for_one_operation(op)
-        internal.set_telemetry(
-            op, record
-        )  # First: if the app's sampler raises, the operation still counts.
+        # Set first, so that the operation is still counted if the app's sampler raises.
+        internal.set_telemetry(op, record)
         if isinstance(op, Run):
             self.metrics.run_started(op, record.names.agent)
             if op.parent is None:  # The app may have set a provider since the set-up.

@@ -31,7 +31,7 @@ from agent_otel.telemetry.hooks import TelemetryHooks
 from agent_otel.telemetry.process.events import process
 from agent_otel.telemetry.settings import Settings
 
-_OUTERMOST = 1e12  # a priority beyond the pack's
+_OUTERMOST = 1e12  # A hook priority outside those of `TelemetryHooks`.
 
 
 class Runtime:
@@ -47,7 +47,7 @@ class Runtime:
         registry: Any = None,
         provisional: bool = False,
     ) -> None:
-        """A `provisional` set-up leaves the app until its first operation to set a provider."""
+        """If `provisional`, the app may still set a tracer provider until its first operation."""
         self.exit_timeout = settings.exit_timeout
         self._exit_time_spent = 0.0
         self._stopping = False
@@ -98,7 +98,7 @@ class Runtime:
         else:
             self._pipeline.claim_global_tracer_provider()
         self._pipeline.start()
-        # Closing runs the user's watchers, which may block, so it too happens on another thread.
+        # Ending operations runs the user's watchers, which may block, so it has its own thread.
         self._closer = AppWorker("close", self._close_open_operations)
         internal.pin(hooks, self._hooks)
 
@@ -110,14 +110,14 @@ class Runtime:
         return self._finish(deadline, outcomes.ABANDONED)
 
     def on_exit(self, outcome: str) -> None:
-        background.exit_grace_seconds = 0  # one deadline covers async hooks too
+        background.exit_grace_seconds = 0  # Our deadline covers async hooks too.
         self._finish(_Deadline(self.exit_timeout - self._exit_time_spent), outcome)
 
     def on_terminate(self) -> None:
         self.on_exit(outcomes.CANCELLED)
 
     def on_stop_request(self, yielding: bool = True) -> None:
-        """The app may let its runs finish, or end the process without warning."""
+        """Flushes on a SIGTERM that the app handles, as the app may then exit without warning."""
         if self.is_shut_down:
             return
         self._stopping = True
@@ -167,13 +167,14 @@ class Runtime:
             self._scrape.close()
 
     def _deliver(self, deadline: _Deadline, last: bool = False) -> bool:
-        background.drain(deadline.left(1 / 3))  # first, as hooks may record more
+        background.drain(deadline.left(1 / 3))  # First, as async hooks may record more.
         sent = self._send(deadline, last)
         return background.drain(deadline.left()) and sent
 
     def _send(self, deadline: _Deadline, last: bool = False, yielding: bool = True) -> bool:
         answers = self._pipeline.flush("traces", "logs")
-        native.wait(answers, deadline.left(1 / 2), yielding)  # so that metrics count their drops
+        # Metrics go last, so that they include the count of dropped spans and log records.
+        native.wait(answers, deadline.left(1 / 2), yielding)
         answers |= self._pipeline.flush("metrics")
         native.wait(answers, deadline.left(), yielding)
         for answer, sender in answers.items():

@@ -1,4 +1,4 @@
-"""`setup()`'s options, from its arguments or else the environment, as people really type them."""
+"""Reads and checks `setup()`'s options, from its arguments or else from the environment."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Settings:
     prometheus_port: int | None
     prometheus_host: str
     capture_content: bool
-    content_refused: bool  # in so many words, and not by default
+    content_refused: bool  # Switched off explicitly, not just by default.
     content_as_json: bool
     redact: Redact | None
     prices: Prices | None
@@ -90,7 +90,7 @@ def variable(name: str) -> str | None:
 
 @contextmanager
 def read_by_the_sdk(*names: str) -> Iterator[None]:
-    """The SDK takes these words only in lower case, with no spaces, and only from `os.environ`."""
+    """Trims and lower-cases these variables during the block, as the SDK accepts no other form."""
     typed = {name: os.environ[name] for name in names if name in os.environ}
     untidy = {
         name: text for name, text in typed.items() if not text or text != text.strip().lower()
@@ -102,7 +102,7 @@ def read_by_the_sdk(*names: str) -> Iterator[None]:
             del os.environ[name]
     try:
         yield
-    except ValueError as error:  # It names the setting that it cannot read.
+    except ValueError as error:  # The SDK's message names the bad setting.
         raise ConfigError(str(error)) from None
     finally:
         os.environ.update(untidy)
@@ -138,12 +138,12 @@ def exporter_names(signal: str) -> list[str]:
 
 
 def sdk_disabled() -> bool:
-    # The SDK reads this variable too, and takes no other word for true.
+    # Only "true" counts, to agree with the SDK, which reads this variable too.
     return (variable("OTEL_SDK_DISABLED") or "").lower() == "true"
 
 
 def _given(argument: str, value: object, variable_name: str) -> tuple[str, Any]:
-    """The value in force, and what to call it in a message."""
+    """The name and value of the argument if it was given, else those of the variable."""
     return first_variable(variable_name) if value is None else (argument, value)
 
 
@@ -165,7 +165,7 @@ def _whole_number(name: str, value: object, at_most: int = 1_000_000) -> int | N
 
 
 def _content_switch(argument: object) -> bool | None:
-    """None if nobody has clearly said either."""
+    """Whether to capture content, or None if that is unset or the value is not recognised."""
     if argument is not None:
         return switch("capture_content", argument)
     name, value = first_variable(*CONTENT_VARIABLES)

@@ -1,4 +1,4 @@
-"""`setup()`: one call, once a process."""
+"""`setup()`, which starts telemetry once for each process."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def setup(
 
 
 def setup_provisionally(program: str | None) -> None:
-    """Set up on behalf of a program that may yet set providers, or call `setup()`, itself."""
+    """Sets up for `agent-otel run`. The program may still set providers or call `setup()`."""
     is_named = variable("OTEL_SERVICE_NAME") or "service.name" in resource_variables()
     with _lock:
         if _current is None:
@@ -91,13 +91,13 @@ def _start(arguments: dict[str, Any], provisional: bool = False) -> Runtime:
             "metrics go one way or the other, so that nothing counts twice"
         )
     if not scrape_in_code and (objects["meter_provider"] or app_meter_provider()):
-        # The variables are standard ones, and here they are meant for the app's provider.
+        # The standard Prometheus variables are then meant for the app's own meter provider.
         settings = dataclasses.replace(settings, prometheus_port=None)
     if provisional_setup := running():
         provisional_setup.flush(settings.exit_timeout)
         provisional_setup.stop()
         if not settings.handle_sigterm:
-            os.environ[SIGTERM_VARIABLE] = "false"  # Spawned workers are set up for the app too.
+            os.environ[SIGTERM_VARIABLE] = "false"  # Spawned workers inherit the choice.
     gevent_compat.expect_late_patch()
     with gevent_compat.forks_without_yielding():
         _current = Runtime(settings, provisional=provisional, **objects)

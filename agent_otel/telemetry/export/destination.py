@@ -1,4 +1,4 @@
-"""Where the standard `OTEL_*` variables send each signal."""
+"""Resolves each signal's endpoint and protocol from the standard `OTEL_*` variables."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Destination:
         return f"{masked(self.url)} ({self.protocol})"
 
     def without_secrets(self, complaint: str) -> str:
-        """Errors can quote the URL, or a header."""
+        """Masks the URL's password and query, and header values, which an error can quote."""
         url = urlsplit(self.url)
         entries = (otlp_variable(self.signal, "HEADERS")[1] or "").split(",")
         values = [unquote(entry.partition("=")[2]) for entry in entries]
@@ -40,7 +40,7 @@ class Destination:
 
 
 def find(signal: str) -> Destination | None:
-    """None if the environment switches this signal off."""
+    """The signal's destination, or None if the environment switches the signal off."""
     names = exporter_names(signal)
     if sdk_disabled() or names == ["none"]:
         return None
@@ -98,7 +98,7 @@ def _parse_endpoint(name: str, text: str, signal: str, protocol: str) -> SplitRe
             f"http://localhost:{DEFAULT_PORTS[protocol]}"
         ) from None
     if not url.scheme:
-        # Headers may hold keys, so only what is plainly on the local network goes unencrypted.
+        # Headers may hold API keys, so only hosts on the local network default to plain HTTP.
         plain = port != 443 and _is_local(host)
         insecure_name, insecure = otlp_variable(signal, "INSECURE")
         if insecure:

@@ -1,4 +1,4 @@
-"""What OTLP is over both HTTP and gRPC: its messages, its options, and what a reply can mean."""
+"""The parts of OTLP that HTTP and gRPC share: messages, exporter options and kinds of reply."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from agent_otel.telemetry.sdk_compat import import_logs_module
 from agent_otel.telemetry.settings import first_variable
 
 USER_AGENT = f"agent-otel/{catalog.VERSION}"
-MAX_REQUEST_BYTES = 3 * 1024 * 1024  # receivers refuse 4 MiB; the rest is room for the resource
+MAX_REQUEST_BYTES = 3 * 1024 * 1024  # Receivers refuse 4 MiB. The margin is for the resource.
 NO_ANSWER = "no answer in time"
 
 _TIMEOUT = 10
@@ -42,7 +42,7 @@ Kind = Literal["accepted", "partial", "redirect", "web page", "refused", "busy",
 
 @dataclass(frozen=True)
 class Reply:
-    """`status` is the HTTP code, or the name of the gRPC one."""
+    """The result of one export request. `status` is the HTTP code or the gRPC code's name."""
 
     kind: Kind
     cause: str = ""
@@ -57,13 +57,13 @@ class Reply:
 
 class Transport(Protocol):
     def send(self, body: bytes) -> Reply:
-        """One attempt, which ends within the timeout."""
+        """Makes one export attempt, which ends within the timeout."""
 
     def close(self) -> None: ...
 
 
 class Messages:
-    """One signal's requests and responses."""
+    """Encodes one signal's export requests and reads its responses."""
 
     def __init__(self, signal: str) -> None:
         self._signal = signal
@@ -82,13 +82,13 @@ class Messages:
         return bytes(self._encode(batch).SerializePartialToString())
 
     def encode_totals(self, totals: Any) -> Iterator[bytes]:
-        """Metrics, in as many requests as their size calls for."""
+        """Encodes metrics, split into several requests if one would be too large."""
         whole = self._encode(totals)
         parts = [whole] if whole.ByteSize() <= MAX_REQUEST_BYTES else _split(whole)
         return (part.SerializePartialToString() for part in parts)
 
     def reply_to(self, response: Any) -> Reply:
-        """With nothing rejected, a message is only the receiver's advice."""
+        """Reads `partial_success`. A message with no rejected items is only a warning."""
         message = response.partial_success.error_message
         rejected = getattr(response.partial_success, _REJECTED[self._signal])
         if rejected <= 0:
@@ -122,7 +122,7 @@ def root_cause(error_text: str) -> str:
 
 
 class Options:
-    """The standard variables, as one signal sees them."""
+    """The `OTEL_EXPORTER_OTLP_*` options that apply to one signal."""
 
     def __init__(self, signal: str, timeout: float | None = None) -> None:
         self._signal = signal
@@ -148,7 +148,7 @@ class Options:
         raise ValueError(f"{variable}={name!r} is not installed")
 
     def _timeout(self) -> float:
-        """In seconds, as Python's own exporters read it."""
+        """The timeout is in seconds, as Python's own OTLP exporters read it."""
         name, text = otlp_variable(self._signal, "TIMEOUT")
         try:
             seconds = float(text or _TIMEOUT)
@@ -172,7 +172,7 @@ class Options:
         name, text = otlp_variable(self._signal, "HEADERS")
 
         def without_the_header(_record: logging.LogRecord) -> bool:
-            """The parser quotes a header that it cannot read, key and all."""
+            """Replaces the parser's warning, which quotes the whole header and so its secret."""
             diagnostics.warn_once(
                 name, f"agent-otel: part of {name} is not sent; write it as name=value,name=value"
             )

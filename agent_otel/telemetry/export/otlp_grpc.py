@@ -1,4 +1,4 @@
-"""OTLP over gRPC. The SDK's exporter tells only whether it thinks that a request succeeded."""
+"""OTLP over gRPC. The SDK's exporter is not used, as it hides partial success and the cause."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ _RETRYABLE = ("CANCELLED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"
 _COMPRESSIONS = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
 _CHANNEL_OPTIONS = (
     ("grpc.primary_user_agent", USER_AGENT),
-    ("grpc.use_local_subchannel_pool", 1),  # or a new channel would share the old one's back-off
+    # Without this, a new channel would share the old one's reconnect back-off.
+    ("grpc.use_local_subchannel_pool", 1),
 )
 
 
@@ -36,8 +37,9 @@ class GrpcTransport:
         self._options = options
         self._credentials = options.credentials("GRPC")
         self._channel: Any = None
-        # The first channel imports modules, and a child forked meanwhile would inherit their locks.
-        with suppress(OSError):  # `send` reports it.
+        # Connect now: the first channel imports modules, and a child forked during a later import
+        # would inherit the import locks.
+        with suppress(OSError):  # `send` connects again and reports the error.
             self._channel = self._connect()
 
     def send(self, body: bytes) -> Reply:

@@ -1,4 +1,4 @@
-"""OTLP over HTTP. The SDK's exporter tells only whether it thinks that a request succeeded."""
+"""OTLP over HTTP. The SDK's exporter is not used, as it hides partial success and the cause."""
 
 from __future__ import annotations
 
@@ -40,7 +40,8 @@ _MAX_REPLY_BYTES = 64 * 1024
 
 class HttpTransport:
     def __init__(self, url: str, messages: Messages, options: Options) -> None:
-        # The first request imports these. A child forked meanwhile would inherit their lock, held.
+        # The first request would import these, and a child forked during that import would inherit
+        # a held import lock.
         for module in ("netrc", "encodings.idna"):
             importlib.import_module(module)
         self._url = url
@@ -78,7 +79,7 @@ class HttpTransport:
         except _CONNECTION_FAILURES as error:
             text = str(error)
             return Reply("unanswered", NO_ANSWER if "timed out" in text else root_cause(text))
-        except requests.exceptions.InvalidHeader:  # Its text quotes the header.
+        except requests.exceptions.InvalidHeader:  # The exception's text quotes the header.
             return Reply("refused", "a header cannot be sent")
         except OSError as error:
             return Reply("refused", str(error))
@@ -114,14 +115,14 @@ def _content(response: requests.Response) -> bytes:
 
 
 def _is_web_page(content_type: str, content: bytes) -> bool:
-    """Some real receivers label an empty answer as HTML, so the label is not enough."""
+    """Checks the body too, because some real receivers label an empty response as HTML."""
     if "protobuf" in content_type or "json" in content_type:
         return False
     return b"<html" in content.lower() or ("html" in content_type and b"<" in content)
 
 
 def _parse(message: Any, content_type: str, content: bytes) -> Any:
-    """Receivers also answer "OK", or with JSON of their own. Those leave `message` empty."""
+    """Parses a response body. One that is not OTLP, such as "OK", leaves `message` empty."""
     with suppress(Exception):
         if "json" in content_type:
             return json_format.Parse(content, type(message)(), ignore_unknown_fields=True)
@@ -130,10 +131,13 @@ def _parse(message: Any, content_type: str, content: bytes) -> Any:
 
 
 class _AdapterWithDeadline(HTTPAdapter):
-    """A socket's timeout starts again with each byte, so a reply that drips would never end."""
+    """Applies the timeout to the whole response.
+
+    A socket's timeout restarts with each byte, so a very slow response would never time out.
+    """
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        # Every release of requests passes the connection pool through here, a proxy's too.
+        # Every release of requests passes each connection pool to this method, a proxy's too.
         plain = conn.ConnectionCls
         if plain.response_class is not _ResponseWithDeadline:
             members = {"response_class": _ResponseWithDeadline}
@@ -150,7 +154,7 @@ class _ResponseWithDeadline(http.client.HTTPResponse):
 class _ReaderWithDeadline(io.RawIOBase):
     def __init__(self, sock: Any, reader: Any) -> None:
         self._socket, self._reader = sock, reader
-        # urllib3 has just set this to what is left of the request's total.
+        # urllib3 has just set the socket's timeout to what is left of the request's total.
         self._timeout = getattr(sock, "socket", sock).gettimeout()  # pyOpenSSL wraps the socket
         self._deadline = time.monotonic() + self._timeout
 

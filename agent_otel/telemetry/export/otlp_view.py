@@ -1,8 +1,8 @@
-"""Shows the store to an OpenTelemetry meter provider.
+"""Publishes the metric store through an OpenTelemetry meter provider.
 
-Counters and gauges are observable instruments. There is no observable histogram, so those
-measurements queue here and are recorded later: when the provider collects, or when an operation
-starts. Never when one ends, because that can be inside a finaliser that has interrupted the SDK
+Counters and gauges are observable instruments. There is no observable histogram, so histogram
+measurements are queued, and recorded when the provider collects or an operation starts. They are
+never recorded when an operation ends: that can happen in a finaliser that has interrupted the SDK
 while it holds a lock.
 """
 
@@ -24,12 +24,12 @@ from agent_otel.telemetry.signals.store import Distribution, Exemplar, Labels, S
 # Small enough that recording a backlog holds the agent up for about a millisecond.
 _BACKLOG = 64
 
-# Not the recording thread's own context, whose span would pass for an exemplar.
+# Used instead of the recording thread's context, whose span would become a false exemplar.
 _NO_SPAN = set_span_in_context(INVALID_SPAN, Context())
 
 
 class _Queued:
-    """A histogram series that the SDK counts."""
+    """A histogram series whose measurements are queued for the SDK to aggregate."""
 
     __slots__ = ("_queue", "attributes", "bounds", "instrument")
 
@@ -51,7 +51,7 @@ _Queue = deque[tuple[_Queued, float, Exemplar]]
 class OtlpView:
     """Our instruments on one meter."""
 
-    # A meter keeps an instrument's first callback for good, so a later set-up reuses the view.
+    # A meter never replaces an instrument's first callback, so a later set-up reuses the view.
     _by_meter: ClassVar["WeakKeyDictionary[Meter, OtlpView]"] = WeakKeyDictionary()
 
     @classmethod
@@ -97,7 +97,7 @@ class OtlpView:
             self._record_queued()
 
     def after_fork(self) -> None:
-        """Forgets what the parent recorded, which the SDK would export again as the child's."""
+        """Discards the parent's measurements, which the SDK would export again as the child's."""
         self._queue.clear()
         sdk_compat.reset_instruments((*self._histograms.values(), *self._observables))
 
@@ -108,7 +108,7 @@ class OtlpView:
             except IndexError:  # Another thread is recording too.
                 return
             context = _NO_SPAN
-            # The SDK exports one exemplar a bucket, and each that it is offered costs time.
+            # The SDK exports one exemplar for each bucket, so offering more only costs time.
             bucket = (series, bisect_left(series.bounds, value))
             if at is not None and bucket not in self._exemplified:
                 self._exemplified.add(bucket)

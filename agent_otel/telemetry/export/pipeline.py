@@ -29,7 +29,7 @@ CleanSpan = Callable[[ReadableSpan], ReadableSpan]
 
 
 class Pipeline:
-    """Building one has no effect; `start` and `claim_global_tracer_provider` do."""
+    """The three providers. Nothing starts or becomes global until a method is called."""
 
     def __init__(
         self,
@@ -75,23 +75,24 @@ class Pipeline:
             self._flush_too(signal, provider)
 
     def proxy_global_tracer_provider(self) -> None:
-        """Until somebody sets one."""
+        """Records other libraries' spans in our provider until the app sets a global one."""
         proxy_provider.begin(self._tracer_provider)
 
     def claim_global_tracer_provider(self) -> None:
-        """So that the app's own spans, and other libraries', join our traces."""
+        """Makes our provider the global one, so that the app's spans join our traces."""
         if self._app_providers["traces"]:
             return
         current = trace.get_tracer_provider()
         if isinstance(current, _OwnTracerProvider):
-            current.processor.queue = self._spans  # from an earlier set-up; it cannot be replaced
+            # The global provider, from an earlier set-up, cannot be replaced, so it is redirected.
+            current.processor.queue = self._spans
         elif isinstance(current, trace.ProxyTracerProvider):
             trace.set_tracer_provider(self._tracer_provider)
         else:
             self._flush_too("traces", current)
 
     def flush(self, *signals: str) -> dict[Future[bool], Sender | None]:
-        """Start sending, without waiting. Each answer comes with its sender, if that is ours."""
+        """Starts a flush without waiting. Maps each result to its sender, if that is ours."""
         answers: dict[Future[bool], Sender | None] = {}
         for signal in signals:
             if queue := self._queues.get(signal):
@@ -107,7 +108,7 @@ class Pipeline:
             flusher.start()
 
     def close(self) -> None:
-        """The app's providers are the app's to shut down."""
+        """Stops our queues and threads. The app's own providers are not shut down."""
         proxy_provider.end()
         for queue in self._queues.values():
             queue.close()
@@ -122,7 +123,7 @@ class Pipeline:
 
     @cached_property
     def _resource(self) -> Resource:
-        # Beside the app's own traces, our metrics and logs belong to the same service.
+        # Reuse the resource of the app's tracer provider, so that all signals name one service.
         borrowed = getattr(self._app_providers["traces"], "resource", None)
         attributes = dict(borrowed.attributes) if isinstance(borrowed, Resource) else {}
         if self._service_name:
@@ -163,7 +164,7 @@ class Pipeline:
 
 
 def process_resource(attributes: dict[str, Any]) -> Resource:
-    """Each process writes its own cumulative series, so each needs an identity of its own.
+    """A resource with a unique `service.instance.id`, as each process has its own totals.
 
     An id from the environment is shared by a pod's workers, so it becomes a prefix. A forked child
     gets a new id.
@@ -191,7 +192,7 @@ def app_meter_provider() -> Any:
 
 
 def _unless_placeholder(provider: Any) -> Any:
-    """Until the app sets a provider the API hands out a proxy, whose class is not always public."""
+    """None for the API's default proxy provider, matched by name as its class may be private."""
     kind = type(provider)
     is_placeholder = kind.__module__.startswith("opentelemetry.") and "Proxy" in kind.__name__
     return None if is_placeholder else provider
@@ -253,4 +254,4 @@ class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defi
         return _flushed(self._outbox, timeout_millis)
 
     def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
-        """The queue is the pipeline's to close."""
+        """Does nothing, because `Pipeline.close` closes the queue."""

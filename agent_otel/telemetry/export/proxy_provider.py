@@ -1,7 +1,7 @@
 """Records other libraries' spans while the program may still set a global tracer provider.
 
 The global provider can be set only once, and programs set theirs only if they find the API's
-placeholder. So the placeholder stays, and becomes a subclass that records.
+default proxy. So that proxy object stays, and its class is changed to a subclass that records.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ from agent_otel.telemetry import sdk_compat
 
 
 class ProxyTracerProvider(trace.ProxyTracerProvider):
-    """Passes for the placeholder by class and by name, as programs test it.
+    """Has the base class and the name of the API's proxy, because programs test for either.
 
-    FastAPI, which records nothing while it finds the placeholder, also compares the module.
+    FastAPI records nothing while it finds the API's proxy, but it also compares the module, so it
+    does record with this one.
     """
 
     fallback: trace.TracerProvider
@@ -28,7 +29,7 @@ class ProxyTracerProvider(trace.ProxyTracerProvider):
 
 
 class _Tracer(trace.Tracer):
-    """Libraries keep their tracers, so each span asks again."""
+    """Chooses the provider for each span, because libraries keep a tracer once they have it."""
 
     def __init__(self, fallback: trace.Tracer, final: trace.Tracer) -> None:
         self._fallback = fallback
@@ -37,7 +38,7 @@ class _Tracer(trace.Tracer):
     def start_span(self, *args: Any, **kwargs: Any) -> trace.Span:
         return self._tracer().start_span(*args, **kwargs)
 
-    # As a decorator this is called at import, so the choice must wait until it is entered.
+    # Used as a decorator, this is called at import, so the tracer is chosen only on entry.
     @sdk_compat.sync_and_async_contextmanager
     def start_as_current_span(self, *args: Any, **kwargs: Any) -> Iterator[trace.Span]:
         with self._tracer().start_as_current_span(*args, **kwargs) as span:

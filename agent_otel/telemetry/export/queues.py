@@ -1,7 +1,7 @@
-"""Telemetry waiting to be sent.
+"""Export queues for spans, log records and metrics.
 
-The SDK's batch processors do not say what they drop, ignore a flush's deadline and report success
-after a failed export. These keep count, and leave the waiting to the caller.
+These replace the SDK's batch processors, which do not report what they drop, ignore a flush's
+deadline, and report success after a failed export.
 """
 
 from __future__ import annotations
@@ -24,16 +24,16 @@ from agent_otel.telemetry.export.sender import Sender
 from agent_otel.telemetry.export.worker import Worker
 from agent_otel.telemetry.settings import number_from, read_by_the_sdk
 
-QUEUE_SIZE = 100_000_000  # so that only the bound in bytes applies
+QUEUE_SIZE = 100_000_000  # So large that only the limit in bytes applies.
 QUEUE_BYTES = 100_000_000
 BATCH_SIZE = 512
-# Times that one request may go unanswered while others get through, before it is given up.
+# A request is dropped after it has timed out this often while other requests were answered.
 _MAX_TIMEOUTS = 10
 _SHORTEST_INTERVAL = 0.01
 
 CountDropped = Callable[[str, int], None]
 
-# A child forked in the middle of a collection would inherit the SDK's locks, held for ever.
+# A fork waits for this lock, or the child would inherit SDK locks that a collection holds.
 _collecting = native.YieldingLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -76,9 +76,9 @@ class ExportQueue:
 
     def _empty(self) -> None:
         self._queue: deque[tuple[Any, int]] = deque()
-        self._requests: deque[_Request] = deque()  # encoded, and not yet answered for good
-        self._items = self._bytes = 0  # of both
-        self._next: tuple[Any, int] | None = None  # prepared, and too much for the last request
+        self._requests: deque[_Request] = deque()  # Encoded, and with no final reply yet.
+        self._items = self._bytes = 0  # Totals of `_queue` and `_requests`.
+        self._next: tuple[Any, int] | None = None  # Prepared, but did not fit in the last request.
         self._answers = 0
         self._lock = native.RLock()
         self._dropped = 0
@@ -90,7 +90,7 @@ class ExportQueue:
         self.worker = Worker(self.sender.destination.signal, self._send_queued, self._interval)
 
     def put(self, item: Any, size: int) -> None:
-        """`size` is the bytes of memory that it holds. An empty queue takes any size."""
+        """Queues an item that takes `size` bytes of memory. An empty queue takes any size."""
         with self._lock:
             waiting, held = self._items + 1, self._bytes + size
             fits = waiting <= self._capacity and (held <= self._max_bytes or waiting == 1)
@@ -111,7 +111,7 @@ class ExportQueue:
             self.worker.request()
 
     def flush(self) -> Future[bool]:
-        """True once all is accepted, if nothing has been dropped since the last flush."""
+        """Resolves to True if all is accepted and nothing was dropped since the last flush."""
         answer = native.future()
         dropped_before = self._dropped_at_last_flush
 
@@ -124,7 +124,7 @@ class ExportQueue:
         return answer
 
     def after_fork(self) -> None:
-        self._empty()  # the parent sends these
+        self._empty()  # The parent sends what was queued.
         self.sender.after_fork()
         self.start()
 
@@ -172,9 +172,10 @@ class ExportQueue:
         return False
 
     def _move_to_back(self, request: _Request, timed_out: bool) -> int:
-        """The request itself may be the trouble: too large for a slow link, or for a proxy.
+        """Lets other requests go first, in case this one is too large for a slow link or a proxy.
 
-        Only time-outs count against it. A loaded receiver turns requests away at random.
+        Only timeouts count towards dropping it, since an overloaded receiver refuses at random.
+        Returns the number of items taken from the queue.
         """
         request.timeouts += timed_out and request.answers_at_last_try not in (
             None,
@@ -192,7 +193,7 @@ class ExportQueue:
     def _finish_request(self, request: _Request, lost: int) -> None:
         with self._lock:
             if not self._requests:
-                return  # closed meanwhile
+                return  # The queue was closed during the request.
             self._requests.popleft()
             self._hold(-request.items, -len(request.body))
         if lost:
@@ -242,7 +243,7 @@ class ExportQueue:
         except Exception:
             if len(batch) == 1:
                 self._drop_unencodable()
-            else:  # One item must not spoil the rest.
+            else:  # Split the batch, so that only the bad item is dropped.
                 self._add_request(batch[: len(batch) // 2])
                 self._add_request(batch[len(batch) // 2 :])
         else:
@@ -261,7 +262,7 @@ def _lost(reply: Reply, items: int) -> int:
 
 
 class MetricsExportQueue:
-    """Totals are cumulative, so there is no queue: each export makes up for any lost before it."""
+    """Exports metrics. Totals are cumulative, so each export replaces any that was lost."""
 
     def __init__(self, sender: Sender, resource: Resource, count_dropped: CountDropped) -> None:
         self.sender = sender
@@ -296,7 +297,7 @@ class MetricsExportQueue:
         return reply.kind == "accepted"
 
     def _try_totals(self) -> Reply:
-        """Each attempt sends the totals as they are by then."""
+        """Makes one attempt, with freshly collected totals."""
         with _collecting:
             totals = self._reader.get_metrics_data()
         worst = Reply("accepted")
@@ -311,7 +312,8 @@ class MetricsExportQueue:
 
 def _stop(worker: Worker, sender: Sender) -> None:
     sender.give_up()
-    if greenlets.is_patched():  # Its sockets can be closed only by the thread that opened them.
+    if greenlets.is_patched():
+        # gevent's sockets can be closed only by the thread that opened them.
         worker.stop(last_job=sender.connection.close)
     else:
         worker.stop()

@@ -1,4 +1,4 @@
-"""The /metrics endpoint. It shows one process, and refuses rather than show part of the truth."""
+"""The /metrics endpoint. It covers one process, and answers 503 if forked workers run agents."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ class Scrape:
             )
         self.registry = CollectorRegistry() if registry is None else registry
         self._server: ScrapeServer | None = None
-        self._counted_elsewhere = mmap.mmap(-1, 1)  # shared with forked children
-        # gunicorn sets this; its workers need not have been forked after setup().
+        self._counted_elsewhere = mmap.mmap(-1, 1)  # A flag shared with forked children.
+        # gunicorn sets this variable. Its workers may call setup() after they were forked.
         self._maybe_one_of_many = settings.prometheus_port is None and os.environ.get(
             "SERVER_SOFTWARE", ""
         ).startswith("gunicorn")
@@ -42,7 +42,7 @@ class Scrape:
     def after_fork(self) -> None:
         self._maybe_one_of_many = True
         if self._server:
-            self._server.socket.close()  # or the port would outlive the parent
+            self._server.socket.close()  # Otherwise the child would keep the port open.
             self._server = None
 
     def note_operation(self, _operation: object) -> None:

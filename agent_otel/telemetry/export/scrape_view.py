@@ -1,4 +1,4 @@
-"""Shows the store to prometheus-client."""
+"""Publishes the metric store through prometheus-client."""
 
 from collections.abc import Iterator
 from itertools import accumulate

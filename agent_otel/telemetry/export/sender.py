@@ -1,4 +1,4 @@
-"""One signal's connection: when to try again, and what to tell the user of an outage."""
+"""Sends one signal's export requests, with retries and rate-limited warnings about outages."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from agent_otel.telemetry.native_queue import Empty, SimpleQueue
 from agent_otel.telemetry.privacy import sanitise
 
 _QUIET_SECONDS = 300
-# A Collector's restart is not worth a warning.
+# A shorter outage, such as a Collector's restart, is not logged.
 _WARN_AFTER_SECONDS = 10
 _MAX_CAUSE = 500
 
 
 class Warnings:
-    """Shared by all signals, since one outage hits them all."""
+    """Rate-limits outage warnings. All signals share one, since an outage affects them all."""
 
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}
@@ -57,7 +57,7 @@ class Connection:
         self._inherited: list[Transport | None] = []
 
     def send(self, body: bytes) -> Reply:
-        """One attempt, which stays out of traces. The reply's cause is fit to be logged."""
+        """Makes one untraced attempt. The reply's cause has no secrets and is safe to log."""
         token = context.attach(sdk_compat.uninstrumented_context())
         try:
             self._transport = self._transport or self._new_transport()
@@ -72,9 +72,9 @@ class Connection:
         return dataclasses.replace(reply, cause=sanitise.line(cause[:_MAX_CAUSE]))
 
     def after_fork(self) -> None:
-        # The connection is the parent's: neither use it nor let a finaliser close it.
+        # The connection is the parent's. Keep a reference, so that no finaliser closes it.
         self._inherited.append(self._transport)
-        self._transport = None  # until needed, as many children only go on to exec
+        self._transport = None  # Reconnect only when needed, as many children only call exec.
 
     def close(self) -> None:
         if self._transport:
@@ -95,7 +95,7 @@ class Connection:
 
 
 class Sender:
-    """`send` and `wait_to_retry` are for one export thread. Any thread may call the rest."""
+    """Sends with back-off. Only the export thread may call `send` and `wait_to_retry`."""
 
     def __init__(self, destination: Destination, warnings: Warnings) -> None:
         self.destination = destination
@@ -131,7 +131,10 @@ class Sender:
         return reply
 
     def wait_to_retry(self) -> bool:
-        """False if we have given up. A flush cuts short our own pause, but not the receiver's."""
+        """Waits out the back-off, and returns False after `give_up`.
+
+        `retry_now` ends our own back-off early, but not the receiver's `Retry-After`.
+        """
         now = time.monotonic()
         allowed_at = now + backoff.bounded(self._reply.retry_after)
         due_at = allowed_at + backoff.pause(1 if allowed_at > now else self._failures)
@@ -144,7 +147,7 @@ class Sender:
         return not self._gave_up
 
     def retry_now(self) -> None:
-        """Safe in a signal handler."""
+        """Ends the current back-off. Safe in a signal handler."""
         if self._interruptions.empty():
             self._interruptions.put(None)
 

@@ -1,4 +1,4 @@
-"""How large telemetry is: in memory while it waits, and on the wire."""
+"""Estimates the size of spans and log records, in memory ("held") and in OTLP ("encoded")."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 _ENCODED_OVERHEAD = 512  # ids, times, scope
 _HELD_OVERHEAD = 2_048  # the SDK's objects
-_HELD_PART_OVERHEAD = 512  # those of an event or a link
-_HELD_ENTRY_OVERHEAD = 128  # an attribute's key, its place, and a number or an empty string
+_HELD_PART_OVERHEAD = 512  # The SDK's objects for an event or a link.
+_HELD_ENTRY_OVERHEAD = 128  # An attribute's key, its dict entry, and a small value.
 _FLAT = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def held_span(span: ReadableSpan) -> int:
-    """Runs on the agent's thread, so it reads no text. What spans share counts for each."""
+    """Runs on the agent's thread, so it scans no text. Shared objects count in each span."""
     size = _HELD_OVERHEAD + getsizeof(span.name) + len(span.status.description or "")
     size += _held_attributes(span.attributes)
     for part in (*span.events, *span.links):
@@ -74,7 +74,7 @@ def _held(value: object) -> int:
 
 
 def _encoded(value: object) -> int:
-    """No less than the value takes in OTLP, and far cheaper than encoding it twice."""
+    """An upper bound on the value's size in OTLP, far cheaper than encoding it."""
     if isinstance(value, str):
         return 16 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
     if value is None or isinstance(value, int | float):

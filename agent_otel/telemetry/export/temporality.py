@@ -1,7 +1,7 @@
-"""Delta temporality silences the shipped alerts, so it must be asked for by name.
+"""Refuses delta temporality unless the user allows it, because it silences the shipped alerts.
 
-A delta histogram is not exported while it is idle. The Collector takes the gap for a restart, and
-a second burst of failures then reads the same as the first, which is no increase.
+A delta histogram is not exported while it is idle. The Collector treats the gap as a restart, so a
+second burst of failures has the same value as the first, and shows no increase.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A thread that does slow work for callers who can wait only so long."""
+"""A background thread for slow jobs, whose callers wait on a future with a timeout."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Worker:
         native.start_thread(self._serve)
 
     def request(self) -> Future[bool]:
-        """The result of a run of the job that starts after this call. Safe in a signal handler."""
+        """A future for a run of the job that starts after this call. Safe in a signal handler."""
         answer = native.future()
         if self._stopped:
             answer.set_result(False)
@@ -71,7 +71,7 @@ class Worker:
 
 
 class AppWorker(Worker):
-    """For a job that runs the app's code, whose connections under gevent work only in greenlets."""
+    """A worker for the app's code. Under gevent it uses a greenlet, as the app's sockets need."""
 
     def start(self) -> None:
         self._for_greenlet: list[Future[bool]] = []

@@ -1,7 +1,7 @@
-"""Other libraries' spans, and the app's: the same content switch, the same sanitiser.
+"""Applies the content setting, redaction and size limits to spans that other code creates.
 
-We make our tracer provider the global one, which wakes the tracing built into several frameworks,
-and most of it records prompts by default. Some also write on the current span, which may be ours.
+Making our tracer provider the global one activates the tracing built into several frameworks, most
+of which record prompts by default. Some also write on the current span, which may be ours.
 """
 
 from __future__ import annotations
@@ -49,9 +49,9 @@ _CONTENT = re.compile(
     r"|logfire\.msg|exception\.(message|stacktrace)|error\.message"
 )
 _LONGER_THAN_OURS = 2 * sanitise.MAX_TEXT
-# What others record on the current span, and we never do.
+# Keys that other libraries write on the current span, and that we never write.
 _THEIR_KEYS = ("input.value", "output.value")
-# Text that the conventions do not put under the switch, and that users set in `attributes`.
+# Text attributes that are not content by the conventions, and that users set in `attributes`.
 _SETTINGS = re.compile(
     r"gen_ai\.(agent|tool)\.description"
     r"|gen_ai\.request\.(stop_sequences|encoding_formats|reasoning\.level)"
@@ -59,12 +59,12 @@ _SETTINGS = re.compile(
     r"|gen_ai\.openai\.(request|response)\.(response_format|service_tier|system_fingerprint)"
 )
 _THEIR_EVENTS = re.compile(r"exception|gen_ai\.(\w+\.message|choice|content\..*|.*\.details)")
-# What web frameworks and HTTP clients record of a request's data, on any span.
+# Request and response data that web frameworks and HTTP clients record, on any span.
 _REQUEST_DATA = re.compile(
     r"url\.fragment|fastapi\.arguments\..*"
     r"|(http\.)?(request|response)[._](body(\.content|\.text)?|payload|data|params)"
 )
-# On a span inside an operation, these repeat its arguments.
+# On a span inside an operation, these attributes can repeat the operation's arguments.
 _FROM_ARGUMENTS = re.compile(
     r"exception\.(message|stacktrace)|error\.message|db\.statement(\.parameters)?"
     r"|db\.query\.text|db\.(query|operation)\.parameter\..*|graphql\.document"
@@ -142,7 +142,7 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
 
 
 def _redacted(value: object, content: Content) -> Any:
-    """JSON text is parsed first, as its escapes would hide a secret from a rule."""
+    """Redacts a value. JSON text is parsed first, as escapes would hide a secret from a rule."""
     if isinstance(value, json_text.JsonText):
         return value
     if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= _MAX_JSON:
@@ -150,7 +150,7 @@ def _redacted(value: object, content: Content) -> Any:
             parsed = json.loads(value)
             copied = content.value(parsed)
             text = value if copied == parsed else json.dumps(copied, ensure_ascii=False)
-            # A rule may also be written for the text, as `"password": ".*?"` is.
+            # Redact the text too: a rule such as `"password": ".*?"` matches only that form.
             return content.text(text)
     return content.value(value)
 
@@ -172,7 +172,7 @@ def _encodable_scope(scope: InstrumentationScope | None) -> InstrumentationScope
 
 
 def _fits(value: object) -> bool:
-    """Whether OTLP can carry it. The exporter logs a traceback for each value that it cannot."""
+    """Whether OTLP can encode the value. The encoder logs a traceback for each that it cannot."""
     if isinstance(value, str):
         return sanitise.encodable(value) == value
     if isinstance(value, int):
@@ -190,9 +190,9 @@ def _all_fit(attributes: Mapping[str, Any]) -> bool:
 
 
 def _others_wrote_on(ours: ReadableSpan, parts: list[Mapping[str, Any]], content: Content) -> bool:
-    """Whether it holds content, or a name that OTLP cannot carry, that did not pass through us.
+    """Whether other code has put content, or a name that OTLP cannot encode, on our span.
 
-    `parts` are its attributes, then those of each event and link.
+    `parts` are the span's attributes, then those of each event and link.
     """
     attributes = parts[0]
     error_type, described = attributes.get(catalog.ERROR_TYPE), ours.status.description
@@ -206,7 +206,7 @@ def _others_wrote_on(ours: ReadableSpan, parts: list[Mapping[str, Any]], content
             if isinstance(value, json_text.JsonText):
                 continue
             if key in KEYS:
-                # Ours is structured, and on the span itself.
+                # Our own content is structured or `JsonText`, and is never on an event or a link.
                 if isinstance(value, str) or part is not attributes or not content.enabled:
                     return True
             elif _is_their_key(key, isinstance(value, int | float)) or (

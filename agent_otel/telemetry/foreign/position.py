@@ -1,4 +1,4 @@
-"""What was learnt of a span while it was open, kept for cleaning, which may run later."""
+"""Facts about a foreign span, gathered while it is open and used when it is cleaned for export."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _KEY: Final = "_agent_otel_position"
 
 
 class Position(NamedTuple):
-    """Where a span stood towards our operations, and which of its texts quote an agent."""
+    """Whether a span is inside or around an operation, and which of its texts quote an agent."""
 
     is_inside: bool = False
     holds_operation: bool = False

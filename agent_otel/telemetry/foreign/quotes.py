@@ -1,7 +1,8 @@
-"""Recognises an agent's exception, prompt or answer in the error text of another's span.
+"""Finds an agent's exception, prompt or answer in the error text of a foreign span.
 
-Spans hold exceptions only as text. An agent's is known by its message, or by the line at which it
-left an operation, and a stack trace has both for every exception of a chain or a group.
+Spans hold exceptions only as text. An agent's exception is recognised by its message, or by the
+source line at which it left an operation. A stack trace has both, for every exception in a chain or
+a group.
 """
 
 from __future__ import annotations
@@ -27,13 +28,14 @@ _MAX_TEXT: Final = 8_000
 _MAX_VISITED: Final = 100
 _MAX_CHAIN: Final = 20
 _MAX_EXITS: Final = 10_000
-# Shorter texts would turn up by chance: a prompt in its own trace, and a message in any other.
+# Minimum lengths for a match, as shorter texts would match by chance. The first is for a prompt in
+# its own trace, the second for an error message in any trace.
 _SHORTEST_PROMPT: Final = 6
 _SHORTEST_ELSEWHERE: Final = 16
 
 _WITH_A_MESSAGE: Final = (outcomes.ERROR, outcomes.REJECTED, outcomes.STOPPED)
 _FRAME: Final = re.compile(r'File "([^"\n]+)", line (\d+)')
-# Where a message shows the value that it is about: in quotation marks, or after its last colon.
+# The value that an error message quotes: in quotation marks, or after its last colon.
 _PIECE: Final = re.compile(r"""'([^']{6,})'|"([^"]{6,})"|: ([^:]{12,})$""")
 _ERROR_KEY: Final = re.compile(r"error|exception|message|reason|detail")
 _NO_TEXT: Final = ("exception.type", "exception.escaped", "error.type")
@@ -45,7 +47,7 @@ _exits: Final[set[tuple[str, str]]] = set()
 
 
 def remember(op: Operation, quotable: Quotable | None) -> None:
-    """Note an operation's end. `quotable` is shared by the other spans of its trace."""
+    """Stores an ended operation's texts. `quotable` is shared by its trace's foreign spans."""
     if quotable is not None and isinstance(op, Run | ToolCall):
         given = op.input if isinstance(op, Run) else op.args
         quotable.append((*_strings(given), *_strings(op.output)))
@@ -74,13 +76,13 @@ def found_on(span: ReadableSpan, quotable: Iterable[tuple[str, ...]]) -> frozens
         return frozenset()
     wholes = {text for each in quotable for text in each}
     known = {*(spelt for text in wholes for spelt in _spellings(text)), *_recent.copy()}
-    # `raise ... from None` hides its cause from the stack trace, but not from us.
+    # `raise ... from None` omits the cause from the stack trace, so check the exception itself.
     if (raised := sys.exception()) is not None and any(map(_left_an_operation, _chain(raised))):
         known.update(_spellings(raised))
 
     def quotes(text: str) -> bool:
         if frames := _FRAME.findall(text):
-            # Its source lines and line numbers would match short texts by chance.
+            # A stack trace's source lines and line numbers would match short texts by chance.
             long = (each for each in known if len(each) >= _SHORTEST_ELSEWHERE)
             return not _exits.isdisjoint(frames) or any(each in text for each in long)
         pieces = [piece for found in _PIECE.findall(text[:_MAX_TEXT]) for piece in found if piece]
@@ -127,7 +129,7 @@ def _whole(value: object) -> str:
 
 
 def _spellings(value: object) -> set[str]:
-    """Its beginning, as it is and as `repr` and JSON escape it."""
+    """The start of the text: as it is, escaped by `repr`, and escaped as JSON."""
     head = _whole(value)[:_HEAD]
     return {head, repr(head)[1:-1], json.dumps(head)[1:-1]} if head else set()
 

@@ -1,4 +1,4 @@
-"""Token counts as other libraries put them on spans."""
+"""Reads and removes the token counts that other libraries put on their spans."""
 
 from collections.abc import Mapping
 from typing import Any, Final
@@ -18,7 +18,7 @@ def is_in(attributes: Mapping[str, Any]) -> bool:
 
 
 def is_of_embeddings(attributes: Mapping[str, Any]) -> bool:
-    """Those are requests of their own, whatever they are made in."""
+    """An embeddings request is never part of a model call, so its span keeps its tokens."""
     kind = attributes.get("gen_ai.operation.name") or attributes.get("openinference.span.kind")
     return kind in ("embeddings", "EMBEDDING")
 

@@ -1,7 +1,8 @@
-"""Follows other code's spans, to learn where each stands towards our operations.
+"""Tracks foreign spans, to learn whether each is inside or around one of our operations.
 
-The SDK tells its processors of an ending in turn, and none can change what the others see. So a
-`ForeignSpan` takes the place of a span's processor, and passes the span on when it has seen to it.
+The SDK calls its processors one after another, and none can change the span that the others
+receive. So a `ForeignSpan` replaces the span's processor, edits the ended span, and then passes it
+to the real processor.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from agent_otel.telemetry.privacy.content import Content
 
 _MAX_QUOTABLE: Final = 256
 
-# The pack at work sets this: the rules for spans in a provider that is not ours, if there are any.
+# Content rules for foreign spans in the app's own provider. The active `TelemetryHooks` sets them.
 app_provider_rules: Content | None = None
 
 _by_span_id: Final[WeakValueDictionary[int, ForeignSpan]] = WeakValueDictionary()
@@ -43,7 +44,7 @@ class OperationSpan(Protocol):
 
 
 class ForeignSpan:
-    """An open span that is not ours. `above` is the nearest such span around it."""
+    """An open span that other code created. `above` is the nearest foreign span around it."""
 
     def __init__(self, span: Span, is_cleaned_on_export: bool) -> None:
         self._processor = sdk_compat.processor_of(span)
@@ -59,7 +60,7 @@ class ForeignSpan:
             self.above.quotable if self.above else deque(maxlen=_MAX_QUOTABLE)
         )
         self._skip_ended()
-        # The model call whose request this span is part of, if both go to the same place.
+        # The model call whose request this span is part of, if both spans have one processor.
         self._call: OperationSpan | None = None
         if isinstance(op, ModelCall) and internal.is_sending(op) and record and record.owns_span:
             destination = sdk_compat.processor_of(record.span)
@@ -71,7 +72,7 @@ class ForeignSpan:
         return getattr(object.__getattribute__(self, "_processor"), name)
 
     def _skip_ended(self) -> None:
-        """Else a job that starts its next span inside its last would keep them all."""
+        """Unlinks ended ancestors, so that an endless chain of spans is not kept in memory."""
         while self.above is not None and self.above.has_ended:
             self.above = self.above.above
 
@@ -86,7 +87,7 @@ class ForeignSpan:
             rules = None if self._is_cleaned_on_export else app_provider_rules
             if rules is not None and (any(position) or cleaning.is_about_ai(span)):
                 span = cleaning.cleaned(span, rules.for_one_operation())
-        except Exception as error:  # Not passed on, since it may hold what should be withheld.
+        except Exception as error:  # The span is dropped, since it may still hold content.
             diagnostics.report_crash("telemetry", error)
         else:
             self._processor.on_end(span)
@@ -130,15 +131,19 @@ class _TrackingProcessor(SpanProcessor):
 
 
 def watch(provider: Any, is_cleaned_on_export: bool = False) -> None:
-    """Follow the spans that this provider starts from now on."""
-    with suppress(TypeError):  # A provider that cannot be remembered would be joined at each run.
+    """Tracks the spans that this provider starts from now on."""
+    with suppress(TypeError):
+        # A provider that cannot be in a `WeakSet` is skipped, or each run would add a processor.
         if hasattr(provider, "add_span_processor") and provider not in _watched:
             _watched.add(provider)
             provider.add_span_processor(_TrackingProcessor(is_cleaned_on_export))
 
 
 def around(span: trace.Span, has_no_span: bool) -> ForeignSpan | None:
-    """Note that an operation begins in this span. It `has_no_span` if the operation has none."""
+    """Marks `span` as holding an operation, and returns its tracker if it is foreign.
+
+    With `has_no_span`, the operation uses this span as its own, so tracking starts now if needed.
+    """
     found = _by_span_id.get(span.get_span_context().span_id)
     if found is None and has_no_span and isinstance(span, Span) and _is_untracked(span):
         watch(sdk_compat.processor_of(span))  # The framework was given a provider of its own.

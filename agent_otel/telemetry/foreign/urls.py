@@ -1,4 +1,4 @@
-"""A URL on a span can carry a prompt in its query or its path, and a tool's arguments too."""
+"""Cleans URL attributes, whose query or path can carry a prompt or a tool's arguments."""
 
 import re
 from typing import Any, Final
@@ -32,7 +32,7 @@ _NAMED_VALUE: Final = re.compile(r"([\w.\[\]-]{1,40})=.+", re.S | re.A)
 
 
 def cleaned(key: str, value: Any, content: Content, route: object, position: Position) -> Any:
-    """With content off, the query keeps only its names, and the path only what is not content."""
+    """Redacts a URL. With content off, removes query values and path parts that may be content."""
     if isinstance(value, list | tuple):
         return [cleaned(key, each, content, route, position) for each in value]
     url = sanitise.as_text(value)
@@ -53,7 +53,7 @@ def _names_only(query: str) -> str:
 
 
 def _safe_path(path: str, route: object, position: Position) -> str:
-    """Of a request apart from any agent, a route's parameters are kept if they look like ids."""
+    """Replaces a path with its route, unless no agent is involved and its parameters are ids."""
     if not isinstance(route, str):
         return f"/{_WITHHELD}" if position.is_inside and path.strip("/") else path
     if not _PARAMETER.search(route):

@@ -1,4 +1,4 @@
-"""The content switch: prompts, arguments, results, exception messages and reasons pass here."""
+"""Controls the export of content: prompts, arguments, results, exception messages and reasons."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from agent_otel.telemetry.settings import Redact, number_from
 
 T = TypeVar("T")
 
-# The attributes that the conventions put under the switch.
+# The attributes that the conventions define as content.
 KEYS = frozenset(
     {
         "gen_ai.input.messages",
@@ -34,7 +34,8 @@ KEYS = frozenset(
 class Content:
     """Whether content is exported, and how it is redacted and cut when it is.
 
-    Check `enabled` first: the methods do not. `on_limit` hears the name of each limit hit.
+    Callers check `enabled` first; only `attributes` does so itself. `on_limit` is called with the
+    name of each limit that is hit.
     """
 
     def __init__(self, enabled: bool, redact: Redact | None, on_limit: OnLimit) -> None:
@@ -49,7 +50,7 @@ class Content:
             self._redactor = redaction.redactor(redact, seconds)
 
     def for_one_operation(self, op: Operation | None = None) -> Content:
-        """One whose calls all share the time allowed for redaction, which each call else has."""
+        """A copy whose calls share one redaction time budget, instead of having one each."""
         if self._redactor is None:
             return self
         scoped = copy.copy(self)
@@ -58,7 +59,7 @@ class Content:
         return scoped
 
     def only_redacting(self) -> Content | None:
-        """One that lets content through after redaction. None if there is nothing to redact."""
+        """A copy that exports content after redaction, or None if there are no redaction rules."""
         if self._redactor is None:
             return None
         opened = copy.copy(self)
@@ -91,7 +92,7 @@ class Content:
     def attributes(
         self, source: Mapping[Any, Any], on_limit: OnLimit, room: int = sanitise.MAX_TEXT
     ) -> dict[str, Any]:
-        """A user's or an adapter's attributes, sanitised. Content keys obey the switch."""
+        """Sanitises a user's or an adapter's attributes. Content keys are kept only if enabled."""
         if KEYS.isdisjoint(source):
             return sanitise.attributes(source, on_limit, room)
         others = {key: value for key, value in source.items() if key not in KEYS}

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class JsonText(str):
-    """Text that we made from a value that is already redacted and cut."""
+    """JSON that we made from a value that is already redacted and cut, so needs no second pass."""
 
     __slots__ = ()
 

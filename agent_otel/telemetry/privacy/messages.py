@@ -32,9 +32,9 @@ _MEDIA = ("image", "audio", "video", "file", "document")
 
 
 def convert(value: object, role: str, copier: Copier) -> list[Message]:
-    """Messages from a prompt or a response. `role` is for those that do not name their own.
+    """Converts a prompt or a response. `role` is the default for messages that have none.
 
-    The newest are converted first, so that it is the oldest that a limit cuts.
+    The newest are converted first, so that a size limit cuts the oldest.
     """
     items = _unwrap(value)
     messages: list[Message] = []
@@ -48,7 +48,7 @@ def convert(value: object, role: str, copier: Copier) -> list[Message]:
 
 
 def parse_json(value: object) -> object:
-    """JSON text as the object or list that it spells; anything else as it is."""
+    """Parses JSON text of an object or a list. Returns any other value unchanged."""
     with suppress(Exception):  # Not JSON, or a proxy on which even isinstance raises.
         if isinstance(value, str) and len(value) <= sanitise.MAX_TEXT and value[:1] in ("{", "["):
             return json.loads(value)
@@ -177,7 +177,7 @@ def _with_id(part: Part, block: object, copier: Copier) -> Part:
 
 
 def _media(block: object, kind: str, copier: Copier) -> Part | None:
-    """An image, a sound or a file: its address if it has one, but never its bytes."""
+    """A part for an image, audio or a file, with its URI if it has one, but never its bytes."""
     source = _get(block, "inline_data", "inlineData", "file_data", "fileData")
     if source is None and not any(word in kind for word in _MEDIA):
         return None

@@ -1,8 +1,8 @@
-r"""Turns a pattern of `re` into one of `regex`, which has a time limit, with the same matches.
+r"""Translates an `re` pattern into an equivalent one for `regex`, which supports timeouts.
 
-The two read the same text differently: `[[:alpha:]]`, `a{e}`, `\w`, `\s`, `\b`, letter case, and
-the numbers of the flags. So `re` parses the pattern, and we write out what it understood, in terms
-that have one meaning.
+The two differ in their reading of `[[:alpha:]]`, `a{e}`, `\w`, `\s`, `\b`, letter case, and
+the numbers of the flags. So `re`'s private parser, its only one, parses the pattern, and we write
+the parse tree out in unambiguous syntax.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 import regex
 
 _ALPHABETS = re.ASCII | re.UNICODE
-# Each as `re` spells it, then as a set for Unicode and for ASCII.
+# Each character class in `re`'s syntax, then as explicit sets for Unicode and for ASCII.
 _CATEGORIES = {
     "DIGIT": (r"\d", r"\p{Nd}", "0-9"),
     "SPACE": (r"\s", r"\p{White_Space}\x1c-\x1f", r"\t-\r\x20"),
@@ -89,10 +89,10 @@ def _one_character(members: list[tuple[Any, Any]], flags: int) -> str:
     pairs = [_member(kind.name, value, flags) for kind, value in members]
     for_re, for_regex = (f"[{''.join(spelling)}]" for spelling in zip(*pairs, strict=True))
     if len(members) == 2 and members[0][0] is _parser.NEGATE:
-        # Older releases of `regex` take `[^a]|[^b]` for `[^ab]`.
+        # Older releases of `regex` wrongly read `[^a]|[^b]` as `[^ab]`.
         for_regex = f"[\\x00-\\U0010ffff--[{pairs[1][1]}]]"
     if flags & re.IGNORECASE:
-        # Only `re` knows which letters it takes for the same.
+        # The two libraries fold case differently, so ask `re` which letters match.
         strictly, loosely = (
             set(re.findall(for_re, _cased_letters(), (flags & re.ASCII) | case))
             for case in (0, re.IGNORECASE)
@@ -105,7 +105,7 @@ def _one_character(members: list[tuple[Any, Any]], flags: int) -> str:
 
 
 def _member(kind: str, value: Any, flags: int) -> tuple[str, str]:
-    """A member of a set, for `re` and for `regex`."""
+    """One member of a character set, in the syntax of `re` and of `regex`."""
     if kind == "CATEGORY":
         for_re, unicode, ascii_only = _CATEGORIES[value.name.rpartition("_")[2]]
         members = ascii_only if flags & re.ASCII else unicode

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 REDACTED: Final = "[redacted]"
 SECONDS: Final = 0.5
-# What one regex may spend on one text, as a share of the operation's time.
+# The share of an operation's time budget that one regex may spend on one text.
 RULE_SHARE: Final = 0.4
 MAX_CACHED: Final = 20_000
 MAX_CACHED_CHARACTERS: Final = 4_000_000
@@ -31,7 +31,7 @@ _ATTEMPTS: Final = 3
 
 
 class TimeBudget:
-    """The seconds that one operation has left, and the id of the outermost one around it."""
+    """The redaction seconds that an operation has left. `scope` is its outermost parent's id."""
 
     def __init__(self, seconds: float, scope: str | None = None) -> None:
         self.left = seconds
@@ -39,9 +39,9 @@ class TimeBudget:
 
 
 class Redactor:
-    """Each result is the redacted text, or None for one that is withheld for lack of time."""
+    """Redacts texts, with a cache. A result of None means that the time ran out."""
 
-    # Whether to ask for all of a value's texts at once.
+    # Whether callers should pass all of a value's texts in one call.
     prefers_batches = False
 
     def __init__(self, seconds: float) -> None:
@@ -59,7 +59,7 @@ class Redactor:
         self._cache = _ResultCache()
 
     def _scope(self, budget: TimeBudget) -> str:
-        """What an result is remembered for."""
+        """The part of the cache key that limits where a result is reused."""
         return ""
 
     def _redact_uncached(self, texts: list[str], budget: TimeBudget) -> dict[str, str | None]:
@@ -79,7 +79,7 @@ def redactor(redact: Redact, seconds: float) -> Redactor:
 
 
 class _ByPatterns(Redactor):
-    """Counts the thread's own processor time, so that a busy machine withholds no more."""
+    """Redacts by regexes. Time is the thread's CPU time, so machine load does not use it up."""
 
     def __init__(self, patterns: list[regex.Pattern[str]], seconds: float) -> None:
         super().__init__(seconds)
@@ -91,7 +91,7 @@ class _ByPatterns(Redactor):
 
     def _redact(self, text: str, budget: TimeBudget) -> str | None:
         had_full_time = budget.left >= self._rule_seconds
-        # All are matched on the original, so that one rule's marker cannot hide text from another.
+        # Every rule runs on the original, so that one rule's marker cannot hide text from another.
         found: list[tuple[int, int]] = []
         for number, pattern in enumerate(self._patterns, 1):
             has_full_share = budget.left >= self._rule_seconds
@@ -100,7 +100,7 @@ class _ByPatterns(Redactor):
                     _warn(f"regex number {number}", self._rule_seconds)
                 else:
                     _warn("the set of regexes", self.seconds)
-                if had_full_time:  # Else another operation may have time for it.
+                if had_full_time:  # Otherwise another operation may have time for this text.
                     self._cache.put(text, None)
                 return None
             found += spans
@@ -117,13 +117,13 @@ class _ByPatterns(Redactor):
         self, pattern: regex.Pattern[str], text: str, budget: TimeBudget
     ) -> list[tuple[int, int]] | None:
         left = min(self._rule_seconds, budget.left)
-        # The library's clock also runs while this thread does not, so it may give up too soon.
+        # The `regex` timeout also counts time in which this thread is not running, so retry.
         for _ in range(_ATTEMPTS):
             if left <= 0:
                 break
             began = time.thread_time()
             try:
-                # Keeping the GIL, like `re`: getting it back after each match would take longer.
+                # Keep the GIL, as `re` does: taking it back after each match would be slower.
                 matches = pattern.finditer(text, concurrent=False, timeout=left)
                 return [match.span() for match in matches if match.end() > match.start()]
             except (TimeoutError, MemoryError):
@@ -132,14 +132,16 @@ class _ByPatterns(Redactor):
                 spent = time.thread_time() - began
                 budget.left -= spent
                 left -= spent
-        budget.left -= max(left, 0)  # Or each later text would be started, only to be given up.
+        # Charge the full share, so that later texts are not started only to time out.
+        budget.left -= max(left, 0)
         return None
 
 
 class _ByFunction(Redactor):
-    """A function cannot be interrupted, so it runs on another thread, and we stop waiting.
+    """Redacts by a function, on another thread, so that the caller can stop waiting for it.
 
-    One that reads a `threading.local` would miss secrets there, so it runs on the caller's.
+    A function that reads a `threading.local` would miss secrets there, so it runs on the caller's
+    thread.
     """
 
     prefers_batches = True
@@ -154,7 +156,7 @@ class _ByFunction(Redactor):
         return reads_thread_state(self._function)
 
     def _scope(self, budget: TimeBudget) -> str:
-        # A function may know each request's own secrets.
+        # A function may redact different secrets for each request, so results are kept by run.
         budget.scope = budget.scope or os.urandom(8).hex()
         return budget.scope
 
@@ -180,7 +182,8 @@ class _ByFunction(Redactor):
                     if redacted is None:
                         self._cache.remove(text, scope)
                     else:
-                        self._cache.put(text, redacted, scope)  # Even late, for the next call.
+                        # Cached even if late, for the next call.
+                        self._cache.put(text, redacted, scope)
 
         if budget.left <= 0:
             return {}
@@ -199,7 +202,7 @@ class _ByFunction(Redactor):
         return done
 
     def _call(self, text: str) -> str | None:
-        """A rule that fails lets nothing through."""
+        """Returns None if the function fails, so that the whole text is withheld."""
         try:
             redacted = self._function(text)
         except (Exception, SystemExit) as error:
@@ -214,7 +217,7 @@ class _ByFunction(Redactor):
 
 
 class _ResultCache:
-    """The latest results. It holds a digest of each text, and never the text itself."""
+    """An LRU cache of redaction results. Keys are digests, so no original text is kept."""
 
     _UNCHANGED: Final = object()
 
@@ -266,9 +269,8 @@ def _warn(rule: str, seconds: float) -> None:
 
 
 def _compile(pattern: object) -> regex.Pattern[str]:
-    from agent_otel.telemetry.privacy.patterns import (
-        translate,
-    )  # Most set-ups have no regex to load it for.
+    # Imported here, as it loads `regex`, which most set-ups do not need.
+    from agent_otel.telemetry.privacy.patterns import translate
 
     source = pattern.pattern if isinstance(pattern, re.Pattern) else pattern
     if not isinstance(source, str):

@@ -13,9 +13,9 @@ MAX_NAME = 256
 MAX_TEXT = 64_000
 MAX_TOTAL_TEXT = 256_000
 MAX_ITEMS = 5_000
-# Protobuf decoders refuse 100 levels, and each of ours takes three of theirs.
+# Protobuf decoders refuse 100 levels of nesting, and each level of a value takes three.
 MAX_DEPTH = 20
-# Leaves room for our own within the SDK's 128.
+# Leaves room for our own attributes within the SDK's limit of 128.
 MAX_ATTRIBUTES = 96
 # Redaction sees this much text beyond a cut, so that a secret lying across it is still found.
 _OVERLAP = 8_000
@@ -37,12 +37,12 @@ def cut_mark(count: int, what: str) -> str:
 
 
 def encodable(value: str) -> str:
-    """The text with lone surrogates replaced: one of them would spoil a whole OTLP batch."""
+    """Replaces lone surrogates, one of which would make a whole OTLP batch fail to encode."""
     return value if value.isascii() else _SURROGATES.sub("\ufffd", value)
 
 
 def line(value: str) -> str:
-    """The text with whatever could forge a log line or steer a terminal written as an escape."""
+    """Escapes characters that could forge a log line or control a terminal."""
     if value.isprintable():
         return value
     return _UNSAFE_IN_A_LINE.sub(lambda found: ascii(found[0])[1:-1], value)
@@ -62,7 +62,7 @@ def name(value: object, on_limit: OnLimit = _ignore) -> str:
 
 
 def head(value: object) -> str:
-    """As much of a value as `name` looks at, as a plain string."""
+    """The first `MAX_NAME + 1` characters of a value, as a plain `str`."""
     return "" if value is None else str.__getitem__(as_text(value), slice(MAX_NAME + 1))
 
 
@@ -86,14 +86,14 @@ def attributes(
 
 
 def as_text(value: object) -> str:
-    """Only a class's own `__str__` is asked: a `__repr__` may be huge, or run a query."""
+    """A value as text, by its own `__str__` only: a `__repr__` may be huge, or run a query."""
     try:
         if isinstance(value, enum.Enum):
             value = value.value
-        if issubclass(type(value), str):  # isinstance would take a proxy's word for it.
+        if issubclass(type(value), str):  # `isinstance` would also accept a proxy.
             return cast(str, value)
         if isinstance(value, BaseException) and type(value).__str__ is BaseException.__str__:
-            return ", ".join(map(as_text, value.args[:10]))  # str() would take their reprs.
+            return ", ".join(map(as_text, value.args[:10]))  # `str()` would call their `__repr__`.
         if isinstance(value, int | float) or type(value).__str__ is not object.__str__:
             return str(value)
     except Exception:
@@ -135,7 +135,7 @@ class Copier:
         unread = size - len(kept)
         if self._redact:
             kept = self._redact(kept)
-            if unread:  # What we read may end in the first half of a secret.
+            if unread:  # The part that was read may end in the first half of a secret.
                 room = min(room, max(len(kept) - _OVERLAP, 0))
         self._characters -= max(min(len(kept), room), min(size, MAX_TEXT) if self._redact else 0)
         if unread or len(kept) > room:

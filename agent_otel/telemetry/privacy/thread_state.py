@@ -1,4 +1,4 @@
-"""Finds out whether a function would give another answer on another thread."""
+"""Detects whether a function reads thread-local state, and so cannot move to another thread."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MAX_VISITED: Final = 1000
 
 
 def reads_thread_state(function: Any) -> bool:
-    """Whether it names a `threading.local`, or something that it names does, and so on."""
+    """Whether a `threading.local` is reachable through the names that the function uses."""
     attributes: set[str] = set()
     found = [inspect.getattr_static(type(function), "__call__"), function]
     visited = set(map(id, found))
@@ -29,7 +29,10 @@ def reads_thread_state(function: Any) -> bool:
 
 
 def _named_by(value: Any, attributes: set[str]) -> Iterable[object]:
-    """`attributes` gathers the names that the code so far reads. No code of the app's is run."""
+    """The objects that `value` refers to, found without running any of the app's code.
+
+    `attributes` collects the attribute names that the code visited so far reads.
+    """
     kind = type(value)
     if kind is FunctionType:
         codes = [value.__code__]

@@ -1,4 +1,4 @@
-"""Runs the app's code for a caller who can wait only so long, and may walk away from it."""
+"""Runs the app's code with a timeout. A job that overruns is left running in the background."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _Inbox: TypeAlias = "SimpleQueue[tuple[Callable[[], None], Future[None]] | None]
 
 
 class TimedCalls:
-    """Threads are reused, as a job may keep a model or a connection for each."""
+    """A pool of threads. They are reused, as a job may keep a model or a connection for each."""
 
     def __init__(self) -> None:
         self._idle: list[_Inbox] = []
         self._overdue: set[Future[None]] = set()
         self._inboxes: list[_Inbox] = []
         weakref.finalize(self, _stop_threads, self._inboxes).atexit = False
-        with suppress(RuntimeError):  # Now, because Python 3.12 starts no thread while exiting.
+        with suppress(RuntimeError):  # Start one now: Python 3.12 starts no thread during exit.
             self._idle.append(self._new_thread())
 
     def run(self, job: Callable[[], None], timeout: float) -> bool:
@@ -60,7 +60,7 @@ class TimedCalls:
 
         def run_then_mark_idle() -> None:
             job()
-            idle.append(inbox)  # Before the caller wakes, who would else start another thread.
+            idle.append(inbox)  # Before the caller wakes, or it would start another thread.
 
         inbox.put((run_then_mark_idle, done))
 
@@ -79,7 +79,7 @@ def _stop_threads(inboxes: list[_Inbox]) -> None:
 def _serve(inbox: _Inbox) -> None:
     while request := inbox.get():
         _call(*request)
-        del request  # It holds the caller's text and run.
+        del request  # The request refers to the caller's text and run.
 
 
 def _call(job: Callable[[], None], done: Future[None]) -> None:

@@ -1,4 +1,4 @@
-"""Every way in which a process ends or forks, turned into calls on one object."""
+"""Detects each way in which the process exits or forks, and calls one listener."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from agent_otel.telemetry.process import sigterm
 
 class Listener(sigterm.Listener, Protocol):
     def on_exit(self, outcome: str) -> None:
-        """The process is about to end, and with it, as `outcome`, whatever is still open."""
+        """The process is about to exit. Operations that are still open end with `outcome`."""
 
     def after_fork(self) -> None:
-        """This is the child."""
+        """Called in a forked child."""
 
 
 class _Process:
@@ -47,14 +47,18 @@ class _Process:
                 )
 
     def _watch_pool_worker(self) -> None:
-        """These end by `os._exit`, which skips atexit."""
+        """Hooks the exit of pool workers, which end with `os._exit` and so skip atexit."""
         multiprocessing.util.Finalize(None, self._worker_returned, exitpriority=0)
-        # Celery's workers skip that too, unless a signal cuts their exit short.
+        # Celery's workers also skip multiprocessing's finalisers, unless a signal interrupts their
+        # exit.
         if celery_signals := sys.modules.get("celery.signals"):
             celery_signals.worker_process_shutdown.connect(self._exit)
 
     def _worker_returned(self) -> None:
-        """Older Pythons call this before they wait for a worker's threads, which may run agents."""
+        """Delays the final flush until the worker's other threads, which may run agents, end.
+
+        Older Pythons run multiprocessing's finalisers before they join those threads.
+        """
         main = threading.main_thread()
         if not (self.listener and main.is_alive() and _threads_that_exit_waits_for()):
             self._exit()
@@ -70,8 +74,9 @@ class _Process:
             self.listener.on_stop_request()
         waiter = threading.Thread(target=exit_after_them, name="agent-otel-exit", daemon=False)
         waiter.start()
-        # Exit has noted by now that it must wait for this one. A thread that joins all the others
-        # must pass it over, or each would wait for the other.
+        # The interpreter has already registered the waiter as a thread to join at exit. Marking it
+        # as a daemon now makes an app thread that joins all non-daemon threads skip it, which
+        # avoids a deadlock. The public `daemon` cannot be set on a running thread.
         waiter._daemonic = True  # type: ignore[attr-defined]  # noqa: SLF001
 
     def _exit(self, **_celery_details: object) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the libraries that our pipeline brings in from harming an app that uses gevent."""
+"""Keeps urllib3 and the OpenTelemetry SDK, which we import, from breaking a gevent app."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ def _subscribe(events: Any) -> None:
         if isinstance(event, events.GeventWillPatchModuleEvent) and event.module_name == "ssl":
             _replace_in_urllib3(event.target.SSLContext, event.source.SSLContext)
         elif isinstance(event, events.GeventWillPatchAllEvent):
-            # Reading these imports what a hub needs. Once imports take gevent's locks, two threads
-            # that each make their first hub deadlock over that.
+            # Reading these settings imports the modules that a hub needs. After patching, imports
+            # take gevent's locks, and two threads that each create their first hub would deadlock.
             config = sys.modules["gevent"].config
             _ = config.loop, config.format_context
         elif isinstance(event, events.GeventDidPatchAllEvent):
@@ -38,7 +38,7 @@ def _subscribe(events: Any) -> None:
 
 
 def _replace_in_urllib3(original: type, patched: type) -> None:
-    """Once gevent has replaced the class, the original recurses without end, on any HTTPS call."""
+    """Updates urllib3's `SSLContext`. After patching, the original class recurses without end."""
     for name, module in list(sys.modules.items()):
         if (
             name.startswith("urllib3.")
@@ -48,17 +48,17 @@ def _replace_in_urllib3(original: type, patched: type) -> None:
 
 
 def let_idle_greenlets_end() -> None:
-    """SDK 1.45 leaves some behind, and they would swallow the `SystemExit` of a signal handler."""
+    """Yields, so that idle greenlets of SDK 1.45 end and cannot swallow a later `SystemExit`."""
     if greenlets.can_yield():
         greenlets.sleep(0.001)
 
 
 @contextmanager
 def forks_without_yielding() -> Iterator[None]:
-    """For the fork handlers of the SDK's providers that are built within.
+    """Makes the fork handlers of SDK providers that are built in this block run inline.
 
-    They wait for a thread pool. Under gevent the app's greenlets would run meanwhile, and so do
-    their work a second time in each child, even one that `subprocess` starts.
+    Those handlers wait for a thread pool. Under gevent the app's greenlets would run during the
+    wait, and so repeat their work in each child, even one that `subprocess` starts.
     """
     set_aside: list[Any] = []
 

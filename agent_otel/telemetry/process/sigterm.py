@@ -1,4 +1,4 @@
-"""Our SIGTERM handler, and all else that we do to the process's signals."""
+"""Our SIGTERM handler, and every other change that we make to the process's signal handling."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from agent_otel.core.internal import greenlets, native
 from agent_otel.telemetry.process.wakeup import Wakeup
 
-# Beyond the time allowed for delivery, after which a process that is to die is killed regardless.
+# Under gevent, the process is killed this long after the exit timeout, even if delivery is stuck.
 _SPARE_SECONDS = 0.5
 
 
@@ -25,11 +25,11 @@ class Listener(Protocol):
         """The process is about to be killed."""
 
     def on_stop_request(self, yielding: bool = True) -> None:
-        """The process may end at any moment. Unless `yielding`, no other greenlet may run."""
+        """The process may exit at any moment. Unless `yielding`, no other greenlet may run."""
 
 
 class Sigterm:
-    """With no listener, it touches nothing."""
+    """Installs and removes our SIGTERM handler. Without a listener it changes nothing."""
 
     def __init__(self) -> None:
         self._listener: Listener | None = None
@@ -41,15 +41,15 @@ class Sigterm:
         self._set_handler: Any = None  # the real `signal.signal`, once we have wrapped it
 
     def set_listener(self, listener: Listener | None) -> None:
-        """None gives back whatever an earlier set-up took."""
+        """Passing None restores the handler and wake-up descriptor that a set-up replaced."""
         earlier, self._listener = self._listener, listener
         if earlier and not listener:
-            with suppress(ValueError):  # Off the main thread. Our handler then only passes it on.
+            with suppress(ValueError):  # Off the main thread. Our handler stays, and only forwards.
                 self._restore_handler()
                 self._wakeup.stop()
 
     def watch(self) -> bool:
-        """False off the main thread, where Python allows no handler to be set."""
+        """Installs our handler. Returns False off the main thread, where Python forbids that."""
         previous = signal.getsignal(signal.SIGTERM)
         if not self._listener or isinstance(previous, _Handler) or not self._may_replace(previous):
             return True
@@ -62,7 +62,7 @@ class Sigterm:
         return True
 
     def reinstall(self) -> None:
-        """The process has changed, and may now need waking."""
+        """Installs our handler again, as gevent's patching calls for the wake-up descriptor."""
         if self._is_fatal():
             with suppress(ValueError):  # Off the main thread.
                 self._restore_handler()
@@ -70,7 +70,7 @@ class Sigterm:
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        """A closing pool terminates workers that are already on their way out."""
+        """Delays SIGTERM during the block: a closing pool terminates workers that are flushing."""
         handler, held = signal.getsignal(signal.SIGTERM), []
         is_holding = False
         if self._listener and self._may_replace(handler):
@@ -86,12 +86,13 @@ class Sigterm:
                 signal.raise_signal(signal.SIGTERM)
 
     def wait_if_dying(self) -> None:
-        """Greenlets go on during the last delivery, and the main one may reach the exit first."""
+        """Stops the main greenlet from exiting normally while SIGTERM's last flush is running."""
         while self._dying and greenlets.can_yield():
             greenlets.sleep(_SPARE_SECONDS)
 
     def before_fork(self) -> None:
-        # Python forgets a signal that reaches one of its handlers in a child that is just born.
+        # Block SIGTERM during the fork, because Python discards signals that are pending in a new
+        # child.
         self._forking_thread.has_blocked = self._listener is not None and (
             signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         )
@@ -101,18 +102,19 @@ class Sigterm:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
     def after_fork_in_child(self) -> None:
-        # A Python handler waits for native code to return. Until the child has something to
-        # deliver, terminate() must kill it outright, as it would without us.
+        # A Python handler cannot run until native code returns. Remove ours until the child has
+        # telemetry to deliver, so that terminate() kills it at once, as it would without us.
         self._dying = False
         self._restore_handler()
         self._wakeup.after_fork()
         self.after_fork_in_parent()
 
     def expect_default_handler(self) -> None:
-        """A server that has drained may put the default handler back and signal itself again.
+        """Wraps `signal.signal`, so that restoring the default handler installs ours instead.
 
-        uvicorn does, and exit handlers do not run then. If ours was set while the server's was in
-        force, it is not the one that comes back, so we step in when the default does.
+        After draining, uvicorn restores the earlier handler and signals itself again, which skips
+        exit handlers. If `setup()` ran while uvicorn's handler was installed, the earlier handler
+        is the default one, and the process would die without a flush.
         """
         self._intercepts_default = self._listener is not None
         if self._intercepts_default and not self._set_handler:
@@ -130,7 +132,7 @@ class Sigterm:
             signal.signal(signal.SIGTERM, handler.previous)
 
     def _may_replace(self, handler: object) -> bool:
-        """Not one that native code has set, as gevent and Java do: Python cannot put it back."""
+        """False if native code, such as gevent or Java, set the handler: we cannot restore it."""
         if handler is signal.SIG_DFL:
             return _native_handler() is None
         if isinstance(handler, _Handler):
@@ -150,7 +152,8 @@ class Sigterm:
         elif not greenlets.is_patched():
             self._deliver_and_die(listener)
         else:
-            # Watchers run in greenlets, so we must yield, and the app's may never yield back.
+            # Watchers run in greenlets, so the flush must yield. A timer thread kills the process
+            # in case one of the app's greenlets never yields back.
             self._dying = True
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             native.start_thread(partial(_kill_after, listener.exit_timeout + _SPARE_SECONDS))
@@ -167,7 +170,8 @@ class Sigterm:
             _kill()
 
     def deliver_and_call(self, then: Callable[[], object]) -> None:
-        # A handler that interrupts a greenlet must not let others see its work half done.
+        # A handler that has interrupted a greenlet must not yield, or other greenlets would see
+        # that one's work half done.
         yielding = _must_return_at_once()
 
         def deliver() -> None:
@@ -181,7 +185,7 @@ class Sigterm:
 
 
 class _Handler:
-    """Delivers telemetry, then does what would have happened without it."""
+    """Flushes telemetry, then does what the previous handler would have done."""
 
     def __init__(self, previous: Any, sigterm: Sigterm) -> None:
         self.previous = previous
@@ -192,8 +196,8 @@ class _Handler:
         if callable(self.previous):
             sigterm.expect_default_handler()
             sigterm.deliver_and_call(partial(self.previous, number, frame))
-        # A later handler that calls this one as a courtesy has not asked for the process to die,
-        # and the kernel does not let the signal kill a container's first process.
+        # Kill the process only if ours is the installed handler, not one that a later handler
+        # chains to. PID 1 is left alive too, as the kernel ignores its default SIGTERM.
         elif signal.getsignal(signal.SIGTERM) is self and os.getpid() != 1:
             sigterm.die()
         else:
@@ -229,7 +233,7 @@ def _kill_after(seconds: float) -> None:
 
 
 def _native_handler() -> int | None:
-    """The address that the system calls. `signal.getsignal` knows only what Python has set."""
+    """The OS-level handler's address. `signal.getsignal` sees only handlers set in Python."""
     return _handler_reader()(signal.SIGTERM)
 
 

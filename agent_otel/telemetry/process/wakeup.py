@@ -1,9 +1,10 @@
-"""Makes sure that the main thread hears SIGTERM.
+"""Makes sure that a blocked main thread wakes up to handle SIGTERM.
 
-Python runs a handler only when the main thread next runs. If the signal comes just as that thread
-blocks, as when a pool terminates the worker that has sent its last result, it never does, and the
-pool waits for ever. gevent's hub misses it in the same way. So in `multiprocessing` workers and
-under gevent we listen on the process's one wake-up descriptor, whenever nobody else wants it.
+Python runs a handler only when the main thread next runs bytecode. If the signal arrives just
+before that thread blocks, the handler never runs. This happens when a pool terminates a worker that
+has just sent its last result, and the pool then waits for ever. gevent's hub can miss the signal
+too. So in `multiprocessing` workers and under gevent, a thread reads the signal wake-up descriptor
+and sends SIGTERM again. It gives way to any other user of that descriptor.
 """
 
 from __future__ import annotations
@@ -22,10 +23,10 @@ _NONE = -1
 
 
 class Wakeup:
-    """Call its methods on the main thread."""
+    """Owns the wake-up pipe and the thread that reads it. Call it on the main thread."""
 
     def __init__(self, is_fatal: Callable[[], bool]) -> None:
-        """`is_fatal` says whether SIGTERM is to end the process, so that a repeat does no harm."""
+        """`is_fatal` says whether SIGTERM will end the process, in which case resending is safe."""
         self._is_fatal = is_fatal
         self._reader = self._writer = _NONE
         self._set_descriptor: Any = None
@@ -50,20 +51,20 @@ class Wakeup:
             signal.set_wakeup_fd, self._set_descriptor = self._set_descriptor, None
 
     def after_fork(self) -> None:
-        """A child's signals must not pass for its parent's."""
+        """Closes the inherited pipe, so that the child's signals do not wake the parent."""
         if self._reader != _NONE:
             _close(self._reader)
         self.stop()
 
     def _set_wakeup_fd(self, descriptor: int, /, **options: bool) -> int:
-        """`signal.set_wakeup_fd`, with ours passing for none: Trio warns if it finds one."""
+        """Wraps `signal.set_wakeup_fd` to report ours as unset, as Trio warns if it finds one."""
         if descriptor == _NONE:
             descriptor, options = self._writer, {"warn_on_full_buffer": False}
         found = int(self._set_descriptor(descriptor, **options))
         return _NONE if found == self._writer else found
 
     def _replace_descriptor(self, expected: int, new: int) -> None:
-        """One that an event loop has set stays. Python tells which it is only by replacing it."""
+        """Swaps only if `expected` is set. Python reveals the descriptor only by replacing it."""
         if (found := self._set_descriptor(new, warn_on_full_buffer=False)) != expected:
             self._set_descriptor(found)
 
@@ -77,10 +78,11 @@ class Wakeup:
 
 
 def _close(descriptor: int) -> None:
-    greenlets.original("os", "close")(descriptor)  # gevent's may yield, even in a new child.
+    # gevent's `close` may yield, even in a new child.
+    greenlets.original("os", "close")(descriptor)
 
 
 def _is_worker() -> bool:
-    # A spawned worker imports the main module before it learns of its parent.
+    # A spawned worker imports the main module before `parent_process()` is set.
     is_starting = getattr(multiprocessing.current_process(), "_inheriting", False)
     return is_starting or multiprocessing.parent_process() is not None

@@ -1,4 +1,4 @@
-"""Span ids that follow from an operation's id, so that a replayed run keeps its trace."""
+"""Derives span and trace ids from an operation's id, so that a replayed run keeps its trace."""
 
 import copy
 import hashlib
@@ -22,7 +22,7 @@ class _Derived(IdGenerator):
 
 
 def with_ids_of(op: Operation, tracer: Tracer) -> Tracer:
-    """A tracer for `op`'s span alone. Only the SDK's can be told which ids to use."""
+    """A copy of the tracer that uses `op`'s ids. Only the SDK's tracer has an id generator."""
     if not hasattr(tracer, "id_generator"):
         return tracer
     own: Any = copy.copy(tracer)

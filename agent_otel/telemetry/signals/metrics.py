@@ -1,4 +1,4 @@
-"""Counts each operation as it ends, and reads the gauges off the runs that are open."""
+"""Records metrics as each operation ends, and computes the gauges from the open runs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -52,7 +52,7 @@ class Metrics:
 
     def end(self, op: Operation, record: Record) -> None:
         if recorder := self._recorders.get(record.kind):
-            # Only a sampled trace can be looked up.
+            # Exemplars link only to sampled traces, since others cannot be looked up.
             at = (record.ids, internal.end_ns(op)) if record.ids.trace_flags & _SAMPLED else None
             with self.store.lock:
                 recorder(op, record.names, record.error_type, at)

@@ -1,4 +1,4 @@
-"""What spans, metrics and logs must agree on about one operation."""
+"""Telemetry's state for one operation, shared by its span, metrics and log records."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ from agent_otel.telemetry.privacy.content import Content
 
 _NO_CONTEXT = Context()
 
-# The first of each is the default; an adapter picks another through the operation's attributes.
+# Allowed values of `gen_ai.operation.name`. The first is the default; an adapter picks another
+# through the operation's attributes.
 _OPERATIONS: dict[type, tuple[str, ...]] = {
     Run: ("invoke_agent", "invoke_workflow", "invoke_runner"),
     ModelCall: ("chat", "generate_content", "text_completion"),
@@ -36,7 +37,7 @@ _OPERATIONS: dict[type, tuple[str, ...]] = {
 
 
 class Names(NamedTuple):
-    """What an operation is called, sanitised. Operations that are alike share one."""
+    """An operation's sanitised names. Operations with the same names share one cached instance."""
 
     agent: str
     name: str
@@ -50,7 +51,7 @@ class Names(NamedTuple):
 class Record:
     """An operation's names and its place in the trace. It holds no content.
 
-    `span` is the operation's own if `owns_span`, else the one that it happens in.
+    `span` is the operation's own span if `owns_span`, else the enclosing one.
     """
 
     __slots__ = (
@@ -71,7 +72,7 @@ class Record:
         "their_usage",
     )
 
-    content: Content  # The pack sets this: the rules for content, with this operation's time.
+    content: Content  # Content rules with this operation's time budget. Set by the hooks.
 
     def __init__(self, op: Operation, kind: type, count_limit: Callable[[str, str], None]) -> None:
         self._count_limit = count_limit
@@ -83,7 +84,7 @@ class Record:
         self.owns_span = False
         self.span_events = 0
         self.above: ForeignSpan | None = None
-        # Of a model call: what the client's own spans counted, and whether ours ended with counts.
+        # For a model call: the tokens on the client's own spans, and whether our span has tokens.
         self.their_usage: dict[str, int] | None = None
         self.has_usage = False
         self.read_names(op)
@@ -93,7 +94,7 @@ class Record:
         name = self.given_name = op.name
         provider = self.given_provider = op.provider if kind is ModelCall else None
         operation = op.attributes.get(catalog.OPERATION) if op.attributes else None
-        # Only short strings may be the cache's keys.
+        # Names are cut first, as they become cache keys.
         if type(name) is not str or len(name) > sanitise.MAX_NAME:
             name = sanitise.head(name)
         if provider is not None and (type(provider) is not str or len(provider) > 64):
@@ -136,14 +137,14 @@ def agent_of(subject: Subject | None) -> str:
 
 
 def error_type(op: Operation) -> str:
-    """The exception's class. For a failure given as text, what the attributes say, if anything."""
+    """The exception's class name. For a failure given as text, the `error.type` attribute."""
     if isinstance(op.error, BaseException):
         return sanitise.name(type(op.error).__name__)
     return sanitise.name(op.attributes.get(catalog.ERROR_TYPE)) or catalog.OTHER
 
 
 def decided_by(op: Operation) -> str:
-    """Who rejected or stopped an operation."""
+    """The policy, hook or person that rejected or stopped an operation."""
     return sanitise.name(outcomes.decider(op.error)) or "unknown"
 
 

@@ -1,4 +1,4 @@
-"""One span for each operation but a step, to the GenAI conventions."""
+"""Creates a span for each operation except steps, following the GenAI conventions."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -83,7 +83,7 @@ class Spans:
     def end(self, op: Operation, record: Record) -> None:
         if not record.owns_span:
             if op.outcome in _DECISIONS and record.kind is not Step:
-                # The framework's span knows nothing of our policies.
+                # The framework's span does not show our decision, so add it as an event.
                 fields = {**record.names.span_attributes, _by_key(op): decided_by(op)}
                 self.add_event(record, f"agent_otel.{op.outcome}", fields, internal.end_ns(op))
             return
@@ -126,7 +126,7 @@ class Spans:
         return json_text.flattened(attributes) if self._as_json else attributes
 
     def _own_attributes(self, op: Operation, record: Record) -> Attributes:
-        """Those that the user or an adapter set, less those that must match the metrics."""
+        """The attributes that the user or an adapter set, except keys that metrics also use."""
         attributes = record.content.attributes(op.attributes, record.on_limit)
         for key in (*record.names.span_attributes, catalog.OPERATION, catalog.ERROR_TYPE):
             attributes.pop(key, None)
@@ -187,14 +187,15 @@ class Spans:
 
 
 def _outer_context(op: Operation) -> Context:
-    """Where a span belongs: under the user's own span if they opened one inside the parent."""
+    """The parent context: the user's own span if one is open inside the parent operation."""
     here, parent = get_current(), op.parent
     above: Record | None = None if parent is None else internal.telemetry_of(parent)
     if above is not None and here is above.context:
         return here
     entered = internal.entered()
     if above is None:
-        # A run that leftover work starts afresh, as by `inherit=False`, has the old run's span.
+        # A run started with `inherit=False` by work that outlived its run still has that run's span
+        # as the current one.
         stale: Record | None = None if entered is None else internal.telemetry_of(entered)
         if entered and stale and internal.end_ns(entered) and get_current_span(here) is stale.span:
             return set_span_in_context(INVALID_SPAN, here)
@@ -221,7 +222,7 @@ def _by_key(op: Operation) -> str:
 
 
 def totals_so_far(run: Run, attributes: Attributes) -> Attributes:
-    """Under our own keys: `gen_ai.usage.*` here would be counted twice in a sum over the trace."""
+    """Adds the run's totals under our own keys, so that summing `gen_ai.usage.*` stays right."""
     usage, cost = run.usage, run.cost
     if usage.input_tokens is not None:
         attributes["agent_otel.run.input_tokens"] = usage.input_tokens

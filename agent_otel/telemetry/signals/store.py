@@ -1,4 +1,4 @@
-"""The one place where numbers are counted. OTLP and the scrape are both views of it."""
+"""The metric store, where all counting happens. OTLP and the scrape both read from it."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -12,11 +12,11 @@ from agent_otel.core.internal import native
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import OTHER, Metric
 
-# Past the first, a metric's new series keep only their agent; past the second, not even that.
-# Both are below the 2,000 at which the SDK throws every label away.
+# Past the first limit, a metric's new series keep only the agent label. Past the second, the agent
+# is `_OTHER` too. Both are below the 2,000 at which the SDK discards every label.
 MAX_LABEL_SETS = 1_000
 MAX_LABEL_SETS_BY_AGENT = 1_900
-# Whatever `label_cap` says, since the gauges have a series for each agent.
+# Applies even with a higher `label_cap`, since the gauges have a series for each agent.
 MAX_AGENTS = 1_000
 
 Labels = tuple[str, ...]
@@ -85,7 +85,7 @@ class Family(dict[Labels, S], Generic[S]):
 
 
 def _fold(name: str, value: str) -> str:
-    """Keeps what totals are taken by: the outcome, and whether there was an error."""
+    """Replaces a value with `_OTHER`, but keeps the outcome and whether there was an error."""
     return OTHER if value and name not in catalog.CLOSED_LABELS else value
 
 
@@ -110,7 +110,7 @@ class Store:
                 self.histograms[metric] = Family(metric, self, partial(distribution, metric))
 
     def admit(self, label: str, value: str) -> str:
-        """The value itself while the label has room for it, else the overflow value."""
+        """Returns the value if the label is below its cap or already has it, else `_OTHER`."""
         if not value or value == OTHER or label in catalog.CLOSED_LABELS:
             return value
         admitted = self._admitted.setdefault(label, set())
@@ -136,7 +136,7 @@ class Store:
 
 
 class Source(Protocol):
-    """What a view reads."""
+    """The metric values that `OtlpView` and `ScrapeView` publish."""
 
     store: Store
 

@@ -1,4 +1,4 @@
-"""Keeps the names that a model invents from using up the values of the tool label."""
+"""Keeps tool names that a model invents from filling the tool label's cap."""
 
 import re
 from collections import OrderedDict
@@ -19,10 +19,11 @@ _NO_SUCH_TOOL: Final = re.compile(
 
 
 class ToolLabels:
-    """A name is real once a call of it succeeds, or has a function or a tool behind it.
+    """Picks a call's tool label. A name is confirmed by a success, or by a function behind it.
 
-    An own loop, or a guard that refuses before the lookup, may not say that a name is invented. So
-    names that have only failed get half of the values at once, and the rest when they fail again.
+    A custom loop, or a guard that rejects before the lookup, may not report that a name is
+    invented. So names that have only failed get at most half of the label's values at once. Past
+    that, a name gets a value at its second failure.
     """
 
     def __init__(self, store: Store, label_cap: int) -> None:

@@ -1,4 +1,4 @@
-"""Moves OpenTelemetry's context along with the current operation."""
+"""Keeps OpenTelemetry's current context in step with the current operation."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from agent_otel.core.internal import context
 
 
 class _LeasedSpan(NonRecordingSpan):
-    """Acts as whichever span `find` gives. Another thread's context cannot be changed later."""
+    """Forwards to the span that `find` returns, as another thread's context cannot be changed."""
 
     def __init__(self, find: Callable[[], Span]) -> None:
         self._find = find

@@ -38,7 +38,7 @@ _COLOURS: Final = {outcomes.OK: "green", outcomes.ERROR: "red"}
 
 @dataclass(slots=True)
 class _Row:
-    """One span. It keeps no operation alive."""
+    """One span's row. It holds no reference to the operation, which can then be freed."""
 
     name: str
     start_ns: int
@@ -88,7 +88,7 @@ class Waterfall:
             row.cause = f"by {decided_by(op)}"
 
     def print(self, stream: TextIO) -> None:
-        """Write it in one piece, so that runs which end together do not mix."""
+        """Prints in one write, so that runs which end together do not interleave."""
         console = Console(file=stream)
         with console.capture() as captured:
             console.print(Text("\n").join(self._lines(console)), soft_wrap=True)
