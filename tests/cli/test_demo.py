@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from agent_otel.cli import demo as demo_module
 from agent_otel.cli import main
+from tests.support.fork_server import preloaded_python
 from tests.support.model_script import Call, Fail, Say, Tokens, Use
 from tests.support.model_server import ModelServer
 from tests.support.otlp_receiver import OtlpReceiver, clean_env, free_port
@@ -26,9 +27,9 @@ main()
 """
 
 
-def demo(*args, program=("-m", "agent_otel"), stdin=subprocess.DEVNULL, **variables):
+def demo(*args, program=None, stdin=subprocess.DEVNULL, **variables):
     env = clean_env(OPENAI_API_KEY="unused", **variables)
-    command = [sys.executable, *program, "demo", *map(str, args)]
+    command = [*(program or [*preloaded_python(), "-m", "agent_otel"]), "demo", *map(str, args)]
     return subprocess.run(command, env=env, stdin=stdin, capture_output=True, text=True)
 
 
@@ -45,7 +46,7 @@ def in_process(monkeypatch):
 
 
 def test_by_default_it_recovers_from_two_mistakes_offline():
-    done = demo(program=("-c", OFFLINE))
+    done = demo(program=[sys.executable, "-c", OFFLINE])
     assert (done.returncode, done.stderr) == (0, "")
     assert "tokens and price are made up" in done.stdout
     assert "notes/release.md:4: TODO: add the northern harbours" in done.stdout

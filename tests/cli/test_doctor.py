@@ -8,6 +8,7 @@ import trustme
 
 from agent_otel import pricing
 from tests.pipeline.programs import Programs, finish
+from tests.support.fork_server import preloaded_python
 from tests.support.otlp_receiver import OtlpReceiver
 
 HTTP, GRPC = "http/protobuf", "grpc"
@@ -30,7 +31,7 @@ def doctor(tmp_path, receiver):
         assert (result.stdout if status == 2 else result.stderr) == ""
         return result.stdout + result.stderr
 
-    with Programs(tmp_path, receiver) as programs:
+    with Programs(tmp_path, receiver, preloaded_python()) as programs:
         yield consult
 
 

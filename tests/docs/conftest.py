@@ -1,8 +1,8 @@
 import subprocess
-import sys
 
 import pytest
 
+from tests.support.fork_server import preloaded_python
 from tests.support.model_script import Say
 from tests.support.model_server import ModelServer
 from tests.support.otlp_receiver import OtlpReceiver
@@ -33,7 +33,7 @@ def python(tmp_path, receiver):
                 "LANGSMITH_TRACING": "false",
             }
             done = subprocess.run(
-                [sys.executable, *arguments],
+                [*preloaded_python(), *arguments],
                 cwd=tmp_path,
                 env=receiver.env(**offline, **variables),
                 stdin=subprocess.DEVNULL,

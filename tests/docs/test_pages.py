@@ -9,6 +9,10 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The samples of each page of the manual of 0.1.0. Programs were written from them: do not edit.
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.txt"))
+# The samples of these pages have tests of their own, which also check the traces.
+TRACED = README, OVERVIEW, LANGCHAIN = [
+    ROOT / name for name in ("README.md", "docs/frameworks.md", "docs/frameworks/langchain.md")
+]
 
 
 def samples(page):
@@ -20,7 +24,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if samples(p)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if samples(p) and p not in TRACED], ids=lambda page: page.name
+)
 def test_samples_run(page, python, tmp_path):
     run_samples(samples(page), python, tmp_path)
 
@@ -31,7 +37,8 @@ def test_the_samples_of_the_first_release_still_run(page, python, tmp_path):
 
 
 def run_samples(code, python, tmp_path):
-    (tmp_path / "sample.py").write_text(code)
+    # Collecting a framework's modules at exit would take nearly as long as importing them.
+    (tmp_path / "sample.py").write_text(f"{code}\nimport gc; gc.freeze()")
     if re.search(r"^(async )?def test_", code, re.M):
         python("-m", "pytest", "sample.py")
     else:
@@ -48,21 +55,24 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
+    readme = README.read_text()
     topics = [page.name for page in PAGES if page.parent.name == "docs"]
     assert [name for name in topics if f"(docs/{name})" not in readme] == []
 
 
-def test_the_readmes_two_lines_give_a_trace(python, receiver):
-    python("-c", samples(PAGES[0]))
+def test_the_readmes_two_lines_give_a_trace(python, receiver, tmp_path):
+    run_samples(samples(README), python, tmp_path)
     run = receiver.span("invoke_agent support")
     assert [span.name for span in receiver.children(run)] == ["chat gpt-4o-mini"]
 
 
-def test_the_samples_of_attaching_give_traces(python, receiver):
-    python("-c", samples(ROOT / "docs" / "frameworks.md"))
+def test_the_samples_of_attaching_give_traces(python, receiver, tmp_path):
+    run_samples(samples(OVERVIEW), python, tmp_path)
     assert [span.name for span in receiver.children(receiver.span("invoke_agent analyst"))] == [
         "plan analyst"
     ]
-    python("-c", samples(ROOT / "docs" / "frameworks" / "langchain.md"))
+
+
+def test_the_langchain_samples_give_traces(python, receiver, tmp_path):
+    run_samples(samples(LANGCHAIN), python, tmp_path)
     assert receiver.span("invoke_agent summarise")

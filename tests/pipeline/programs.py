@@ -41,7 +41,8 @@ def block():
 class Programs:
     """Exports go to `receiver` unless told otherwise, with time to spare on a busy machine."""
 
-    def __init__(self, folder, receiver):
+    def __init__(self, folder, receiver, python=(sys.executable,)):
+        self._python = python
         self.folder = folder
         self._receiver = receiver
         self._started = []
@@ -65,7 +66,7 @@ class Programs:
         """Start `python ARGUMENTS`. A variable given as None is left unset."""
         env = (to or self._receiver).env(AGENT_OTEL_EXIT_TIMEOUT=60) | variables
         process = subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
+            [*self._python, *map(str, arguments)],
             env={name: str(value) for name, value in env.items() if value is not None},
             cwd=self.folder,
             stdin=subprocess.PIPE,

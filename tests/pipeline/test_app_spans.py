@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.preloaded
+
 OFF, REDACTED, ON = "", "capture_content=True, redact=['CANARY']", "capture_content=True"
 ROOT = Path(__file__).parents[2]
 # The FastAPI releases that allow an old OpenTelemetry make no spans, which leaves Starlette's.

@@ -3,6 +3,8 @@ import pytest
 from tests.pipeline.programs import DROPPED, RUN_DURATION
 from tests.support.otlp_receiver import OtlpReceiver
 
+pytestmark = pytest.mark.preloaded
+
 
 def test_large_spans_all_arrive_at_a_receiver_with_a_4_mib_limit(programs, protocol):
     with OtlpReceiver(protocol) as receiver:

@@ -9,6 +9,8 @@ from tests.pipeline.programs import DROPPED, RUNS, expect, finish
 from tests.support.otlp_receiver import OtlpReceiver, wait_until
 from tests.support.raw_server import ok, raw_server
 
+pytestmark = pytest.mark.preloaded
+
 HTTP, GRPC = "http/protobuf", "grpc"
 TRACES_ONLY = {"OTEL_LOGS_EXPORTER": "none", "OTEL_METRICS_EXPORTER": "none"}
 FLUSH = "telemetry = ao.setup(); work(); say('flushed', telemetry.flush(60))"

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.structured import structured
 
+pytestmark = pytest.mark.preloaded
+
 ASKED = [{"role": "user", "parts": [{"type": "text", "content": "é <x>"}]}]
 WORK = """
     with ao.Run("support", "é x"), ao.ToolCall("find", {"pages": ["y" * 60_000] * 3}):

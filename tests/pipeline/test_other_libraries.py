@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.preloaded
+
 HARMLESS = {
     "gen_ai.operation.name": "chat",
     "gen_ai.system": "openai",

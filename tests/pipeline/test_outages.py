@@ -5,6 +5,8 @@ import pytest
 from tests.pipeline.programs import DROPPED, RUNS, expect, finish
 from tests.support.otlp_receiver import OtlpReceiver
 
+pytestmark = pytest.mark.preloaded
+
 # We allow 2 s. With the SDK's own shutdown, the same exits take 13 to 15 s.
 EXIT_SECONDS_ON_A_BUSY_MACHINE = 6.5
 
@@ -38,6 +40,7 @@ def test_a_dead_collector_neither_stalls_exit_nor_floods_the_log(programs, proto
     assert dead.endpoint in warning
 
 
+@pytest.mark.new_interpreter
 def test_the_warning_names_the_cause_in_a_few_words(programs, protocol):
     with OtlpReceiver(protocol, mode="refuse") as dead:
         result = programs.run("ao.setup(); work()", to=dead, AGENT_OTEL_EXIT_TIMEOUT=3)
@@ -68,6 +71,7 @@ def test_a_hook_that_hangs_cannot_stall_exit_or_hold_back_finished_runs(programs
     assert receiver.total(RUNS, outcome="ok") == 1
 
 
+@pytest.mark.new_interpreter
 def test_the_agents_thread_never_touches_the_network(programs, receiver):
     programs.run("""
         telemetry = ao.setup()

@@ -6,6 +6,8 @@ from tests.pipeline.programs import DROPPED, expect, finish
 from tests.pipeline.test_workers import NO_TIMERS
 from tests.support.otlp_receiver import OtlpReceiver, wait_until
 
+pytestmark = pytest.mark.preloaded
+
 # Each makes one item that holds 50 KB or more, and no text that another holds.
 LARGE = {
     "text": "ao.ToolCall('read', {'text': f'{n:50000}'}).start().end()",

@@ -6,6 +6,8 @@ import pytest
 from tests.pipeline.programs import INPUT_TOKENS, RUN_DURATION, RUNS, expect, finish
 from tests.support.otlp_receiver import OtlpReceiver, free_port, wait_until
 
+pytestmark = pytest.mark.preloaded
+
 APP_PROVIDERS = """
         from opentelemetry import metrics, trace
         from opentelemetry.sdk.metrics import MeterProvider
@@ -22,6 +24,7 @@ APP_PROVIDERS = """
 """
 
 
+@pytest.mark.new_interpreter
 def test_one_call_delivers_spans_metrics_and_logs_and_prints_nothing(programs, protocol):
     with OtlpReceiver(protocol) as receiver:
         result = programs.run(
