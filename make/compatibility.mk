@@ -13,7 +13,7 @@ test-packaging: venv
 	$(VENV)/bin/pytest tests/packaging
 
 test-versions: venv
-	$(MAKE) --jobs=2 --keep-going --output-sync=target --old-file=venv test-lowest test-newest
+	$(MAKE) --keep-going --old-file=venv test-lowest test-newest
 
 test-lowest: venv
 	$(UV) venv --quiet --clear --python $(VENV)/bin/python $(VENV)-lowest
@@ -21,11 +21,11 @@ test-lowest: venv
 		pyproject.toml > $(VENV)-lowest/floors.txt
 	$(INSTALL) --python $(VENV)-lowest --constraint $(VENV)-lowest/floors.txt \
 		--editable '.[openai]' --group test --group parallel --group workers
-	$(VENV)-lowest/bin/pytest -q -p no:cacheprovider $(PARALLEL) $(VERSION_TESTS)
+	$(VENV)-lowest/bin/pytest -q -p no:cacheprovider $(PARALLEL) $(VERSION_TESTS) $(PYTEST_ARGS)
 
 test-newest: venv
 	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(VENV)-newest
 	$(INSTALL) --upgrade --python $(VENV)-newest \
 		--editable '.[openai]' --group test --group parallel --group workers
 	$(VENV)-newest/bin/python --version
-	$(VENV)-newest/bin/pytest -q -p no:cacheprovider $(PARALLEL) $(VERSION_TESTS)
+	$(VENV)-newest/bin/pytest -q -p no:cacheprovider $(PARALLEL) $(VERSION_TESTS) $(PYTEST_ARGS)
