@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from typing import Any, Final, TypeAlias, TypeVar, overload
 
 from ..core.internal import ConfigError, as_hooks, diagnostics, sandbox, threads
+from ..kit import Framework
+from ..kit.adapter import Adapter, adapter_for
+from ..kit.attachment import EXCEPT_MODEL_CALLS, Spans
 from . import skipping, unattached
-from .base import EXCEPT_MODEL_CALLS, Adapter, Spans, adapter_for
-from .frameworks import FRAMEWORKS, Framework
+from .frameworks import FRAMEWORKS, all_frameworks
 
 __all__ = ["FRAMEWORKS", "attach_everywhere", "instrument", "uninstrument"]
 
@@ -45,7 +47,7 @@ def instrument(
     for framework in skipping.named("skip", skip) | skipping.from_environment():
         _skipped.add(framework)
         _detach_everywhere(framework)
-    installed = [framework for framework in FRAMEWORKS if framework.is_installed()]
+    installed = [framework for framework in all_frameworks() if framework.is_installed()]
     if not installed:
         diagnostics.warn_once(
             "no frameworks", f"agent-otel: instrument() found none of {_supported()}"
@@ -63,7 +65,7 @@ def uninstrument(target: Any = None) -> Any:
     if target is not None:
         return _adapter_of(target).uninstrument(target)
     _skipped.clear()
-    for framework in FRAMEWORKS:
+    for framework in all_frameworks():
         _detach_everywhere(framework)
     return None
 
@@ -91,8 +93,8 @@ def _detach_everywhere(framework: Framework) -> None:
         adapter.uninstrument_everywhere()
 
 
-def _adapter_of(target: object) -> Adapter:
-    for framework in FRAMEWORKS:
+def _adapter_of(target: object) -> Adapter[Any]:
+    for framework in all_frameworks():
         if framework.defines(type(target)) and (adapter := adapter_for(framework)).accepts(target):
             return adapter
     kind = type(target)
@@ -103,4 +105,4 @@ def _adapter_of(target: object) -> Adapter:
 
 
 def _supported() -> str:
-    return ", ".join(f"{framework.title} ({framework.targets})" for framework in FRAMEWORKS)
+    return ", ".join(f"{framework.title} ({framework.targets})" for framework in all_frameworks())

@@ -1,136 +1,73 @@
-"""The supported frameworks, and what each makes impossible. Reading this imports none of them."""
+"""The frameworks that have an adapter: ours, and other packages'. None of them is imported."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from importlib import metadata, util
-from importlib.machinery import PathFinder
-from pkgutil import extend_path
-from typing import Final
+from functools import cache
+from importlib import metadata
+from typing import Any, Final
 
-from packaging.version import Version
-
-from ..core.internal import ConfigError
-from .capabilities import Capability
+from ..core.internal import diagnostics
+from ..kit import Capability, Framework
 from .versions import VERSIONS
 
-
-@dataclass(frozen=True, eq=False)
-class Framework:
-    name: str  # Of the adapter's module, and of the extra.
-    title: str
-    targets: str  # What `instrument` takes.
-    packages: tuple[str, ...]  # Where those classes live; importing the first means it is in use.
-    distribution: str | None
-    floor: str | None
-    impossible: Mapping[Capability, str] = field(default_factory=dict)
-    # A submodule that tells the framework, under any of its names, from an unrelated package.
-    hallmark: str | None = None
-
-    @property
-    def module(self) -> str:
-        return self.packages[0]
-
-    def defines(self, kind: type) -> bool:
-        prefixes = tuple(f"{package}." for package in self.packages)
-        return any(f"{base.__module__}.".startswith(prefixes) for base in kind.__mro__)
-
-    def hallmarked_packages(self) -> list[str]:
-        """Found without importing them."""
-        found = []
-        for package in self.packages if self.hallmark else ():
-            spec = util.find_spec(package)
-            folders = extend_path([*((spec and spec.submodule_search_locations) or ())], package)
-            if PathFinder.find_spec(f"{package}.{self.hallmark}", folders):
-                found.append(package)
-        return found
-
-    def is_installed(self) -> bool:
-        if self.hallmark:
-            return bool(self.hallmarked_packages())
-        try:
-            return util.find_spec(self.module) is not None
-        except ModuleNotFoundError:  # Not even its parent package.
-            return False
-
-    def version(self) -> str | None:
-        try:
-            return metadata.version(self.distribution) if self.distribution else None
-        except metadata.PackageNotFoundError:
-            return None
-
-    def check_version(self) -> None:
-        found = self.version()
-        if found and self.floor and Version(found) < Version(self.floor):
-            raise ConfigError(
-                f"{self.distribution} {found} is too old: agent-otel needs {self.floor} or later"
-            )
+ENTRY_POINT_GROUP: Final = "agent_otel.adapters"
 
 
-LANGCHAIN: Final = Framework(
-    name="langchain",
+def _built_in(name: str, **fields: Any) -> Framework:
+    if versions := VERSIONS.get(name):
+        fields |= {"distribution": versions.main.name, "floor": versions.main.floor}
+    return Framework(name=name, adapter=f"{__package__}.{name}", **fields)
+
+
+LANGCHAIN: Final = _built_in(
+    "langchain",
     title="LangChain and LangGraph",
     targets="an agent or a compiled graph",
     packages=("langgraph", "langchain_core", "langchain"),
-    distribution=VERSIONS["langchain"].main.name,
-    floor=VERSIONS["langchain"].main.floor,
 )
 
-OPENAI_AGENTS: Final = Framework(
-    name="openai_agents",
+OPENAI_AGENTS: Final = _built_in(
+    "openai_agents",
     title="OpenAI Agents SDK",
     targets="Agent",
     packages=("agents",),
-    distribution=VERSIONS["openai_agents"].main.name,
-    floor=VERSIONS["openai_agents"].main.floor,
-    hallmark="run_internal",  # Many applications have a package of their own called `agents`.
+    marker_module="guardrail",  # Many applications have a package of their own called `agents`.
 )
 
-PYDANTIC_AI: Final = Framework(
-    name="pydantic_ai",
+PYDANTIC_AI: Final = _built_in(
+    "pydantic_ai",
     title="Pydantic AI",
     targets="Agent",
     packages=("pydantic_ai",),
-    distribution=VERSIONS["pydantic_ai"].main.name,
-    floor=VERSIONS["pydantic_ai"].main.floor,
 )
 
-STRANDS: Final = Framework(
-    name="strands",
+STRANDS: Final = _built_in(
+    "strands",
     title="Strands",
     targets="Agent, Graph or Swarm",
     packages=("strands",),
-    distribution=VERSIONS["strands"].main.name,
-    floor=VERSIONS["strands"].main.floor,
 )
 
-GOOGLE_ADK: Final = Framework(
-    name="google_adk",
+GOOGLE_ADK: Final = _built_in(
+    "google_adk",
     title="Google ADK",
     targets="Runner, App, Workflow or agent",
     packages=("google.adk",),
-    distribution=VERSIONS["google_adk"].main.name,
-    floor=VERSIONS["google_adk"].main.floor,
 )
 
-CREWAI: Final = Framework(
-    name="crewai",
+CREWAI: Final = _built_in(
+    "crewai",
     title="CrewAI",
     targets="Crew or Agent",
     packages=("crewai",),
-    distribution=VERSIONS["crewai"].main.name,
-    floor=VERSIONS["crewai"].main.floor,
     impossible={Capability.PAUSE: "CrewAI waits for the person inside the run, which stays open"},
 )
 
-CLAUDE_AGENT_SDK: Final = Framework(
-    name="claude_agent_sdk",
+CLAUDE_AGENT_SDK: Final = _built_in(
+    "claude_agent_sdk",
     title="Claude Agent SDK",
     targets="ClaudeAgentOptions or ClaudeSDKClient",
     packages=("claude_agent_sdk",),
-    distribution=VERSIONS["claude_agent_sdk"].main.name,
-    floor=VERSIONS["claude_agent_sdk"].main.floor,
     impossible={
         Capability.WRAP_TOOL: "Claude Code runs tools from its own process",
         **dict.fromkeys(
@@ -145,44 +82,36 @@ CLAUDE_AGENT_SDK: Final = Framework(
     },
 )
 
-SUMOSPACE: Final = Framework(
-    name="sumospace",
+SUMOSPACE: Final = _built_in(
+    "sumospace",
     title="SumoSpace",
     targets="SumoKernel",
     packages=("sumospace",),
-    distribution=VERSIONS["sumospace"].main.name,
-    floor=VERSIONS["sumospace"].main.floor,
     impossible={Capability.PAUSE: "SumoSpace has no approval step of its own"},
 )
 
-EXO: Final = Framework(
-    name="exo",
+EXO: Final = _built_in(
+    "exo",
     title="Exo (Orbiter)",
     targets="Agent or Swarm",
     packages=("exo", "orbiter"),
-    distribution=None,  # Not on PyPI: the project called `exo` there is unrelated.
-    floor=None,
     impossible={Capability.PAUSE: "Exo waits for the person inside the run, which stays open"},
-    hallmark="swarm",
+    marker_module="swarm",
 )
 
-MANTIS: Final = Framework(
-    name="mantis",
+MANTIS: Final = _built_in(
+    "mantis",
     title="Mantis",
     targets="Agent",
     packages=("mantis_agent",),
-    distribution=VERSIONS["mantis"].main.name,
-    floor=VERSIONS["mantis"].main.floor,
     impossible={Capability.PAUSE: "Mantis waits for the person inside the run, which stays open"},
 )
 
-COLONY: Final = Framework(
-    name="colony",
+COLONY: Final = _built_in(
+    "colony",
     title="Colony",
     targets="Agent",
     packages=("polymathera.colony",),
-    distribution=VERSIONS["colony"].main.name,
-    floor=VERSIONS["colony"].main.floor,
     impossible={
         Capability.REASONING_TOKENS: "Colony's model deployments do not pass them on",
         Capability.REJECT_STEP: "a Colony policy decides by itself when it is done",
@@ -204,3 +133,21 @@ FRAMEWORKS: Final = (
     MANTIS,
     COLONY,
 )
+
+
+@cache
+def all_frameworks() -> tuple[Framework, ...]:
+    """Ours, then those that installed packages declare by entry point."""
+    found = {framework.name: framework for framework in FRAMEWORKS}
+    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            framework = entry.load()
+            if not isinstance(framework, Framework):
+                raise TypeError(f"it is a {type(framework).__name__}, not a Framework")
+            if found.setdefault(framework.name, framework) is not framework:
+                raise ValueError(f"{framework.name!r} has an adapter already")
+        except Exception as error:  # One broken package must not detach the other frameworks.
+            diagnostics.warn_once(
+                entry.value, f"agent-otel: the adapter {entry.value} is left out: {error!r}"
+            )
+    return tuple(found.values())

@@ -6,14 +6,16 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, NamespaceLoader, PathFinder
 from types import ModuleType
+from typing import ClassVar
 
 import wrapt
 
-from .frameworks import FRAMEWORKS, Framework
+from ..kit import Framework
 
 
 def on_import(framework: Framework, act: Callable[[], None]) -> None:
     """Call `act` once the framework's import is over, or at once if it is already."""
+    _NamespaceFinder.modules.add(framework.module)
     if _NamespaceFinder not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _NamespaceFinder)
     for name in _entry_modules(framework):
@@ -25,17 +27,19 @@ def is_imported(framework: Framework) -> bool:
 
 
 def _entry_modules(framework: Framework) -> Sequence[str]:
-    return framework.packages if framework.hallmark else [framework.module]
+    return framework.packages if framework.marker_module else [framework.module]
 
 
 class _NamespaceFinder:
     """wrapt sees only modules that have a loader, which a namespace package (LangGraph) lacks."""
 
+    modules: ClassVar[set[str]] = set()
+
     @staticmethod
     def find_spec(
         name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not any(name == framework.module for framework in FRAMEWORKS):
+        if name not in _NamespaceFinder.modules:
             return None
         spec = PathFinder.find_spec(name, path)
         if spec and spec.loader is None and spec.submodule_search_locations:

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import Final
 
 from ..core.internal import ConfigError
-from .frameworks import FRAMEWORKS, Framework
+from ..kit import Framework
+from .frameworks import all_frameworks
 
 VARIABLE: Final = "AGENT_OTEL_SKIP"
 
@@ -24,14 +25,14 @@ def named(setting: str, names: str | Iterable[str]) -> set[Framework]:
         raise ConfigError(f"{setting} takes a list of names, not a {type(names).__name__}")
     known = {
         _normal(alias): framework
-        for framework in FRAMEWORKS
+        for framework in all_frameworks()
         for alias in (framework.name, framework.distribution, *framework.packages)
         if alias
     }
     found = set()
     for name in names:
         if (framework := known.get(_normal(name))) is None:
-            choices = ", ".join(framework.name for framework in FRAMEWORKS)
+            choices = ", ".join(framework.name for framework in all_frameworks())
             raise ConfigError(f"{setting}: no framework is called {name!r}; use {choices}")
         found.add(framework)
     return found

@@ -1,12 +1,13 @@
 """Frameworks that `instrument()` could not attach to. Their agents would run past every guard.
 
-So once one is imported and a guard is in force, whichever comes last is refused.
+So once one is imported and a guard is registered, whichever comes last is refused.
 """
 
 from __future__ import annotations
 
 from typing import Final
 
+from ..core import internal
 from ..core.internal import (
     ConfigError,
     HookError,
@@ -21,7 +22,7 @@ from ..core.internal import (
     needs_only,
     refuse_if_guarded,
 )
-from .frameworks import Framework
+from ..kit import Framework
 from .importing import is_imported, on_import
 
 # Why each is not attached, and the hooks that were meant for its agents.
@@ -31,9 +32,9 @@ _gate: Final = Hooks()
 
 def note(reasons: dict[Framework, str], own_hooks: Hooks | None) -> None:
     if not _unattached:
-        if not _gate._entries:
+        if internal.is_empty(_gate):
             _gate.before(Run, name="instrument")(_refuse_guarded_run)
-        hooks._pin(_gate)
+        internal.pin(hooks, _gate)
         guard_listeners.append(_check)
     for framework, reason in reasons.items():
         diagnostics.warn_once(framework.name, f"agent-otel: not attached: {reason}")

@@ -7,9 +7,10 @@ import sys
 from functools import cache, partial
 
 from agent_otel import adapters
-from agent_otel.adapters.frameworks import FRAMEWORKS, Framework
+from agent_otel.adapters.frameworks import all_frameworks
 from agent_otel.adapters.importing import on_import
 from agent_otel.core.internal import ConfigError, diagnostics
+from agent_otel.kit import Adapter, Framework
 
 # From `agent-otel run` to the program and to the Python processes that it starts.
 PROGRAM_PID = "_AGENT_OTEL_RUN_PID"
@@ -61,7 +62,7 @@ def _attach_on_import() -> None:
     except ConfigError as error:
         diagnostics.warn_once("skip", f"agent-otel: nothing is skipped: {error}")
         skipped = set()
-    for framework in FRAMEWORKS:
+    for framework in all_frameworks():
         if framework not in skipped:
             on_import(framework, partial(_attach, framework))
 
@@ -70,8 +71,7 @@ def _attach(framework: Framework) -> None:
     if not (framework.version() if framework.distribution else framework.is_installed()):
         return  # the app's own module of that name, such as `agents`
     adapter_is_importing_it = (
-        f"{adapters.__name__}.{framework.name}" in sys.modules
-        and framework.name not in adapters.base.Adapter.loaded
+        framework.adapter in sys.modules and framework.name not in Adapter.loaded
     )
     if adapter_is_importing_it:
         return  # the app is calling instrument() itself

@@ -14,7 +14,7 @@ from opentelemetry.util.re import parse_env_headers
 from packaging.utils import canonicalize_name
 
 from .. import pricing
-from ..adapters import FRAMEWORKS
+from ..adapters.frameworks import all_frameworks
 from ..core.internal import ConfigError
 from ..telemetry.export import temporality
 from ..telemetry.export.destination import Destination, otlp_variable
@@ -119,7 +119,7 @@ def _of_headers(name: str, text: str) -> Iterator[Finding]:
 
 
 def of_frameworks() -> Iterator[Finding]:
-    found = [f for f in FRAMEWORKS if (f.version() if f.distribution else f.is_installed())]
+    found = [f for f in all_frameworks() if (f.version() if f.distribution else f.is_installed())]
     if not found:
         yield Finding("note", "no supported framework is installed; your own loop needs none")
     for framework in found:

@@ -3,7 +3,7 @@
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters.hosted import refuse_hosted
+from agent_otel.kit import refuse_hosted
 
 OFFER = [{"type": "web_search"}]
 

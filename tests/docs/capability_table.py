@@ -6,9 +6,9 @@ Run `python -m tests.docs.capability_table` after changing `agent_otel/adapters/
 import re
 from pathlib import Path
 
-from agent_otel.adapters.capabilities import Capability
 from agent_otel.adapters.frameworks import FRAMEWORKS
 from agent_otel.adapters.versions import VERSIONS
+from agent_otel.kit import Capability
 
 PAGE = Path(__file__).parents[2] / "docs" / "frameworks.md"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Capability
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
 

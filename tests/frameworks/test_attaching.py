@@ -6,8 +6,7 @@ from importlib import metadata
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters.base import Adapter
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Adapter, Capability
 from tests.frameworks.tools import ANSWER, one_call, workload
 
 

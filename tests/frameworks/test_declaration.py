@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Capability
 from tests.frameworks.tools import ANSWER, one_call
 
 pytestmark = pytest.mark.short

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Capability
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
 from tests.support.model_script import Call, Fail, Use

@@ -1,14 +1,13 @@
 """A guard holds however the agent is copied, called or decorated, and judges a call once."""
 
-import importlib
 import sys
-from functools import reduce
 from importlib import metadata
 
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters.base import Adapter, adapter_for
+from agent_otel.kit import seams
+from agent_otel.kit.adapter import Adapter, adapter_for
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
 
@@ -84,14 +83,17 @@ def unsupported(request, driver, monkeypatch):
             metadata, "version", lambda n: "0.0.1" if n == framework.distribution else installed(n)
         )
     else:
-        seam = next(seam for seam in adapter.seams() if seam.parameters)
-        module, _, path = seam.path.partition(":")
-        *outer, name = path.split(".")
-        owner = reduce(getattr, outer, importlib.import_module(module))
-        monkeypatch.setattr(owner, name, lambda: None)
+        essential = next(feature for feature in adapter.choice.features if ao.Run in feature.sees)
+        moved = {route.seams[0].path for route in essential.routes}
+        look_up = seams.look_up
+        monkeypatch.setattr(
+            seams, "look_up", lambda path: look_up(f"{path}_moved" if path in moved else path)
+        )
         monkeypatch.delitem(sys.modules, type(adapter).__module__)
     monkeypatch.setattr(Adapter, "loaded", {})
-    return framework
+    yield framework
+    monkeypatch.undo()
+    adapter.choose_routes()
 
 
 def test_a_release_that_we_cannot_attach_to_fails_closed(unsupported, crashes):

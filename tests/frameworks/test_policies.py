@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Capability
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call
 from tests.frameworks.waiting import until

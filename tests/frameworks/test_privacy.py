@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Capability
 from tests.support.model_script import Call, Fail, Say, Use
 
 CANARY = "canary7c1f"

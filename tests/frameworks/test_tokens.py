@@ -3,7 +3,7 @@
 import pytest
 
 import agent_otel as ao
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Capability
 from tests.frameworks.tools import ANSWER, workload
 from tests.support.model_script import Say, Tokens
 

@@ -6,7 +6,7 @@ import pytest
 from opentelemetry import trace
 
 import agent_otel as ao
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Capability
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call, workload
 from tests.support.model_script import REQUEST_MODEL, Call, Say, Tokens, Use

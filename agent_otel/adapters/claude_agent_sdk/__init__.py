@@ -13,30 +13,31 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
-from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
-from ...core import internal
-from ...core.internal import (
+from ...core.internal import context, phases
+from ...kit import (
+    ALL_CALLS,
+    Adapter,
+    Attachment,
     ConfigError,
+    Feature,
     ModelCall,
+    Route,
     Run,
+    Seam,
     Step,
     ToolCall,
-    context,
-    phases,
+    entered,
+    peek,
     refuse_unseen,
 )
-from ..base import Attachment
 from ..frameworks import CLAUDE_AGENT_SDK
-from ..loops import LoopAdapter
-from ..patching import Seam
-from ..private import peek
 from . import in_process
+from .agent_run import AgentRun
 from .connection import ESSENTIALS, Connection
 from .extras import Extras
 from .options import carried, carry, drop, wrap_assignment
 from .runs import new_run
-from .thread import Thread
 
 
 @dataclass
@@ -52,7 +53,7 @@ class _Launch:
 _launching: Final[ContextVar[_Launch | None]] = ContextVar("launching", default=None)
 
 
-class ClaudeAgentSDKAdapter(LoopAdapter):
+class ClaudeAgentSDKAdapter(Adapter[AgentRun]):
     def accepts(self, target: object) -> bool:
         return isinstance(target, ClaudeAgentOptions | ClaudeSDKClient)
 
@@ -80,7 +81,7 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
     def attachment_for(self, target: Any) -> Attachment | None:
         return carried(target) or super().attachment_for(target)
 
-    def _pass_on(self, original: Any, copied: Any) -> None:
+    def pass_on(self, original: Any, copied: Any) -> None:
         # Not under a key of its own, which `ClaudeAgentOptions(**vars(copied))` would refuse.
         if (attachment := carried(original)) is not None and carried(copied) is None:
             carry(copied, attachment)
@@ -90,13 +91,10 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
         drop(target)
         return target
 
-    def seams(self) -> list[Seam]:
-        details = in_process.seams()
-        if peek(SubprocessCLITransport, "_build_command", "each model call's output tokens"):
-            path = f"{SubprocessCLITransport.__module__}:SubprocessCLITransport._build_command"
-            details.append(Seam(path, _wrap_command))
-        return [
-            *details,
+    def features(self) -> list[Feature]:
+        transport = "claude_agent_sdk._internal.transport.subprocess_cli:SubprocessCLITransport"
+        command = Seam(f"{transport}._build_command", _wrap_command)
+        connections = [
             Seam(
                 "claude_agent_sdk._internal.client:InternalClient.process_query",
                 self._wrap_query,
@@ -105,6 +103,11 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
             Seam("claude_agent_sdk:ClaudeAgentOptions.__setattr__", wrap_assignment),
             Seam("claude_agent_sdk:ClaudeSDKClient.connect", self._wrap_connect),
             Seam("claude_agent_sdk._internal.query:Query.start", self._wrap_start),
+        ]
+        return [
+            Feature("runs and their calls", [Route(connections)], sees=ALL_CALLS),
+            Feature("each model call's output tokens", [Route([command])]),
+            *in_process.features(),
         ]
 
     def _wrap_query(self, original: Any) -> Any:
@@ -147,7 +150,7 @@ class ClaudeAgentSDKAdapter(LoopAdapter):
                 return await original(query)
             self._connect(launch, query)
             # The task that starts here also serves later prompts, and calls the user's callbacks.
-            here, op = context.snapshot(), internal.entered()
+            here, op = context.snapshot(), entered()
             if op is not None and op.outcome is None:
                 context.swap_in(context.leased(context.Lease(op), here[1]))
             try:
@@ -178,4 +181,4 @@ def _wrap_command(original: Any) -> Any:
     return build_command
 
 
-ADAPTER: Final = ClaudeAgentSDKAdapter(CLAUDE_AGENT_SDK, Thread)
+ADAPTER: Final = ClaudeAgentSDKAdapter(CLAUDE_AGENT_SDK, AgentRun)

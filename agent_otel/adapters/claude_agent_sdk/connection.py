@@ -10,16 +10,22 @@ from typing import Any, Final
 
 import anyio
 
-from ...core.internal import field, interceptors, outcomes
-from ..base import Adapter, Attachment
-from ..private import peek
+from ...kit import (
+    Adapter,
+    Attachment,
+    Patches,
+    field,
+    is_from_hook,
+    outcomes,
+    peek,
+)
+from .agent_run import error_type
 from .extras import Extras
 from .halt import Halt
 from .hooks import ProgramHooks
 from .other_hooks import OtherHooks
 from .questions import Questions
 from .runs import Runs
-from .thread import error_type
 from .tools import Tools
 
 # What guards cannot do without, on the SDK's `Query`.
@@ -36,12 +42,17 @@ _is_streaming_prompts: Final = ContextVar("is_streaming_prompts", default=False)
 
 class Connection:
     def __init__(
-        self, adapter: Adapter, attachment: Attachment, options: Any, query: Any, extras: Extras
+        self,
+        adapter: Adapter[Any],
+        attachment: Attachment,
+        options: Any,
+        query: Any,
+        extras: Extras,
     ) -> None:
-        self._contain, self._patches = adapter.contain, Attachment(adapter)
+        self._contain, self._patches = adapter.framework.contain, Patches()
         self._query, self._extras, self._others = query, extras, OtherHooks()
         self.runs = Runs(attachment, options, Questions(query))
-        self._halt = Halt(query, self.runs, adapter.contain)
+        self._halt = Halt(query, self.runs, self._contain)
         self._tools = Tools(attachment, self.runs, self._halt, self._others)
         # What to raise in place of a message, by its id. At the end of the stream that is None.
         self._verdicts: dict[int, Exception] = {}
@@ -98,7 +109,7 @@ class Connection:
 
     def _wrap_close(self, close: Any) -> Any:
         async def close_and_end() -> Any:
-            self._patches.detach()
+            self._patches.undo()
             try:
                 if self.runs.would_go_on_unseen():
                     with suppress(Exception), anyio.move_on_after(1):  # It may have gone already.
@@ -187,7 +198,7 @@ class Connection:
         try:
             await self.runs.conclude(frame, halt)
         except Exception as refused:
-            if not interceptors.is_from_hook(refused):
+            if not is_from_hook(refused):
                 raise
             halt = halt or refused
         if halt is not None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from ..private import peek
+from ...kit import (
+    peek,
+)
 
 _PARTIAL_MESSAGES: Final = "--include-partial-messages"  # Only these have a call's output tokens.
 _HOOK_EVENTS: Final = "--include-hook-events"  # Only these tell what a configured hook rewrote.

@@ -6,8 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ...core.internal import Stop, interceptors
-from ..base import Containment
+from ...core import internal
+from ...kit import (
+    Stop,
+    is_from_hook,
+)
+from ...kit.containment import Containment
 from .runs import Runs
 
 
@@ -25,7 +29,7 @@ class Halt:
         try:
             yield raised
         except Exception as error:
-            if fail_closed or interceptors.is_from_hook(error):
+            if fail_closed or is_from_hook(error):
                 raised.append(error)
                 self._begin(error, interrupt)
             else:
@@ -42,8 +46,8 @@ class Halt:
         if isinstance(error, Stop):
             if self._runs.has_outlived_its_turn(error):  # It sticks, and ends only that sub-agent.
                 return
-            if (main := self._runs.main) is not None and main.run._stop is None:
-                main.run._stop = error
+            if (main := self._runs.main) is not None:
+                internal.stop_run(main.run, error)
         self.error = error
         if interrupt:
             self._query.spawn_task(self._interrupt())

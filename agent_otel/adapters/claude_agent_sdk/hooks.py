@@ -5,7 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, Final
 
-from ...core.internal import Stop
+from ...kit import (
+    Stop,
+)
 from .halt import Halt
 from .other_hooks import REWRITING_EVENTS, OtherHooks
 from .runs import Runs

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import sys
 from contextvars import ContextVar
-from importlib.util import find_spec
 from typing import Any, Final
 
-import claude_agent_sdk
-from mcp.server.lowlevel import Server
-
-from ...core import internal
-from ...core.internal import ToolCall, Tracker, context, field
-from ..patching import Seam
-from ..private import peek
+from ...core.internal import Tracker, context
+from ...kit import (
+    Feature,
+    Route,
+    Seam,
+    ToolCall,
+    entered,
+    field,
+)
 
 CALL_ID: Final = "claudecode/toolUseId"  # In a request's `_meta`.
 
@@ -21,16 +22,14 @@ _is_muted: Final = ContextVar("mcp_is_muted", default=False)
 _calls: Final[ContextVar[Tracker[ToolCall] | None]] = ContextVar("calls", default=None)
 
 
-def seams() -> list[Seam]:
-    if find_spec("mcp.server._otel"):
-        found = [Seam("mcp.server._otel:OpenTelemetryMiddleware.__call__", _wrap_spans)]
-    elif hasattr(Server, "_handle_request"):
-        found = [Seam("mcp.server.lowlevel:Server._handle_request", _wrap_request, ("req",))]
-    else:
-        found = []
-    if peek(claude_agent_sdk, "_tool_error_result", "the class of a tool's exception"):
-        found.append(Seam("claude_agent_sdk:_tool_error_result", _wrap_tool_error))
-    return found
+def features() -> list[Feature]:
+    spans = Seam("mcp.server._otel:OpenTelemetryMiddleware.__call__", _wrap_spans)
+    request = Seam("mcp.server.lowlevel:Server._handle_request", _wrap_request, ("req",))
+    errors = Seam("claude_agent_sdk:_tool_error_result", _wrap_tool_error)
+    return [
+        Feature("the nesting of an in-process tool's spans", [Route([spans]), Route([request])]),
+        Feature("the class of a tool's exception", [Route([errors])]),
+    ]
 
 
 def enter(calls: Tracker[ToolCall], call_id: str | None, mute: bool) -> None:
@@ -72,7 +71,7 @@ def _wrap_tool_error(original: Any) -> Any:
     """A tool's exception is being turned into text."""
 
     def tool_error_result(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(call := internal.entered(), ToolCall) and (error := sys.exception()):
+        if isinstance(call := entered(), ToolCall) and (error := sys.exception()):
             call.fail(error)
         return original(*args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""Holds the tokens that messages told of against Claude Code's own totals."""
+"""Compares per-message token counts with Claude Code's totals, and reports the difference."""
 
 from __future__ import annotations
 
@@ -6,8 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, Final, TypeAlias
 
-from ...core.internal import ModelCall, Operation, Run, Usage, token_count, totals_lock
-from .. import bills
+from ...core import internal
+from ...core.internal import token_count, totals_lock
+from ...kit import (
+    ModelCall,
+    Operation,
+    Reading,
+    Run,
+    Usage,
+    record,
+)
 
 # As the totals name them. Their input leaves out the cache, and their output includes thinking.
 _KINDS: Final = (
@@ -18,6 +26,9 @@ _KINDS: Final = (
     "thinkingTokens",
     "webSearchRequests",
 )
+
+# The part for cache writes that may have had either lifetime. No list has its price.
+_UNKNOWN_LIFETIME: Final = "cache_write_unknown"
 
 ByModel: TypeAlias = dict[str, Counter[str]]
 
@@ -45,7 +56,7 @@ class Ledger:
             self._has_long_cache |= bool(_part_of(call, "cache_write_1h"))
 
         self._open.add(call)
-        call._at_end(close)
+        internal.at_end(call, close)
         return call
 
     def read(self, totals: dict[str, Any]) -> None:
@@ -77,8 +88,8 @@ class Ledger:
         for name, counts in self._missing():
             self._held.append(self._as_call(name, counts, run, provider))
         with totals_lock:
-            for outer in run._and_outer_runs():
-                outer._open_calls.update(dict.fromkeys(self._held, True))
+            for outer in internal.enclosing_runs(run):
+                internal.open_model_calls(outer).update(dict.fromkeys(self._held, True))
 
     def settle(self, run: Run, provider: str) -> list[ModelCall]:
         """What each model has used beyond all that has been counted, which it then is."""
@@ -94,10 +105,10 @@ class Ledger:
         parts = {"web_search": searches}
         # The totals do not tell cache lifetimes apart.
         if self._has_long_cache or any(_part_of(call, "cache_write_1h") for call in self._open):
-            parts[bills.UNKNOWN_LIFETIME] = written
+            parts[_UNKNOWN_LIFETIME] = written
         call = ModelCall(self._plain_name(name), provider, parent=run)
         usage = Usage(fresh + read + written, output, read, written, thinking or None)
-        bills.tell(call, usage, parts=parts)
+        record(call, Reading(usage=usage, parts=parts))
         return call
 
     def _release(self) -> None:
@@ -105,8 +116,8 @@ class Ledger:
             while self._held:
                 call = self._held.pop()
                 assert isinstance(call.parent, Run)
-                for outer in call.parent._and_outer_runs():
-                    outer._open_calls.pop(call, None)
+                for outer in internal.enclosing_runs(call.parent):
+                    internal.open_model_calls(outer).pop(call, None)
 
     def _missing(self) -> Iterator[tuple[str, Counter[str]]]:
         reported = _sum(self._latest, {})
@@ -171,4 +182,4 @@ def _counts_of(call: ModelCall) -> Counter[str]:
 
 
 def _part_of(call: ModelCall, name: str) -> int:
-    return sum(terms.parts.get(name, 0) for _, terms in call._charges())
+    return sum(terms.parts.get(name, 0) for _, terms in internal.attempt_charges(call))

@@ -8,7 +8,9 @@ from __future__ import annotations
 from typing import Any, Final
 
 from ...core.internal import diagnostics
-from ..base import Attachment
+from ...kit import (
+    Attachment,
+)
 
 _FIELD: Final = "debug_stderr"
 

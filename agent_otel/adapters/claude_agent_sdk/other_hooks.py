@@ -15,7 +15,9 @@ from typing import Any, Final
 import anyio
 from anyio.lowlevel import checkpoint
 
-from ...core.internal import field
+from ...kit import (
+    field,
+)
 
 REWRITING_EVENTS: Final = ("PreToolUse", "PostToolUse")
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, Final
 
-from ...core.internal import diagnostics, field
-from ..private import peek
+from ...core.internal import diagnostics
+from ...kit import (
+    field,
+    peek,
+)
 
 _TIMEOUT: Final = 10
 

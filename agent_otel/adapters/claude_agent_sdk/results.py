@@ -6,7 +6,9 @@ import json
 from collections.abc import Iterator
 from typing import Any, Final
 
-from ...core.internal import field
+from ...kit import (
+    field,
+)
 
 # Claude Code allows only certain words under these keys.
 _TAGS: Final = ("type", "status", "mode", "media_type")

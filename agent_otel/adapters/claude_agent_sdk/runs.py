@@ -7,24 +7,24 @@ import re
 from contextlib import suppress
 from typing import Any, Final
 
-from ...core.internal import (
+from ...core import internal
+from ...core.internal import Tracker, context, interceptors
+from ...kit import (
+    Attachment,
     ModelCall,
     Operation,
     Run,
     Step,
     Stop,
     ToolCall,
-    Tracker,
-    context,
-    interceptors,
+    limit,
     outcomes,
     refuse_unseen,
     text_of,
 )
-from ..base import Attachment
+from .agent_run import ERROR_TYPE, AgentRun, error_type
 from .ledger import Ledger
 from .questions import Questions
-from .thread import ERROR_TYPE, Thread, error_type
 
 _NEED_HOOKS: Final = (ToolCall, ModelCall, Step)
 _TASK_OUTCOMES: Final = {
@@ -46,7 +46,7 @@ class Runs:
         self._attachment, self._options, self._questions = attachment, options, questions
         self.ledger = Ledger(_is_resumed(options))
         self.hears_sub_agents_text: bool = options.forward_subagent_text
-        self.main: Thread | None = None
+        self.main: AgentRun | None = None
         self.has_run = self.hooks_are_called = False
         # Tool calls by their id, and sub-agents by that of the call that started them.
         self.calls: Tracker[ToolCall] = Tracker()
@@ -55,7 +55,7 @@ class Runs:
         self._prompted: Run | None = None
         self._tasks: dict[str, Run] = {}
         self._behind_ended_task: Run | None = None
-        self._latest: Thread | None = None
+        self._latest: AgentRun | None = None
         # Prompts sent in mid-run, and where from. Each joins that run or gets a turn of its own.
         self._queued: list[tuple[Any, context.Snapshot]] = []
         self._connected_from = context.snapshot()
@@ -69,13 +69,13 @@ class Runs:
         run = self.main.run
         first, run.input = run.input, prompt
         try:
-            await interceptors.run_guards(run._chain.before, run, ("input",), True)
+            await interceptors.run_guards(internal.chain_of(run).before, run, ("input",), True)
             self._queued.append((run.input, context.snapshot()))
             return run.input
         finally:
             run.input = first
 
-    async def turn(self, prompt: str | None = None) -> Thread:
+    async def turn(self, prompt: str | None = None) -> AgentRun:
         """The main agent. Claude Code also starts turns itself, as when a task has ended."""
         is_notice = (prompt or "").startswith("<task-notification>")
         queued = self._queued.pop(0) if self._queued and prompt and not is_notice else None
@@ -94,7 +94,7 @@ class Runs:
         thread.run.input = given  # Only now: guards have judged it already.
         return thread
 
-    async def agent(self, event: dict[str, Any]) -> Thread:
+    async def agent(self, event: dict[str, Any]) -> AgentRun:
         """Whom a hook is called about."""
         if not (agent_id := event.get("agent_id")):
             return await self.turn()
@@ -109,7 +109,7 @@ class Runs:
             thread.move_to_background()
         return thread
 
-    async def speaker(self, frame: dict[str, Any]) -> Thread | None:
+    async def speaker(self, frame: dict[str, Any]) -> AgentRun | None:
         """Whose message this is. None for a sub-agent that has ended or was refused."""
         started_by, agent_id = frame.get("parent_tool_use_id"), frame.get("agent_id")
         if started_by is None and agent_id is None:
@@ -118,26 +118,26 @@ class Runs:
             return await self.turn(text_of({"content": queued[0][0]}) if queued else None)
         return self.find(agent_id) or self.sub_agent(started_by)
 
-    def sub_agent(self, started_by: str | None) -> Thread | None:
+    def sub_agent(self, started_by: str | None) -> AgentRun | None:
         run = self._sub_agents.get(started_by)
-        return None if run is None else Thread.of(run)
+        return None if run is None else AgentRun.owning(run)
 
-    def find(self, agent_id: str | None) -> Thread | None:
-        threads = map(Thread.of, self._sub_agents)
+    def find(self, agent_id: str | None) -> AgentRun | None:
+        threads = map(AgentRun.owning, self._sub_agents)
         return next((each for each in threads if agent_id and each.agent_id == agent_id), None)
 
     def has_outlived_its_turn(self, stop: Stop) -> bool:
         """Whether this is about a sub-agent in the background, and not the run now under way."""
-        if (stopped := stop._owner) is None:
+        if (stopped := internal.signal_owner(stop)) is None:
             return False
         run = self.main and self.main.run
-        return not (run and (stopped._is_within(run) or run._is_within(stopped)))
+        return not (run and (internal.is_within(stopped, run) or internal.is_within(run, stopped)))
 
     # Guards
 
-    async def before_request(self, thread: Thread) -> None:
+    async def before_request(self, thread: AgentRun) -> None:
         """Bring the totals up to date for budgets, and let guards judge the next request."""
-        is_guarded = thread.chain(ModelCall).before or thread.chain(Step).before
+        is_guarded = thread.hooks_for(ModelCall).before or thread.hooks_for(Step).before
         if is_guarded and (totals := await self._questions.totals()) is not None:
             self.ledger.read(totals)
             self.ledger.hold(thread.run, thread.provider)
@@ -150,7 +150,7 @@ class Runs:
 
     def would_go_on_unseen(self) -> bool:
         """On closing, the SDK leaves Claude Code some seconds to work, and answers no hook."""
-        threads = filter(None, (self.main, *map(Thread.of, self._sub_agents)))
+        threads = filter(None, (self.main, *map(AgentRun.owning, self._sub_agents)))
         return any(self.calls) or any(map(_needs_hooks, threads))
 
     # Sub-agents
@@ -200,10 +200,10 @@ class Runs:
 
     async def _start_sub_agent(
         self, key: str, agent_id: str, name: str, prompt: str, parent: Operation
-    ) -> Thread:
+    ) -> AgentRun:
         assert parent.run is not None
         run = self._attachment.run(name, prompt, parent=parent)
-        run._limits = dict.fromkeys(("input", "output"), "Claude Code runs sub-agents itself")
+        limit(run, "Claude Code runs sub-agents itself", "input", "output")
         run.state[Runs] = parent.run.state[Runs]
         thread = self._new_thread(self._sub_agents.track(key, run), None)
         thread.agent_id = agent_id
@@ -217,7 +217,7 @@ class Runs:
 
     async def _start_main(
         self, prompt: Any, follows: Run | None = None, may_ask: bool = False
-    ) -> Thread:
+    ) -> AgentRun:
         self.has_run = True
         run = new_run(self._attachment, self._options, prompt, follows)
         run.state[Runs] = follows or run  # The run of the prompt behind this one.
@@ -226,13 +226,13 @@ class Runs:
         self._prompted = self._prompted if follows else run
         return thread
 
-    def _new_thread(self, run: Run, model: str | None) -> Thread:
+    def _new_thread(self, run: Run, model: str | None) -> AgentRun:
         variables = {**os.environ, **self._options.env}
         clouds = (name for key, name in _CLOUDS.items() if variables.get(key) in ("1", "true"))
-        return Thread(self._attachment, run, model, next(clouds, "anthropic"), self.ledger)
+        return AgentRun(self._attachment, run, model, next(clouds, "anthropic"), self.ledger)
 
-    async def _start(self, thread: Thread, may_ask: bool = False) -> Thread:
-        run = await thread.run.astart()
+    async def _start(self, thread: AgentRun, may_ask: bool = False) -> AgentRun:
+        await thread.start(run := thread.run)
         if run.input:
             thread.messages.append({"role": "user", "content": run.input})
         try:
@@ -270,7 +270,7 @@ class Runs:
         self, error: BaseException | str | None, outcome: str | None, background_too: bool = True
     ) -> None:
         main, self.main = self.main, None
-        for thread in map(Thread.of, self._sub_agents):
+        for thread in map(AgentRun.owning, self._sub_agents):
             if background_too or not thread.may_outlive_turn():
                 with suppress(Exception):  # The result is out: there is nothing left to refuse.
                     await thread.finish(error, outcome)
@@ -285,8 +285,8 @@ def new_run(attachment: Attachment, options: Any, prompt: Any, parent: Run | Non
     return attachment.run(name or "claude", prompt, instance=options, parent=parent)
 
 
-def _needs_hooks(thread: Thread) -> bool:
-    chains = map(thread.chain, _NEED_HOOKS)
+def _needs_hooks(thread: AgentRun) -> bool:
+    chains = map(thread.hooks_for, _NEED_HOOKS)
     return any(chain.before or chain.around or chain.after for chain in chains)
 
 

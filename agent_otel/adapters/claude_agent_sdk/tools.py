@@ -10,23 +10,26 @@ from typing import Any, Final
 
 from claude_agent_sdk import PermissionResultAllow, PermissionResultDeny
 
-from ...core.internal import (
+from ...core import internal
+from ...core.internal import context, interceptors, phases
+from ...kit import (
+    Attachment,
     HookError,
     Reject,
     ToolCall,
-    context,
+    UnknownTool,
     field,
-    interceptors,
+    is_from_hook,
+    limit,
     outcomes,
-    phases,
+    refusal,
     text_of,
 )
-from ..base import Attachment, UnknownTool, refusal
 from . import in_process, results
+from .agent_run import MCP_SERVER, STRUCTURED_OUTPUT, AgentRun
 from .halt import Halt
 from .other_hooks import OtherHooks
 from .runs import Runs
-from .thread import MCP_SERVER, STRUCTURED_OUTPUT, Thread
 
 ENDED: Final = "A hook ended this run."
 _FIXED_SHAPE: Final = "Claude Code ignores a result that lacks its built-in tool's shape"
@@ -49,20 +52,17 @@ class Tools:
         thread = await self._runs.agent(event)
         thread.judged.add(call_id)
         await thread.wait_for_models_guards()
-        is_guarded = bool(thread.chain(ToolCall).before)
+        is_guarded = bool(thread.hooks_for(ToolCall).before)
         theirs = await self._others.rewrites("PreToolUse", call_id, "updatedInput", wait=is_guarded)
         call = thread.tool_call(event["tool_name"], [event["tool_input"], *theirs][-1], call_id)
         if MCP_SERVER not in call.attributes:
-            call._limits = {**call._limits, "after": _FIXED_SHAPE}
+            limit(call, _FIXED_SHAPE, "after")
         asked = call.args
-        try:
-            await self._calls.track(call_id, call).astart()
-        except Reject as veto:
-            reply.update(denial(refusal(veto)))
-        else:
+        if (refused := await thread.start(self._calls.track(call_id, call))) is not None:
+            reply.update(denial(refused))
+        elif call.args is not asked or (theirs and is_guarded):
             # With no decision: "allow" would skip the user's own checks.
-            if call.args is not asked or (theirs and is_guarded):
-                reply.update(_specific("PreToolUse", updatedInput=_sendable(call, call.args)))
+            reply.update(_specific("PreToolUse", updatedInput=_sendable(call, call.args)))
 
     async def _judge_again(self, call: ToolCall, args: dict[str, Any]) -> str | None:
         """Something has changed the arguments since guards saw them. Returns why they say no."""
@@ -159,24 +159,24 @@ class Tools:
         call, original = self._calls.get(call_id), event.get("tool_response")
         is_mcp = event["tool_name"].startswith("mcp__")
         keys = ["updatedToolOutput", *(["updatedMCPToolOutput"] if is_mcp else [])]
-        is_guarded = call is not None and bool(call._chain.after)
+        is_guarded = call is not None and bool(internal.chain_of(call).after)
         theirs = await self._others.rewrites("PostToolUse", call_id, *keys, wait=is_guarded)
         if call is None:
             return
-        Thread.of(call).has_structured_output |= call.name == STRUCTURED_OUTPUT
+        AgentRun.owning(call).has_structured_output |= call.name == STRUCTURED_OUTPUT
         usable = (output for output in theirs if is_mcp or results.fits(output, original))
         given = call.output = [original, *usable][-1]
         try:
             await self._check_what_ran(call, event.get("tool_input"))
             await self._runs.tool_answered(call_id, original)
-            output = await _judged_result(call)
+            output = await AgentRun.owning(call).end(call, given)
             if output is given and not (theirs and is_guarded):
                 return
             if not (is_mcp or results.fits(output, original)):
                 raise HookError(f"a hook cannot rewrite the result of {call.name}: {_FIXED_SHAPE}")
             output = results.as_mcp_result(output) if is_mcp else _sendable(call, output)
         except Exception as error:
-            if interceptors.is_from_hook(error):
+            if is_from_hook(error):
                 withheld = ENDED if is_mcp else results.blanked(original)
                 reply.update(_specific("PostToolUse", updatedToolOutput=withheld))
                 await call.aend(error)
@@ -210,7 +210,7 @@ class Tools:
         finally:
             await call.aend(call.error or str(event.get("error")), outcome)
 
-    async def hear_result(self, thread: Thread, block: Any, kept: Any, is_ending: bool) -> None:
+    async def hear_result(self, thread: AgentRun, block: Any, kept: Any, is_ending: bool) -> None:
         """The only word of a call that was malformed, invented or refused permission.
 
         `kept` is the result that Claude Code went on with. It is not sent for a sub-agent.
@@ -233,7 +233,7 @@ class Tools:
             call = thread.tool_call(asked.name, asked.args, call_id)
             if error:
                 is_invented = "No such tool available" in error
-                phases.report(
+                thread.report(
                     call, UnknownTool(error) if is_invented else error, began_ns=asked.at_ns
                 )
             else:
@@ -246,18 +246,10 @@ async def _consult(call: ToolCall, args: dict[str, Any]) -> bool:
     """Show guards other arguments, and say whether they left them as they were."""
     call.args, frame = args, context.enter(call)
     try:
-        await interceptors.run_guards(call._chain.before, call, ("args",), True)
+        await interceptors.run_guards(internal.chain_of(call).before, call, ("args",), True)
     finally:
         context.leave(frame)
     return call.args is args
-
-
-async def _judged_result(call: ToolCall) -> Any:
-    try:
-        await call.aend()
-    except Reject as veto:
-        return refusal(veto)
-    return call.output
 
 
 def _sendable(call: ToolCall, value: Any) -> Any:

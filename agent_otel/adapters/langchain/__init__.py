@@ -8,16 +8,27 @@ their classes for as long as anything is attached. Outside an instrumented graph
 from __future__ import annotations
 
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 from langgraph.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
 from langgraph.pregel import Pregel
 
-from ...core.internal import outcomes
+from ...kit import (
+    Adapter,
+    Capability,
+    Feature,
+    ModelCall,
+    Operation,
+    Route,
+    Run,
+    Seam,
+    Step,
+    ToolCall,
+    outcomes,
+)
 from ..frameworks import LANGCHAIN
-from ..patching import PatchingAdapter, Seam
 from . import completions, events, graphs, models, nodes, tools
-from .calls import as_async_generator, as_coroutine, as_function, as_generator
+from .run import GraphRun
 
 outcomes.register_control_flow(GraphInterrupt, outcomes.PAUSED)
 outcomes.register_control_flow(GraphDrained, outcomes.CANCELLED)
@@ -37,38 +48,52 @@ _COMPLETE: Final = ("prompts", "stop", "callbacks")
 _RUN: Final = ("tool_input", "tool_call_id")
 
 
-class LangChainAdapter(PatchingAdapter):
+class LangChainAdapter(Adapter[GraphRun]):
     def accepts(self, target: object) -> bool:
         return isinstance(target, Pregel)
 
-    def seams(self) -> list[Seam]:
+    def features(self) -> list[Feature]:
+        def seams(kind: type[Operation], translate: Any, needs: Any, *paths: str) -> list[Seam]:
+            return [Seam(path, self.intercept(kind, translate), needs) for path in paths]
+
         invoked, streamed = partial(graphs.invoked, self), partial(graphs.streamed, self)
-        return [
+        runs = [
             Seam(f"{_GRAPH}.copy", self.copying),  # For `with_config`.
-            Seam(f"{_GRAPH}.invoke", as_function(invoked), _RUNNABLE),
-            Seam(f"{_GRAPH}.ainvoke", as_coroutine(invoked), _RUNNABLE),
-            Seam(f"{_GRAPH}.stream", as_generator(streamed), _RUNNABLE),
-            Seam(f"{_GRAPH}.astream", as_async_generator(streamed), _RUNNABLE),
+            *seams(Run, invoked, _RUNNABLE, f"{_GRAPH}.invoke", f"{_GRAPH}.ainvoke"),
+            *seams(Run, streamed, _RUNNABLE, f"{_GRAPH}.stream", f"{_GRAPH}.astream"),
+        ]
+        steps = [
             Seam(f"{_NODE}.invoke", nodes.watch, _RUNNABLE),
             Seam(f"{_NODE}.ainvoke", nodes.awatch, _RUNNABLE),
-            Seam(f"{_MODEL}._generate_with_cache", as_function(models.generated), _GENERATE),
-            Seam(f"{_MODEL}._agenerate_with_cache", as_coroutine(models.generated), _GENERATE),
-            Seam(f"{_MODEL}.stream", as_generator(models.streamed), _RUNNABLE),
-            Seam(f"{_MODEL}.astream", as_async_generator(models.streamed), _RUNNABLE),
+        ]
+        generate = (f"{_MODEL}._generate_with_cache", f"{_MODEL}._agenerate_with_cache")
+        model_calls = [
+            *seams(ModelCall, models.generated, _GENERATE, *generate),
+            *seams(ModelCall, models.streamed, _RUNNABLE, f"{_MODEL}.stream", f"{_MODEL}.astream"),
             Seam(f"{_MODEL}._iter_v2_events", events.watch, _EVENTS),
             Seam(f"{_MODEL}._aiter_v2_events", events.awatch, _EVENTS),
-            Seam(f"{_LLM}.generate", as_function(completions.generated), _COMPLETE),
-            Seam(f"{_LLM}.agenerate", as_coroutine(completions.generated), _COMPLETE),
-            Seam(f"{_LLM}.stream", as_generator(completions.streamed), _RUNNABLE),
-            Seam(f"{_LLM}.astream", as_async_generator(completions.streamed), _RUNNABLE),
-            Seam(f"{_TOOLS}:BaseTool.run", as_function(tools.run), _RUN),
-            Seam(f"{_TOOLS}:BaseTool.arun", as_coroutine(tools.run), _RUN),
+            *seams(
+                ModelCall, completions.generated, _COMPLETE, f"{_LLM}.generate", f"{_LLM}.agenerate"
+            ),
+            *seams(ModelCall, completions.streamed, _RUNNABLE, f"{_LLM}.stream", f"{_LLM}.astream"),
+        ]
+        # These two send a sync tool to a thread; its async hooks belong on the caller's loop.
+        on_threads = (f"{_TOOLS}:StructuredTool.ainvoke", f"{_TOOLS}:Tool.ainvoke")
+        tool_calls = [
+            *seams(ToolCall, tools.run, _RUN, f"{_TOOLS}:BaseTool.run", f"{_TOOLS}:BaseTool.arun"),
+            *seams(ToolCall, tools.invoked, _RUNNABLE, *on_threads),
+        ]
+        handled_errors = [
             Seam(f"{_TOOLS}.base:_handle_tool_error", tools.noting_error, ("e",)),
             Seam(f"{_TOOLS}.base:_handle_validation_error", tools.noting_error, ("e",)),
-            # These two send a sync tool to a thread; its async hooks belong on the caller's loop.
-            Seam(f"{_TOOLS}:StructuredTool.ainvoke", as_coroutine(tools.invoked), _RUNNABLE),
-            Seam(f"{_TOOLS}:Tool.ainvoke", as_coroutine(tools.invoked), _RUNNABLE),
+        ]
+        return [
+            Feature("runs", [Route(runs)], sees=(Run,)),
+            Feature("steps", [Route(steps)], sees=(Step,), gives=(Capability.STEPS,)),
+            Feature("model calls", [Route(model_calls)], sees=(ModelCall,)),
+            Feature("tool calls", [Route(tool_calls)], sees=(ToolCall,)),
+            Feature("the class of an error that a tool handles itself", [Route(handled_errors)]),
         ]
 
 
-ADAPTER: Final = LangChainAdapter(LANGCHAIN)
+ADAPTER: Final = LangChainAdapter(LANGCHAIN, GraphRun)

@@ -9,8 +9,10 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.tools.base import get_all_basemodel_annotations
 
-from ..private import peek
-from .scope import contain
+from ...kit import (
+    peek,
+)
+from .run import contain
 
 _injected_by_schema: Final[WeakKeyDictionary[type, set[str]]] = WeakKeyDictionary()
 

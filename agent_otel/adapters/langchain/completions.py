@@ -6,6 +6,7 @@ chat models holds here too.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -14,59 +15,49 @@ from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langchain_core.outputs import Generation, LLMResult
 from langchain_core.runnables.config import ensure_config, merge_configs
 
-from ...core.internal import HookError, ModelCall, ResponseReader, Usage, field
-from .. import bills
-from .calls import Call, Method
+from ...core import internal
+from ...kit import (
+    Call,
+    Format,
+    HookError,
+    ModelCall,
+    Reading,
+    StreamFormat,
+    Usage,
+    field,
+    note_chunk,
+    record,
+)
 from .models import as_ai_message, as_messages, new_call
-from .scope import contain
+from .run import Method, contain
 
 
-class Completion(Call):
-    """One request, which may hold a batch of prompts. Then its output is a list."""
+class _Results(Format[LLMResult]):
+    """One request may hold a batch of prompts. Then its output is a list."""
 
-    op: ModelCall
+    def __init__(self, count: int) -> None:
+        self._count = count
 
-    def __init__(self, op: ModelCall, model: Any, options: dict[str, Any]) -> None:
-        self.op, self._model, self._options = op, model, options
-        self._count = len(op.messages)
-        self._result: Any = None
-        self._output: Any = None
-
-    def send(self, method: Method) -> Any:
-        prompts = [str(message.text) for message in convert_to_messages(self.op.messages)]
-        if self._count == 1:
-            prompts = ["\n\n".join(prompts)]
-        elif len(prompts) != self._count:
-            raise HookError("a hook cannot add or remove messages in a batch of prompts")
-        return method(self._model, prompts, **self._options)
-
-    def read(self, result: LLMResult) -> Any:
-        _read_usage(self.op, result)
+    def read(self, op: ModelCall, result: LLMResult) -> Reading:
         answers = [AIMessage(each[0].text if each else "") for each in result.generations]
-        self._result, self._output = result, answers[0] if len(answers) == 1 else answers
-        return self._output
+        return Reading(answers[0] if len(answers) == 1 else answers, usage=_usage(result))
 
-    def reply(self, output: Any) -> Any:
-        if self._result is not None and output is self._output:
-            return self._result
+    def write(self, op: ModelCall, output: Any, original: LLMResult | None) -> LLMResult:
         is_batch = self._count != 1 and isinstance(output, list)
         answers = output if is_batch else [output] * self._count
         return LLMResult(generations=[[Generation(text=as_ai_message(a).text)] for a in answers])
 
 
-class Stream(Call):
-    op: ModelCall
+class _Chunks(StreamFormat[str]):
+    def begin(self, op: ModelCall) -> None:
+        self._pieces: list[str] = []
 
-    def __init__(self, op: ModelCall, model: Any, input: Any, config: Any, options: Any) -> None:
-        self.op, self._model, self._config, self._options = op, model, config, options
-        self._input, self._messages = input, op.messages
+    def read_chunk(self, op: ModelCall, chunk: str) -> None:
+        note_chunk(op)
+        self._pieces.append(chunk)
 
-    def send(self, method: Method) -> Any:
-        input = self._input
-        if self.op.messages is not self._messages:
-            input = "\n\n".join(message.text for message in as_messages(self.op.messages))
-        config = merge_configs(self._config, {"callbacks": [_UsageHandler(self.op)]})
-        return method(self._model, input, config, **self._options)
+    def read(self, op: ModelCall, result: Iterable[str]) -> Reading:
+        return Reading("".join(self._pieces))
 
 
 class _UsageHandler(BaseCallbackHandler):
@@ -76,40 +67,67 @@ class _UsageHandler(BaseCallbackHandler):
     def __init__(self, op: ModelCall) -> None:
         self._op = op
 
+    @contain
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
-        if not self._op._end_ns:
-            _read_usage(self._op, response)
+        if not internal.end_ns(self._op):
+            record(self._op, Reading(usage=_usage(response)))
 
 
 def generated(
-    model: Any, /, prompts: Any, stop: Any = None, callbacks: Any = None, **options: Any
-) -> Completion | None:
+    method: Method,
+    model: Any,
+    /,
+    prompts: Any,
+    stop: Any = None,
+    callbacks: Any = None,
+    **options: Any,
+) -> Call | None:
     if not (isinstance(prompts, list) and prompts):
         return None  # Nothing is sent.
-    if (op := new_call(model, callbacks, None, options)) is None:
+    if (found := new_call(model, callbacks, None, options)) is None:
         return None
+    active, op = found
     op.messages = [HumanMessage(prompt) for prompt in prompts]
-    return Completion(op, model, {"stop": stop, "callbacks": callbacks, **options})
+
+    def send(op: ModelCall) -> Any:
+        texts = [str(message.text) for message in convert_to_messages(op.messages)]
+        if len(prompts) == 1:
+            texts = ["\n\n".join(texts)]
+        elif len(texts) != len(prompts):
+            raise HookError("a hook cannot add or remove messages in a batch of prompts")
+        return method(model, texts, stop=stop, callbacks=callbacks, **options)
+
+    return Call(active, op, send, _Results(len(prompts)))
 
 
-def streamed(model: Any, /, input: Any, config: Any = None, **options: Any) -> Stream | None:
-    if (op := new_call(model, config and config.get("callbacks"), input, options)) is None:
+def streamed(
+    method: Method, model: Any, /, input: Any, config: Any = None, **options: Any
+) -> Call | None:
+    if (found := new_call(model, config and config.get("callbacks"), input, options)) is None:
         return None
+    active, op = found
     with suppress(Exception):  # LangChain itself says what is wrong with the input.
         op.messages = as_messages(input)
-    return Stream(op, model, input, ensure_config(config), options)
+    asked = op.messages
+    config = merge_configs(ensure_config(config), {"callbacks": [_UsageHandler(op)]})
+
+    def send(op: ModelCall) -> Any:
+        given = input
+        if op.messages is not asked:
+            given = "\n\n".join(message.text for message in as_messages(op.messages))
+        return method(model, given, config, **options)
+
+    return Call(active, op, send, _Chunks())
 
 
-@contain
-def _read_usage(op: ModelCall, result: LLMResult) -> None:
-    usage = op._usage
+def _usage(result: LLMResult) -> Usage | None:
     if result.llm_output == {} and result.run is None:  # All of it came from LangChain's cache.
-        usage = Usage(0, 0)
-    elif counts := field(result.llm_output, "token_usage", "usage"):
-        (reader := ResponseReader()).read({"usage": counts})
-        usage = reader.usage or usage
-    else:
-        for info in (each[0].generation_info or {} for each in result.generations if each):
-            if "eval_count" in info:  # Ollama
-                usage += Usage(info.get("prompt_eval_count"), info["eval_count"])
-    bills.tell(op, usage)
+        return Usage(0, 0)
+    if counts := field(result.llm_output, "token_usage", "usage"):
+        (reader := internal.ResponseReader()).read({"usage": counts})
+        return reader.usage
+    infos = (each[0].generation_info or {} for each in result.generations if each)
+    ollama = [
+        Usage(i.get("prompt_eval_count"), i["eval_count"]) for i in infos if "eval_count" in i
+    ]
+    return sum(ollama, Usage()) or None

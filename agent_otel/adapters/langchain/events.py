@@ -13,39 +13,24 @@ from typing import Any
 from langchain_core.language_models.chat_model_stream import ChatModelStream
 from langchain_core.messages import convert_to_messages
 
-from ...core.internal import ModelCall
-from .calls import Call, Method, as_async_generator, as_generator
-from .models import count_unparsed, new_call, read_message
+from ...kit import (
+    Call,
+    ModelCall,
+    StreamFormat,
+    note_chunk,
+    record,
+)
+from .models import new_call, read_message
+from .run import Method, contain
 
 
-class _Events(Call):
-    op: ModelCall
+class _Events(StreamFormat[Any]):
+    def read_chunk(self, op: ModelCall, chunk: Any) -> None:
+        """`_Tap` has read it."""
 
-    def __init__(self, op: ModelCall, model: Any, options: dict[str, Any]) -> None:
-        self.op, self._model, self._options = op, model, options
-        self._stream = options["stream"]
-        self._held: list[Any] = []
-
-    def send(self, method: Method) -> Any:
-        tap = _Tap(self.op, self._stream)
-        messages = convert_to_messages(self.op.messages)
-        return method(self._model, messages, **{**self._options, "stream": tap})
-
-    def drained(self) -> None:
-        count_unparsed(self.op)
-
-    def deliver(self, event: Any) -> Iterator[Any]:
+    def releasable(self, op: ModelCall, held: list[Any]) -> int:
         """The reader stops at the finishing event, so that waits until the call has ended."""
-        if self._held or event["event"] == "message-finish":
-            self._held.append(event)
-        else:
-            self._stream.dispatch(event)
-            yield event
-
-    def finish(self) -> Iterator[Any]:
-        for event in self._held:
-            self._stream.dispatch(event)
-            yield event
+        return 0 if held[0]["event"] == "message-finish" else len(held)
 
 
 class _Tap:
@@ -58,39 +43,42 @@ class _Tap:
         return getattr(self._stream, name)
 
     def dispatch(self, event: Any) -> None:
-        self._op._note_chunk()
+        note_chunk(self._op)
         self._own.dispatch(event)
         if (message := self._own.output_message) is not None:
-            read_message(self._op, message)
-            self._op.output = message
+            with contain:
+                record(self._op, read_message(self._op, message))
 
 
 def watch(method: Method) -> Method:
-    def relay(call: _Events) -> Iterator[Any]:
-        with closing(as_generator(lambda: call)(method)()) as events:
+    def relay(call: Call, stream: Any) -> Iterator[Any]:
+        with closing(call.active.stream_sync(call.op, call.send, _Events())) as events:
             for event in events:
-                yield from call.deliver(event)
-        yield from call.finish()
+                stream.dispatch(event)
+                yield event
 
     return _diverting(method, relay)
 
 
 def awatch(method: Method) -> Method:
-    async def relay(call: _Events) -> AsyncIterator[Any]:
-        async with aclosing(as_async_generator(lambda: call)(method)()) as events:
+    async def relay(call: Call, stream: Any) -> AsyncIterator[Any]:
+        async with aclosing(call.active.stream(call.op, call.send, _Events())) as events:
             async for event in events:
-                for delivered in call.deliver(event):
-                    yield delivered
-        for delivered in call.finish():
-            yield delivered
+                stream.dispatch(event)
+                yield event
 
     return _diverting(method, relay)
 
 
 def _diverting(method: Method, relay: Method) -> Method:
     def wrapper(model: Any, /, messages: Any, **options: Any) -> Any:
-        if (op := new_call(model, options["run_manager"], messages, options)) is None:
+        if (found := new_call(model, options["run_manager"], messages, options)) is None:
             return method(model, messages, **options)
-        return relay(_Events(op, model, options))
+
+        def send(op: ModelCall) -> Any:
+            tapped = {**options, "stream": _Tap(op, options["stream"])}
+            return method(model, convert_to_messages(op.messages), **tapped)
+
+        return relay(Call(*found, send), options["stream"])
 
     return wrapper

@@ -13,58 +13,43 @@ from langchain_core.outputs import ChatGeneration, ChatResult, LLMResult
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables.config import ensure_config, merge_configs
 
-from ...core.internal import ModelCall, Usage, add_known, context, field
-from .. import bills, clients
-from ..hosted import refuse_hosted
-from ..private import peek
-from ..providers import provider_name
-from .calls import Call, Method
-from .scope import Scope, contain, locate
+from ...core import internal
+from ...kit import (
+    DELIVERED,
+    Call,
+    Format,
+    ModelCall,
+    Reading,
+    StreamFormat,
+    Usage,
+    add_known,
+    field,
+    inside,
+    limit,
+    note_chunk,
+    outcomes,
+    peek,
+    provider_name,
+    record,
+    refuse_hosted,
+)
+from .run import GraphRun, Method, contain, locate
 from .tools import report_unparsed
 
 _REPEATED: Final = re.compile(r"(.{3,200}?)\1+")
 
 
-class Generation(Call):
-    op: ModelCall
+class _Results(Format[ChatResult]):
+    def read(self, op: ModelCall, result: ChatResult) -> Reading:
+        return read_message(op, result.generations[0].message) if result.generations else Reading()
 
-    def __init__(self, op: ModelCall, model: Any, run_manager: Any, options: dict[str, Any]):
-        self.op, self._model, self._run_manager, self._options = op, model, run_manager, options
-        self._result: ChatResult | None = None
-        if run_manager is not None:
-            run_manager.handlers = [*run_manager.handlers, _ChunkHandler(op)]
-
-    def send(self, method: Method) -> Any:
-        messages = convert_to_messages(self.op.messages)
-        return method(self._model, messages, run_manager=self._run_manager, **self._options)
-
-    def read(self, result: ChatResult) -> Any:
-        self._result = result
-        if not result.generations:
-            return None
-        read_message(self.op, result.generations[0].message)
-        return result.generations[0].message
-
-    def reply(self, output: Any) -> ChatResult:
-        count_unparsed(self.op)
-        result = self._result
-        if result and (not result.generations or output is result.generations[0].message):
-            return result
+    def write(self, op: ModelCall, output: Any, original: ChatResult | None) -> ChatResult:
         return ChatResult(generations=[ChatGeneration(message=as_ai_message(output))])
 
 
-class Stream(Call):
-    op: ModelCall
-
-    def __init__(self, op: ModelCall, model: Any, config: Any, options: dict[str, Any]) -> None:
-        self.op, self._model, self._config, self._options = op, model, config, options
-
-    def send(self, method: Method) -> Any:
-        config = merge_configs(self._config, {"callbacks": [_ChunkHandler(self.op)]})
-        return method(self._model, self.op.messages, config, **self._options)
-
-    def drained(self) -> None:
-        count_unparsed(self.op)
+class _Chunks(StreamFormat[Any]):
+    def read_chunk(self, op: ModelCall, chunk: Any) -> None:
+        """`_ChunkHandler` has read it."""
 
 
 class _ChunkHandler(BaseCallbackHandler):
@@ -79,35 +64,52 @@ class _ChunkHandler(BaseCallbackHandler):
         self.on_stream_event()
         # Chunks carry increments. Kept in case the stream breaks off.
         if counts := getattr(getattr(chunk, "message", None), "usage_metadata", None):
-            bills.tell(self._op, self._op._usage + _usage(counts))
+            record(self._op, Reading(usage=internal.attempt_usage(self._op) + _usage(counts)))
 
     def on_stream_event(self, *args: Any, **kwargs: Any) -> None:
-        if not self._op._first_chunk_ns:
-            self._op._limits = {"output": "its chunks have already been delivered"}
-        self._op._note_chunk()
+        if not internal.first_chunk_ns(self._op):
+            limit(self._op, DELIVERED, "output")
+        note_chunk(self._op)
 
     @contain
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
-        if not self._op._end_ns:
+        if not internal.end_ns(self._op):
             message = response.generations[0][0].message  # type: ignore[union-attr]
-            read_message(self._op, message)
-            self._op.output = message
+            record(self._op, read_message(self._op, message))
 
 
 def generated(
-    model: Any, /, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
-) -> Generation | None:
-    if (op := new_call(model, run_manager, messages, options)) is None:
+    method: Method,
+    model: Any,
+    /,
+    messages: Any,
+    stop: Any = None,
+    run_manager: Any = None,
+    **options: Any,
+) -> Call | None:
+    if (found := new_call(model, run_manager, messages, options)) is None:
         return None
-    return Generation(op, model, run_manager, {"stop": stop, **options})
+    active, op = found
+    if run_manager is not None:
+        run_manager.handlers = [*run_manager.handlers, _ChunkHandler(op)]
+
+    def send(op: ModelCall) -> Any:
+        messages = convert_to_messages(op.messages)
+        return method(model, messages, stop=stop, run_manager=run_manager, **options)
+
+    return Call(active, op, send, _Results())
 
 
-def streamed(model: Any, /, input: Any, config: Any = None, **options: Any) -> Stream | None:
-    if (op := new_call(model, config and config.get("callbacks"), input, options)) is None:
+def streamed(
+    method: Method, model: Any, /, input: Any, config: Any = None, **options: Any
+) -> Call | None:
+    if (found := new_call(model, config and config.get("callbacks"), input, options)) is None:
         return None
+    active, op = found
     with suppress(Exception):  # LangChain itself says what is wrong with the input.
         op.messages = as_messages(input)
-    return Stream(op, model, ensure_config(config), options)
+    config = merge_configs(ensure_config(config), {"callbacks": [_ChunkHandler(op)]})
+    return Call(active, op, lambda op: method(model, op.messages, config, **options), _Chunks())
 
 
 def as_ai_message(output: Any) -> BaseMessage:
@@ -116,19 +118,23 @@ def as_ai_message(output: Any) -> BaseMessage:
 
 def new_call(
     model: Any, callbacks: Any, messages: Any, options: dict[str, Any]
-) -> ModelCall | None:
+) -> tuple[GraphRun, ModelCall] | None:
     if (found := locate(callbacks)) is None:
         return None
-    scope, here = found
-    if isinstance(here, ModelCall) and not here._end_ns:
+    active, here = found
+    if isinstance(here, ModelCall) and not internal.end_ns(here):
         return None  # A model delegating to another, or `stream` falling back on `invoke`.
     offers = options.get("tools"), field(getattr(model, "model_kwargs", None), "tools")
     if any(offers):  # A worker thread may know of the run only from the config.
-        context.call_in(context.handed_on(here), refuse_hosted, *offers)
-    op = scope.attachment.prepare(ModelCall(messages=messages, parent=scope.parent(here)))
+        with inside(here):
+            refuse_hosted(*offers)
+    op = ModelCall(messages=messages, parent=active.parent(here))
     is_started = isinstance(callbacks, BaseRunManager)  # Then it is this model's own.
     _name(op, model, callbacks.metadata if is_started else {}, options)
-    return clients.listen(op, scope.attachment)
+    # In `create_agent` the step does this, once middleware has had its chance to mend them.
+    if not active.agent_nodes:
+        internal.at_end(op, contain(lambda op: _report_unparsed(active, op)))
+    return active, op
 
 
 def as_messages(input: Any) -> list[BaseMessage]:
@@ -137,12 +143,9 @@ def as_messages(input: Any) -> list[BaseMessage]:
     return convert_to_messages([input] if isinstance(input, str) else input)
 
 
-@contain
-def count_unparsed(op: ModelCall) -> None:
-    """In `create_agent` the step does this, once middleware has had its chance to mend them."""
-    scope = op.run and op.run.state.get(Scope)
-    if scope and not scope.agent_nodes:
-        report_unparsed(scope.attachment, op.output, op.parent)
+def _report_unparsed(active: GraphRun, op: ModelCall) -> None:
+    if op.outcome == outcomes.OK:
+        report_unparsed(active, op.output, op.parent)
 
 
 @contain
@@ -156,24 +159,22 @@ def _name(op: ModelCall, model: Any, described: Mapping[str, Any], options: dict
     op.provider = provider_name(described.get("ls_provider"))
 
 
-@contain
-def read_message(op: ModelCall, message: BaseMessage) -> None:
-    said, usage = message.response_metadata, op._usage
+def read_message(op: ModelCall, message: BaseMessage) -> Reading:
+    said, usage = message.response_metadata, internal.attempt_usage(op)
     if counts := getattr(message, "usage_metadata", None) or {}:
         # This is how LangChain marks an answer from its own cache, which used no tokens.
         usage = Usage(0, 0) if counts.get("total_cost") == 0 else _usage(counts)
-    details = _details(said, counts) if usage.total_tokens else None
-    bills.tell(op, usage, _once(said.get("model_name")), details=details)
-    op.attributes.pop("gen_ai.response.id", None)
-    if response_id := said.get("id"):
-        op.attributes["gen_ai.response.id"] = response_id
-    if reason := said.get("finish_reason") or said.get("stop_reason"):
-        heard = (
-            op._responses[-1].finish_reasons[:1]
-            if op._responses and said.get("finish_reason")
-            else []
-        )
-        op.attributes["gen_ai.response.finish_reasons"] = heard or [_once(reason)]
+    reason = _once(said.get("finish_reason") or said.get("stop_reason"))
+    if said.get("finish_reason") and (responses := internal.provider_responses(op)):
+        reason = next(iter(responses[-1].finish_reasons), reason)
+    return Reading(
+        message,
+        usage=usage,
+        model=_once(said.get("model_name")),
+        response_id=said.get("id"),
+        finish_reason=reason,
+        details=_details(said, counts) if usage.total_tokens else None,
+    )
 
 
 def _once(said: Any) -> Any:

@@ -8,23 +8,23 @@ from typing import Any, Final
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.prebuilt import ToolNode
 
-from ...core.internal import (
+from ...core import internal
+from ...kit import (
     HookError,
     Operation,
     Reject,
     Stop,
     ToolCall,
+    UnknownTool,
+    limit,
     outcomes,
-    phases,
+    peek,
     run_sync,
 )
-from ..base import UnknownTool, refusal
-from ..private import peek
 from . import steps
 from .arguments import function_of
-from .calls import Method
-from .scope import Scope, contain, locate
-from .tools import as_result, messages_in, replacing
+from .run import GraphRun, Method, contain, locate
+from .tools import ToolResults, messages_in, replacing
 
 _MODEL_NODE: Final = "model"
 _LIMITERS: Final = ("ModelCallLimitMiddleware", "ToolCallLimitMiddleware")
@@ -63,7 +63,7 @@ def awatch(ainvoke: Method) -> Method:
     return wrapper
 
 
-def _watched(node: Any) -> tuple[Scope, Operation] | None:
+def _watched(node: Any) -> tuple[GraphRun, Operation] | None:
     found = locate()
     if found is not None and (id(node) in found[0].agent_nodes or isinstance(node, ToolNode)):
         return found
@@ -71,7 +71,7 @@ def _watched(node: Any) -> tuple[Scope, Operation] | None:
 
 
 async def _visit(
-    scope: Scope,
+    active: GraphRun,
     here: Operation,
     node: Any,
     state: Any,
@@ -79,12 +79,12 @@ async def _visit(
     run: Callable[[Any], Awaitable[Any]],
     wait: bool,
 ) -> Any:
-    name = scope.agent_nodes.get(id(node), "")
+    name = active.agent_nodes.get(id(node), "")
     if name == _MODEL_NODE:
-        scope.reached_a_tool[_MODEL_NODE] = set()  # Middleware may run a tool ahead of its node.
-        return await steps.take_turn(scope, here, state, config, run, wait)
-    began_ns, visit = here._now(), object()
-    reached = scope.reached_a_tool[visit] = set(scope.reached_a_tool.get(_MODEL_NODE, ()))
+        active.reached_a_tool[_MODEL_NODE] = set()  # Middleware may run a tool ahead of its node.
+        return await steps.take_turn(active, state, config, run, wait)
+    began_ns, visit = internal.now_ns(here), object()
+    reached = active.reached_a_tool[visit] = set(active.reached_a_tool.get(_MODEL_NODE, ()))
     try:
         update = await run(state)
     except Exception as error:
@@ -92,45 +92,44 @@ async def _visit(
             outcomes.register_control_flow(type(error), outcomes.STOPPED)
         raise
     finally:
-        del scope.reached_a_tool[visit]
-    if scope.crashes and (crash := _take_crash(scope, node, state)) is not None:
+        del active.reached_a_tool[visit]
+    if active.crashes and (crash := _take_crash(active, node, state)) is not None:
         raise crash
-    for call, answer in _unreached(scope, node, state, update, reached) or ():
-        op = ToolCall(call["name"], call["args"], call["id"], parent=scope.parent(here))
-        scope.attachment.prepare(op)
-        if scope.invoked_by_hand[op.name]:
-            scope.invoked_by_hand[op.name] -= 1
+    for call, answer in _unreached(active, node, state, update, reached) or ():
+        op = ToolCall(call["name"], call["args"], call["id"], parent=active.parent(here))
+        if active.invoked_by_hand[op.name]:
+            active.invoked_by_hand[op.name] -= 1
         elif answer.status == "error":
             with contain:
-                phases.report(op, _why_not_run(node, name, op.name, answer))
+                active.report(op, _why_not_run(node, name, op.name, answer))
         elif _is_in_tools_place(node, name, answer):
             op.instance = getattr(node, "tools_by_name", {}).get(op.name)
             op.function = function_of(op.instance)
-            if (judged := await _judge(op, answer, began_ns, wait)) is not answer:
+            if (judged := await _judge(active, op, answer, began_ns, wait)) is not answer:
                 update = replacing(update, answer, judged)
     with contain:
         if name.startswith(_LIMITERS) and update and update.get("jump_to") == "end":
             here.outcome, here.error = outcomes.STOPPED, Stop(by=_middleware(name))
-    if not scope.unanswered:
-        await steps.end_turn(scope, wait)
+    if not active.unanswered:
+        await active.end_step(wait)
     return update
 
 
 @contain
-def _take_crash(scope: Scope, node: Any, state: Any) -> Exception | None:
+def _take_crash(active: GraphRun, node: Any, state: Any) -> Exception | None:
     """Only for this node's own calls: another node may be retried, and run its tools again."""
     keys = (key for call in _open_calls(node, state) for key in (call["id"], call["name"]))
-    crashes = [crash for key in keys if (crash := scope.crashes.pop(key, None)) is not None]
+    crashes = [crash for key in keys if (crash := active.crashes.pop(key, None)) is not None]
     return crashes[0] if crashes else None
 
 
 @contain
 def _unreached(
-    scope: Scope, node: Any, state: Any, update: Any, reached: set[str]
+    active: GraphRun, node: Any, state: Any, update: Any, reached: set[str]
 ) -> list[tuple[Any, ToolMessage]]:
     """The calls that this node answered though no tool saw their id, each with its last answer."""
     answers = {m.tool_call_id: m for m in messages_in(update) if isinstance(m, ToolMessage)}
-    scope.unanswered.difference_update(answers)
+    active.unanswered.difference_update(answers)
     if not (ids := answers.keys() - reached):
         return []
     return [(call, answers[call["id"]]) for call in _open_calls(node, state) if call["id"] in ids]
@@ -142,14 +141,12 @@ def _is_in_tools_place(node: Any, name: str, answer: ToolMessage) -> bool:
     return is_in_turn and not _is_from_a_person(name, answer)
 
 
-async def _judge(op: ToolCall, answer: ToolMessage, began_ns: int, wait: bool) -> Any:
+async def _judge(
+    active: GraphRun, op: ToolCall, answer: ToolMessage, began_ns: int, wait: bool
+) -> Any:
     """Middleware has answered in the tool's place. Guards decide what the model is told."""
-    op._limits = {"args": "middleware has already answered in the tool's place"}
-    op._open(began_ns)
-    try:
-        result = as_result(op, await phases.perform(op, lambda _: answer, wait))
-    except Reject as rejection:
-        result = as_result(op, refusal(rejection), "error")
+    limit(op, "middleware has already answered in the tool's place", "args")
+    result = await active.call(op, lambda _: answer, ToolResults(), wait=wait, began_ns=began_ns)
     if not isinstance(result, ToolMessage):
         raise HookError("only text or a ToolMessage can replace an answer that middleware gave")
     return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,95 +11,53 @@ from langchain_core.messages.tool import ToolOutputMixin
 from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
-from ...core.internal import (
-    Action,
+from ...kit import (
+    Call,
+    Format,
+    InvalidArguments,
     Operation,
-    Reject,
-    Run,
-    Signal,
+    Reading,
     ToolCall,
-    is_from_hook,
-    outcomes,
-    phases,
 )
-from ..base import Attachment, InvalidArguments, refusal
-from ..endings import acall_seeing_failures, call_seeing_failures
 from .arguments import function_of, models_own
-from .calls import Call, Method
-from .scope import Scope, contain, hand_over, locate, was_handed_over
+from .run import GraphRun, Method, hand_over, locate, was_handed_over
 
 
-class ToolUse(Call):
-    op: ToolCall
+class ToolResults(Format[Any]):
+    def read(self, op: ToolCall, result: Any) -> Reading:
+        errors = (
+            m for m in messages_in(result) if isinstance(m, ToolMessage) and m.status == "error"
+        )
+        return Reading(result, next((m.text for m in errors if m.tool_call_id == op.call_id), None))
 
-    def __init__(self, op: ToolCall, given: Any, send: Callable[[Method, Any], Any]) -> None:
-        self.op, self._given, self._send = op, given, send
-        self._args, self._result = op.args, None
-        self._own_errors: list[Exception] = []
+    def write(self, op: ToolCall, output: Any, original: Any) -> Any:
+        return as_result(op, output)
 
-    def perform(self, body: Method) -> Any:
-        return call_seeing_failures(self.op, body)
-
-    def aperform(self, body: Method) -> Awaitable[Any]:
-        return acall_seeing_failures(self.op, body)
-
-    def send(self, method: Method) -> Any:
-        given, args = self._given, self.op.args
-        if args is self._args:
-            return self._send(method, given)
-        if not isinstance(given, dict):
-            return self._send(method, args["input"] if args.keys() == {"input"} else args)
-        injected = {name: value for name, value in given.items() if name not in self._args}
-        return self._send(method, {**args, **injected})
-
-    def read(self, result: Any) -> Any:
-        self._result = result
-        with contain:
-            for message in messages_in(result):
-                if is_error(message) and message.tool_call_id == self.op.call_id:  # type: ignore[attr-defined]
-                    self.op.fail(self.op.error or message.text)
-        return result
-
-    def reply(self, output: Any, status: str = "success") -> Any:
-        if output is self._result and output is not None:
-            return output
-        return as_result(self.op, output, status)
-
-    def failed(self, error: Exception) -> None:
-        self._own_errors.append(error)
-
-    def ended_with(self, error: Exception) -> None:
-        if any(error is own for own in self._own_errors):
-            return
-        is_crash = not isinstance(error, Signal) and outcomes.control_flow(error) is None
-        if is_crash and is_from_hook(error) and (found := locate()) and _is_in_a_node(*found):
-            found[0].crashes[self.op.call_id or self.op.name] = error
-
-    def refused(self, rejection: Reject) -> Any:
-        if rejection._owner is not self.op:
-            raise rejection
-        return self.reply(refusal(rejection), "error")
+    def write_error(self, op: ToolCall, text: str) -> Any:
+        return as_result(op, text, "error")
 
 
-def run(tool: Any, /, tool_input: Any, *args: Any, **options: Any) -> ToolUse | None:
+def run(method: Method, tool: Any, /, tool_input: Any, *args: Any, **options: Any) -> Call | None:
     if was_handed_over(tool):
         return None
-    if (op := _new_call(tool, tool_input, options.get("tool_call_id"), options)) is None:
-        return None
-    return ToolUse(op, tool_input, lambda method, given: method(tool, given, *args, **options))
+
+    def send(op: ToolCall, given: Any) -> Any:
+        return method(tool, given, *args, **options)
+
+    return _new_call(tool, tool_input, options.get("tool_call_id"), options, send)
 
 
-def invoked(tool: Any, /, input: Any, config: Any = None, **options: Any) -> ToolUse | None:
+def invoked(
+    method: Method, tool: Any, /, input: Any, config: Any = None, **options: Any
+) -> Call | None:
     is_call = isinstance(input, dict) and input.get("type") == "tool_call"
     given, call_id = (input["args"], input["id"]) if is_call else (input, None)
-    if (op := _new_call(tool, given, call_id, config or {})) is None:
-        return None
 
-    def send(method: Method, args: Any) -> Any:
+    def send(op: ToolCall, args: Any) -> Any:
         hand_over(op, tool)
         return method(tool, {**input, "args": args} if is_call else args, config, **options)
 
-    return ToolUse(op, given, send)
+    return _new_call(tool, given, call_id, config or {}, send)
 
 
 def noting_error(handle: Method) -> Method:
@@ -113,36 +71,39 @@ def noting_error(handle: Method) -> Method:
     return wrapper
 
 
-def report_unparsed(attachment: Attachment, reply: Any, parent: Operation | None) -> None:
+def report_unparsed(active: GraphRun, reply: Any, parent: Operation | None) -> None:
     """Calls whose arguments are not JSON never reach a tool."""
     for call in getattr(reply, "invalid_tool_calls", ()):
         op = ToolCall(call["name"] or "", call["args"], call["id"], parent=parent)
-        phases.report(attachment.prepare(op), InvalidArguments(call["error"]))
+        active.report(op, InvalidArguments(call["error"]))
 
 
-def _new_call(tool: Any, given: Any, call_id: str | None, config: Any) -> ToolCall | None:
+def _new_call(tool: Any, given: Any, call_id: str | None, config: Any, send: Method) -> Call | None:
     if (found := locate(config.get("callbacks"))) is None:
         return None
-    scope, here = found
-    if isinstance(here, ToolCall) and here.name == tool.name and Scope not in here.run.state:  # type: ignore[union-attr]
+    active, here = found
+    if isinstance(here, ToolCall) and here.name == tool.name and GraphRun not in here.run.state:  # type: ignore[union-attr]
         return None  # Another framework's agent is using this tool, and has reported it.
     args = models_own(tool, given) if isinstance(given, dict) else {"input": given}
-    op = scope.attachment.prepare(ToolCall(tool.name, args, call_id, parent=scope.parent(here)))
+    op = ToolCall(tool.name, args, call_id, parent=active.parent(here))
     op.instance, op.function = tool, function_of(tool)
-    scope.crashes.pop(call_id or op.name, None)  # On a retry, guards judge it afresh.
+    active.crashes.pop(call_id or op.name, None)  # On a retry, guards judge it afresh.
     if call_id is not None:
-        for reached in list(scope.reached_a_tool.values()):
+        for reached in list(active.reached_a_tool.values()):
             reached.add(call_id)
-    elif _is_in_a_node(scope, here):
-        scope.invoked_by_hand[op.name] += 1
-    return op
+    elif active.is_in_a_node(here):
+        active.invoked_by_hand[op.name] += 1
+    asked = op.args
+    return Call(active, op, lambda op: send(op, _input(op.args, asked, given)), ToolResults())
 
 
-def _is_in_a_node(scope: Scope, here: Operation | None) -> bool:
-    """Whether a watched node or its middleware is calling, rather than another tool."""
-    while isinstance(here, Action):
-        here = here.parent
-    return bool(scope.reached_a_tool) and isinstance(here, Run)
+def _input(args: dict[str, Any], asked: dict[str, Any], given: Any) -> Any:
+    """The tool's input, with the arguments as hooks left them."""
+    if args is asked:
+        return given
+    if not isinstance(given, dict):
+        return args["input"] if args.keys() == {"input"} else args
+    return {**args, **{name: value for name, value in given.items() if name not in asked}}
 
 
 def as_result(op: ToolCall, output: Any, status: str = "success") -> Any:
@@ -185,7 +146,3 @@ def replacing(result: Any, old: BaseMessage, new: Any) -> Any:
     if isinstance(result, dict):
         return {key: replacing(value, old, new) for key, value in result.items()}
     return [replacing(item, old, new) for item in result]
-
-
-def is_error(message: BaseMessage) -> bool:
-    return isinstance(message, ToolMessage) and message.status == "error"

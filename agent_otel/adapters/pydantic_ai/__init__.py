@@ -11,17 +11,24 @@ from typing import Any, Final
 from pydantic_ai import Agent, exceptions
 from pydantic_ai.agent import WrapperAgent
 
-from ...core.internal import ModelCall, Run, Step, ToolCall, outcomes, refuse_unseen
-from ..base import Attachment, Spans
-from ..durable import support_temporal
-from ..durable.copies import SandboxedAdapter
+from ...kit import (
+    ALL_CALLS,
+    Attachment,
+    Feature,
+    Route,
+    Seam,
+    Spans,
+    joined,
+    outcomes,
+    refuse_unseen,
+)
+from ...kit.durable import support_temporal
+from ...kit.durable.copies import SandboxedAdapter
 from ..frameworks import PYDANTIC_AI
-from ..loops import LoopAdapter
-from ..patching import Seam
 from . import durable, outputs
 from .capability import Translation
-from .loop import PydanticLoop
 from .recovery import support_recovery
+from .run import PydanticRun
 
 outcomes.register_control_flow(exceptions.ApprovalRequired, outcomes.PAUSED)
 outcomes.register_control_flow(exceptions.CallDeferred, outcomes.PAUSED)
@@ -33,7 +40,7 @@ support_temporal()
 support_recovery()
 
 
-class PydanticAIAdapter(LoopAdapter, SandboxedAdapter):
+class PydanticAIAdapter(SandboxedAdapter[PydanticRun]):
     def accepts(self, target: object) -> bool:
         return isinstance(target, Agent | WrapperAgent)
 
@@ -47,19 +54,22 @@ class PydanticAIAdapter(LoopAdapter, SandboxedAdapter):
 
     def attachment_for(self, target: Any) -> Attachment | None:
         found = super().attachment_for(target)
-        if PydanticLoop.here() is None and durable.in_activity():
+        if PydanticRun.current() is None and durable.in_activity():
             # A sub-agent, in a tool whose caller's run is in the workflow.
-            return self.joined([found, *self.attached(durable.is_caller_of_this_activity)])
+            return joined([found, *self.attached(durable.is_caller_of_this_activity)])
         return found
 
-    def seams(self) -> list[Seam]:
+    def features(self) -> list[Feature]:
+        iterate = Seam("pydantic_ai:Agent.iter", self._wrap_iter, ("capabilities",))
         # The first is called as each session opens; the second only once for them all.
-        realtime = "_resolve_realtime_session"
-        realtime = f"Agent.{realtime}" if hasattr(Agent, realtime) else "AbstractAgent.realtime"
+        sessions = ("Agent._resolve_realtime_session", "AbstractAgent.realtime")
         return [
-            Seam("pydantic_ai:Agent.iter", self._wrap_iter, ("capabilities",)),
-            Seam(f"pydantic_ai.agent:{realtime}", self._wrap_realtime),
-            *outputs.seams(),
+            Feature("runs and their calls", [Route([iterate])], sees=ALL_CALLS),
+            Feature(
+                "the refusal of guarded realtime sessions",
+                [Route([Seam(f"pydantic_ai.agent:{s}", self._wrap_realtime)]) for s in sessions],
+            ),
+            outputs.FUNCTIONS,
         ]
 
     def _wrap_iter(self, original: Any) -> Any:
@@ -75,7 +85,7 @@ class PydanticAIAdapter(LoopAdapter, SandboxedAdapter):
         def unwatched(agent: Any, *args: Any, **options: Any) -> Any:
             if (attachment := self.attachment_for(_innermost(agent))) is not None:
                 what = "a Pydantic AI realtime session"
-                refuse_unseen(what, Run, Step, ModelCall, ToolCall, hooks=attachment.hooks)
+                refuse_unseen(what, *ALL_CALLS, hooks=attachment.hooks)
             return original(agent, *args, **options)
 
         return unwatched
@@ -85,4 +95,4 @@ def _innermost(agent: Any) -> Any:
     return _innermost(agent.wrapped) if isinstance(agent, WrapperAgent) else agent
 
 
-ADAPTER: Final[PydanticAIAdapter] = PydanticAIAdapter(PYDANTIC_AI, PydanticLoop)
+ADAPTER: Final[PydanticAIAdapter] = PydanticAIAdapter(PYDANTIC_AI, PydanticRun)

@@ -14,11 +14,17 @@ from pydantic_ai.capabilities.abstract import DurableTraits
 from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.models.wrapper import WrapperModel
 
-from ...core.internal import ModelCall, Step, ToolCall, refuse_unseen
-from ..private import peek
-from .loop import PydanticLoop
+from ...core import internal
+from ...kit import (
+    ModelCall,
+    Step,
+    ToolCall,
+    peek,
+    refuse_unseen,
+)
 from .models import WatchedModel
 from .recovery import Results
+from .run import PydanticRun
 
 _PACKAGE: Final = "pydantic_ai.durable_exec"
 _TESTED: Final = ("Temporal", "DBOS", "Prefect")
@@ -27,8 +33,8 @@ _TESTED: Final = ("Temporal", "DBOS", "Prefect")
 class WatchingFromOutside(AbstractCapability):
     """It acts after the engine's capability, which must find the model that it knows."""
 
-    def __init__(self, loop: Callable[[], PydanticLoop]) -> None:
-        self._loop = loop
+    def __init__(self, active: Callable[[], PydanticRun]) -> None:
+        self._active = active
 
     def durable_traits(self) -> Any:
         return DurableTraits(safe_at_runtime=True)
@@ -37,18 +43,18 @@ class WatchingFromOutside(AbstractCapability):
         return CapabilityOrdering(position="innermost", wrapped_by=[BaseDurabilityCapability])
 
     async def prepare_model_request(self, ctx: Any, request_context: Any) -> Any:
-        loop, model = self._loop(), request_context.model
+        active, model = self._active(), request_context.model
         kinds = [type(layer) for layer in _layers(model)]
         # The deprecated `TemporalAgent`, `DBOSAgent` and `PrefectAgent` have only their models.
         is_durable = ctx.in_durable_context or any(k.__module__.startswith(_PACKAGE) for k in kinds)
         is_batched = any(isinstance(c, BatchModelRequests) for c in ctx.capabilities.values())
         if is_batched and not hasattr(WrapperModel, "_with_serving_wrapper"):
             refuse_unseen("a batched request", ModelCall)  # The batch would go outside ours.
-        loop.is_watched_outside = is_durable or is_batched
-        if loop.is_watched_outside and _Outermost not in kinds:
-            request_context.model = _Outermost(model, loop.adopt)
-        if is_durable and loop.run._engine is None:
-            Results().adopt(loop.run)
+        active.is_watched_outside = is_durable or is_batched
+        if active.is_watched_outside and _Outermost not in kinds:
+            request_context.model = _Outermost(model, active)
+        if is_durable and internal.engine_of(active.run) is None:
+            Results().adopt(active.run)
         return request_context
 
 
@@ -56,7 +62,7 @@ class _Outermost(WatchedModel):
     def _with_serving_wrapper(self, wrap: Callable[[Any], Any]) -> Any:
         """Other capabilities' wrappers go where they would without us."""
         place = peek(self.wrapped, "_with_serving_wrapper", "the place of a model's wrapper")
-        return _Outermost(place(wrap) if place else wrap(self.wrapped), self._adopt)
+        return _Outermost(place(wrap) if place else wrap(self.wrapped), self._active)
 
 
 def refuse_untested_engine(ctx: Any) -> None:

@@ -6,7 +6,9 @@ from typing import Any
 
 from pydantic_ai.native_tools import MCPServerTool
 
-from ..hosted import refuse_hosted
+from ...kit import (
+    refuse_hosted,
+)
 
 
 def refuse_native_tools(models: list[Any], settings: Any, parameters: Any) -> None:

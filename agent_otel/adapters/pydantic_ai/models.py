@@ -10,22 +10,26 @@ from pydantic_ai import exceptions
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from ...core.internal import (
+from ...kit import (
+    Format,
     ModelCall,
+    Reading,
     Reject,
     Usage,
-    context,
     field,
+    inside,
+    limit,
+    note_chunk,
     outcomes,
-    phases,
-    run_sync,
-    watchers,
+    peek,
+    private,
+    provider_name,
+    record,
+    unconfirmed_tier,
 )
-from .. import bills, private
-from ..private import peek
-from ..providers import provider_name
+from ...kit.recorders import move_response
 from .hosted import refuse_native_tools
-from .loop import STREAMED, contain
+from .run import STREAMED, PydanticRun, contain
 
 _PARTS: Final = {
     "cache_write_1h": "cache_write_1h_tokens",
@@ -41,10 +45,10 @@ _ASKED_TIER: Final = "pydantic_ai.asked_tier"  # In a call's state.
 
 
 class WatchedModel(WrapperModel):
-    def __init__(self, wrapped: Any, adopt: Callable[[ModelCall], ModelCall]) -> None:
+    def __init__(self, wrapped: Any, active: PydanticRun) -> None:
         super().__init__(wrapped)
-        self._adopt, self._candidates = adopt, _candidates(wrapped)
-        self._is_chain = self._candidates[0] is not wrapped
+        self._active, self._candidates = active, _candidates(wrapped)
+        self._responses = _Responses(active, self._candidates, self._candidates[0] is not wrapped)
 
     async def __aenter__(self) -> Self:
         return self  # The run has entered the model already.
@@ -56,18 +60,11 @@ class WatchedModel(WrapperModel):
         self, messages: Any, model_settings: Any, model_request_parameters: Any
     ) -> Any:
         args = (model_settings, model_request_parameters)
-
-        async def body(call: ModelCall) -> Any:
-            try:
-                response = await self.wrapped.request(call.messages, *args)
-            except BaseException as error:
-                self._read_failure(call, error)
-                raise
-            self._report_fallbacks(call, response)
-            self._read(call, response)
-            return response
-
-        return await self._new_call(messages, *args).acall(body)
+        return await self._active.call(
+            self._new_call(messages, *args),
+            lambda call: self.wrapped.request(call.messages, *args),
+            self._responses,
+        )
 
     @asynccontextmanager
     async def request_stream(
@@ -80,88 +77,87 @@ class WatchedModel(WrapperModel):
     ) -> AsyncIterator[Any]:
         args = (model_settings, model_request_parameters, *more)
         call = self._new_call(messages, model_settings, model_request_parameters)
-        call._limits = {"output": STREAMED, "around": STREAMED}
-        await call.astart()
-        stream = None
+        limit(call, STREAMED, "output", "around")
+        active, responses = self._active, self._responses
+        await active.start(call)
         try:
             async with AsyncExitStack() as stack:
-                frame = context.enter(call)
-                try:
+                with inside(call):
                     opening = self.wrapped.request_stream(call.messages, *args, **kwargs)
                     stream = await stack.enter_async_context(opening)
-                except BaseException as error:
-                    self._read_failure(call, error)
-                    raise
-                finally:
-                    context.leave(frame)
-                self._report_fallbacks(call, stream)
+                responses.report_fallbacks(call, stream)
                 if events := peek(stream, "_get_event_iterator", "the timing of chunks"):
                     stream._get_event_iterator = _noting_chunks(events, call)
                 try:
                     yield stream
                 finally:
                     with contain:
-                        call.output = stream.get()
-                        self._read(call, call.output)
+                        record(call, responses.read_response(call, stream.get()))
         except BaseException as error:
-            await call.aend(error)
+            await active.fail(call, error, responses)
             raise
-        is_whole = getattr(call.output, "state", None) not in ("incomplete", "interrupted")
-        await call.aend(outcome=None if is_whole else outcomes.CANCELLED)
+        if getattr(call.output, "state", None) in ("incomplete", "interrupted"):
+            call.outcome = outcomes.CANCELLED
+        await active.end(call, call.output)
 
     def _new_call(self, messages: Any, settings: Any, parameters: Any) -> ModelCall:
         refuse_native_tools(self._candidates, settings, parameters)
         model = self._candidates[0]  # A FallbackModel writes on any span that bears its own name.
         call = ModelCall(model.model_name, provider_name(model.system), messages)
         call.state[_ASKED_TIER] = field(settings, "openai_service_tier", "service_tier")
-        return self._adopt(call)
+        return call
 
-    def _read(self, call: ModelCall, response: Any) -> None:
-        bills.tell(call, Usage())  # Its zeros stand for "unknown": the core must not read them.
-        with contain:
-            if self._is_chain:
-                call.name = response.model_name or call.name
-                call.provider = provider_name(response.provider_name)
-            if response.provider_response_id:
-                call.attributes["gen_ai.response.id"] = response.provider_response_id
-            if response.finish_reason:
-                call.attributes["gen_ai.response.finish_reasons"] = [response.finish_reason]
-            _tell(call, response.usage, response.model_name, response.provider_details)
 
-    def _report_fallbacks(self, call: ModelCall, response: Any) -> None:
-        with contain:
-            if self._is_chain:
-                self._report_attempts(call, response.failed_attempts or ())
+class _Responses(Format[Any]):
+    def __init__(self, active: PydanticRun, candidates: list[Any], is_chain: bool) -> None:
+        self._active, self._candidates, self._is_chain = active, candidates, is_chain
 
-    def _read_failure(self, call: ModelCall, error: BaseException) -> None:
-        with contain:
-            if isinstance(error, exceptions.FallbackExceptionGroup) and error.attempts:
-                *earlier, last = error.attempts
-                self._report_attempts(call, earlier)
-                call.name, call.provider = last.model_name, provider_name(last.provider_name)
-                _tell(call, last.usage)
-            elif self._is_chain and (attempts := _carried_attempts(error)):
-                # A cancellation, or an error that is no reason to fall back, has cut it short.
-                self._report_attempts(call, attempts)
-                model = self._candidates[min(len(attempts), len(self._candidates) - 1)]
-                call.name, call.provider = model.model_name, provider_name(model.system)
+    def read(self, op: ModelCall, result: Any) -> Reading:
+        self.report_fallbacks(op, result)
+        return self.read_response(op, result)
+
+    def read_response(self, call: ModelCall, response: Any) -> Reading:
+        if self._is_chain:
+            call.name = response.model_name or call.name
+            call.provider = provider_name(response.provider_name)
+        return _usage(call, response.usage, response.provider_details)._replace(
+            output=response,
+            model=response.model_name,
+            response_id=response.provider_response_id,
+            finish_reason=response.finish_reason,
+        )
+
+    def read_error(self, op: ModelCall, error: BaseException) -> Reading | None:
+        if isinstance(error, exceptions.FallbackExceptionGroup) and error.attempts:
+            *earlier, last = error.attempts
+            self._report_attempts(op, earlier)
+            op.name, op.provider = last.model_name, provider_name(last.provider_name)
+            return _usage(op, last.usage)
+        if self._is_chain and (attempts := _carried_attempts(error)):
+            # A cancellation, or an error that is no reason to fall back, has cut it short.
+            self._report_attempts(op, attempts)
+            model = self._candidates[min(len(attempts), len(self._candidates) - 1)]
+            op.name, op.provider = model.model_name, provider_name(model.system)
+        return None
+
+    @contain
+    def report_fallbacks(self, call: ModelCall, response: Any) -> None:
+        if self._is_chain:
+            self._report_attempts(call, response.failed_attempts or ())
 
     def _report_attempts(self, call: ModelCall, attempts: Any) -> None:
         """The models that a `FallbackModel` moved on from. A discarded answer was paid for."""
         for attempt in attempts:
-            op = ModelCall(attempt.model_name, provider_name(attempt.provider_name))
-            self._adopt(op).parent = call.parent
-            op._executed = True
-            _tell(op, attempt.usage)
-            bills.hand_over(call, op)
+            provider = provider_name(attempt.provider_name)
+            op = ModelCall(attempt.model_name, provider, parent=call.parent)
+            record(op, _usage(op, attempt.usage)._replace(executed=True))
+            move_response(call, op)
             if attempt.error:
                 op.attributes["error.type"] = attempt.error.partition(":")[0]
             began = int(attempt.timestamp.timestamp() * 1e9)
             ended = began + int(attempt.duration.total_seconds() * 1e9)
-            op._open(began)
-            run_sync(watchers.notify(op._chain.on_start, op, False))
             cause = attempt.error or Reject("the answer was discarded", by="fallback_on")
-            run_sync(phases.close(op, False, cause, None, ended))
+            self._active.report(op, cause, began_ns=began, ended_ns=ended)
 
 
 def _candidates(model: Any) -> list[Any]:
@@ -180,17 +176,19 @@ def _carried_attempts(error: BaseException) -> Any:
     return read and read(error)
 
 
-def _tell(call: ModelCall, used: Any, model: str | None = None, said: Any = None) -> None:
+def _usage(call: ModelCall, used: Any, details: Any = None) -> Reading:
     if used is None or not (used.input_tokens or used.output_tokens):
-        bills.tell(call, Usage(), model)
-        return
+        return Reading(usage=Usage())  # Its zeros stand for "unknown".
     cached = used.cache_read_tokens, used.cache_write_tokens
-    usage = Usage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens)
-    tier = field(said, "service_tier", "traffic_type") or bills.unconfirmed(
-        call.state.get(_ASKED_TIER)
+    tier = field(details, "service_tier", "traffic_type")
+    return Reading(
+        usage=Usage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens),
+        details={
+            "service_tier": tier or unconfirmed_tier(call.state.get(_ASKED_TIER)),
+            "usage": details,
+        },
+        parts={part: vars(used).get(name, 0) for part, name in _PARTS.items()},
     )
-    parts = {part: vars(used).get(name, 0) for part, name in _PARTS.items()}
-    bills.tell(call, usage, model, details={"service_tier": tier, "usage": said}, parts=parts)
 
 
 def _noting_chunks(events: Callable[[], Any], call: ModelCall) -> Callable[[], Any]:
@@ -200,7 +198,7 @@ def _noting_chunks(events: Callable[[], Any], call: ModelCall) -> Callable[[], A
         source = events()
         try:
             async for event in source:
-                call._note_chunk()
+                note_chunk(call)
                 yield event
         finally:
             if hasattr(source, "aclose"):

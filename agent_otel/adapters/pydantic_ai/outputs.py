@@ -13,17 +13,23 @@ from typing import Any, Final, NamedTuple
 
 from pydantic_ai import exceptions
 
-from ...core.internal import Reject, ToolCall, field, outcomes, phases
-from ..base import refusal
-from ..patching import Seam
-from .loop import PydanticLoop, contain, use_tool
+from ...kit import (
+    Feature,
+    Route,
+    Seam,
+    ToolCall,
+    field,
+    limit,
+    outcomes,
+)
+from .run import PydanticRun, ToolResults, contain
 
 _DEFAULT_TOOL_NAME: Final = "final_result"
 _RETRIES: Final = (exceptions.ModelRetry, exceptions.ToolRetryError)
 
 
 class _Output(NamedTuple):
-    loop: PydanticLoop
+    active: PydanticRun
     description: Any  # Pydantic AI's `OutputContext`.
     is_partial: bool
 
@@ -31,16 +37,14 @@ class _Output(NamedTuple):
 _under_way: Final[ContextVar[_Output | None]] = ContextVar("agent_otel.output", default=None)
 
 
-def seams() -> list[Seam]:
-    return [
-        Seam("pydantic_ai._output:execute_output_function", _wrap_function, ("args",)),
-        Seam("pydantic_ai._output:execute_choice_action", _wrap_choice, ("action",)),
-    ]
+class _OutputResults(ToolResults):
+    def write_error(self, op: ToolCall, text: str) -> Any:
+        raise exceptions.ModelRetry(text) from None  # A result would end the run.
 
 
 @contextmanager
-def processing(loop: PydanticLoop, description: Any, is_partial: bool) -> Iterator[None]:
-    token = _under_way.set(_Output(loop, description, is_partial))
+def processing(active: PydanticRun, description: Any, is_partial: bool) -> Iterator[None]:
+    token = _under_way.set(_Output(active, description, is_partial))
     try:
         yield
     finally:
@@ -48,9 +52,9 @@ def processing(loop: PydanticLoop, description: Any, is_partial: bool) -> Iterat
 
 
 @contain
-def report_invalid(loop: PydanticLoop, description: Any, args: Any, error: Exception) -> None:
+def report_invalid(active: PydanticRun, description: Any, args: Any, error: Exception) -> None:
     cause = error.__cause__ if isinstance(error, exceptions.ToolRetryError) else None
-    phases.report(_new_call(loop, description, description.function_name, args), cause or error)
+    active.report(_new_call(active, description, description.function_name, args), cause or error)
 
 
 def _wrap_function(execute: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
@@ -71,37 +75,46 @@ async def _run(function: Any, args: Any, execute: Callable[[Any], Awaitable[Any]
     if (output := _under_way.get()) is None:
         return await execute(args)
     name = field(field(function, "func") or function, "__name__") or type(function).__name__
-    call = _new_call(output.loop, output.description, name, args)
+    call = _new_call(output.active, output.description, name, args)
     call.function = function
     if args is None:
-        call._limits = {"args": "the action of a choice takes no arguments"}
+        limit(call, "the action of a choice takes no arguments", "args")
     too_early: Exception | None = None
 
-    async def attempt(args: dict[str, Any]) -> Any:
+    async def send(call: ToolCall) -> Any:
         nonlocal too_early
         try:
-            return await execute(args)
+            return await execute(call.args)
         except _RETRIES as retry:
             if not output.is_partial:
                 raise
             # It only asks to be called again once more of the stream has come.
             too_early, call.outcome = retry, outcomes.CANCELLED
 
-    try:
-        result = await use_tool(call, attempt)
-    except Reject as veto:
-        if call.outcome != outcomes.REJECTED:
-            raise
-        raise exceptions.ModelRetry(refusal(veto)) from None  # A result would end the run.
+    result = await output.active.call(call, send, _OutputResults())
     if too_early is not None and call.outcome == outcomes.CANCELLED:
         raise too_early
     return result
 
 
-def _new_call(loop: PydanticLoop, description: Any, name: str, args: Any) -> ToolCall:
+def _new_call(active: PydanticRun, description: Any, name: str, args: Any) -> ToolCall:
     part = description.tool_call
     if part is not None and not part.tool_name.startswith(_DEFAULT_TOOL_NAME):
         name = part.tool_name
     # Whoever reads a stream runs the function, perhaps outside the run's context.
-    parent = loop.step or loop.run
-    return loop.adopt(ToolCall(name, args, field(part, "tool_call_id"), parent=parent))
+    parent = active.step or active.run
+    return ToolCall(name, args, field(part, "tool_call_id"), parent=parent)
+
+
+FUNCTIONS: Final = Feature(
+    "calls of output functions",
+    [
+        Route(
+            [
+                Seam("pydantic_ai._output:execute_output_function", _wrap_function, ("args",)),
+                Seam("pydantic_ai._output:execute_choice_action", _wrap_choice, ("action",)),
+            ]
+        )
+    ],
+    sees=(ToolCall,),
+)

@@ -8,9 +8,14 @@ from __future__ import annotations
 from typing import Any, Final
 
 from ...core import internal
-from ...core.internal import Operation, replay, when_imported
-from .. import private
-from ..durable import unless_replayed
+from ...core.internal import replay, when_imported
+from ...kit import (
+    Operation,
+    chain_of,
+    entered,
+    private,
+)
+from ...kit.durable import unless_replayed
 
 _DBOS: Final = "dbos._sys_db:SystemDatabase.check_operation_execution"
 _PREFECT: Final = "prefect.task_engine:AsyncTaskRunEngine.call_task_fn"
@@ -25,12 +30,15 @@ class Results(replay.Engine):
         self._follows_replay = follows_replay
 
     def adopt(self, op: Operation) -> None:
-        op._engine = self
-        op._chain = op._chain._replace(on_end=unless_replayed(op._chain.on_end, self))
+        internal.set_engine(op, self)
+        chain = chain_of(op)
+        internal.set_chain(op, chain._replace(on_end=unless_replayed(chain.on_end, self)))
 
     def is_replaying(self) -> bool:
         # A refused call has no result to record, so it goes by the answer that asked for it.
-        was_refused_before = self._follows_replay and not self._follows_replay._executed
+        was_refused_before = self._follows_replay and not internal.was_executed(
+            self._follows_replay
+        )
         return bool(self.were_recorded or was_refused_before) and not self.were_computed
 
 
@@ -58,11 +66,11 @@ def _wrap_prefect(call: Any) -> Any:
 
 
 def _note(is_recorded: bool) -> None:
-    here = internal.entered()
-    for op in here._lineage() if here else ():
-        if op.run is not None and isinstance(op.run._engine, Results):
-            if op._engine is None:
+    here = entered()
+    for op in internal.lineage(here) if here else ():
+        if op.run is not None and isinstance(internal.engine_of(op.run), Results):
+            if internal.engine_of(op) is None:
                 Results().adopt(op)
-            if isinstance(results := op._engine, Results):
+            if isinstance(results := internal.engine_of(op), Results):
                 results.were_recorded |= is_recorded
                 results.were_computed |= not is_recorded

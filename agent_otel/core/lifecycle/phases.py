@@ -148,16 +148,20 @@ async def close(
 
 
 def report(
-    op: HookedNode, error: BaseException | str | None, outcome: str | None = None, began_ns: int = 0
+    op: HookedNode,
+    error: BaseException | str | None,
+    outcome: str | None = None,
+    began_ns: int = 0,
+    ended_ns: int = 0,
 ) -> None:
-    """Tell watchers of a call that the framework refused by itself. No guard is asked about it."""
+    """Run only watchers, for a call that the framework refused by itself."""
     op._open(began_ns)
     sync.run_sync(notify(op._chain.on_start, op, False))
-    sync.run_sync(close(op, False, error, outcome))
+    sync.run_sync(close(op, False, error, outcome, ended_ns))
 
 
 def report_unguarded(op: HookedNode, reason: str, began_ns: int) -> None:
-    """Tell watchers of a call that has run out of guards' reach, and name those that missed it."""
+    """Run only watchers, for a call that has already run, and warn of the guards that missed it."""
     op._open(began_ns)
     op._executed = True
     op._count()

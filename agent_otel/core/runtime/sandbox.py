@@ -34,7 +34,7 @@ def load(name: str) -> ModuleType:
     """Import one of our modules. In the sandbox, `import_module` alone would make a copy."""
     if (workflow := _workflow()) is not None:
         with workflow.unsafe.imports_passed_through():
-            for each in (f"{_PACKAGE}.adapters.durable.temporal", name):
+            for each in (f"{_PACKAGE}.kit.durable.temporal", name):
                 __import__(each)
     return import_module(name)
 

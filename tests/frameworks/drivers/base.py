@@ -26,7 +26,8 @@ import copy
 from typing import ClassVar
 
 import agent_otel as ao
-from agent_otel.adapters.capabilities import Capability
+from agent_otel.kit import Capability
+from agent_otel.kit.adapter import adapter_for
 from tests.support.model_formats import Anthropic, ChatCompletions, Converse, Gemini, Responses
 from tests.support.model_script import Fail, Tokens
 
@@ -184,7 +185,7 @@ class Driver:
     @classmethod
     def impossible(cls):
         """The reason for each capability that the adapter lacks on the installed release."""
-        return cls.framework.impossible
+        return adapter_for(cls.framework).choice.impossible
 
     def can(self, capability):
         return capability not in self.impossible()

@@ -27,8 +27,9 @@ from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
 
 import agent_otel as ao
-from agent_otel.adapters.base import Adapter
 from agent_otel.adapters.langchain import LangChainAdapter
+from agent_otel.adapters.langchain.run import GraphRun
+from agent_otel.kit import Adapter
 from tests.frameworks.drivers.langchain import answer, question
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call, workload
@@ -379,7 +380,7 @@ def test_the_last_uninstrument_restores_langchains_classes(driver, monkeypatch):
 
     # Agents of earlier tests keep the usual adapter attached.
     monkeypatch.setattr(Adapter, "loaded", {})
-    LangChainAdapter(driver.framework)
+    LangChainAdapter(driver.framework, GraphRun)
     before = methods()
     first, second = ao.instrument(driver.build()), ao.instrument(driver.build())
     ao.uninstrument(first)

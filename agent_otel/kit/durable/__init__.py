@@ -1,4 +1,4 @@
-"""Durable execution. Guards judge a replay as they did the first time, and watchers hear none."""
+"""Durable execution. Guards run again in a replay, and watchers are skipped."""
 
 from __future__ import annotations
 

@@ -8,10 +8,10 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from .patching import Seam
+from .seams import Seam
 
 
-def stand_in(context: Context | None = None) -> trace.Span:
+def silent_span(context: Context | None = None) -> trace.Span:
     """A span that records nothing, and whose children belong to the span around it."""
     return trace.NonRecordingSpan(trace.get_current_span(context).get_span_context())
 
@@ -26,14 +26,14 @@ def muting(is_muted: Callable[[str], bool]) -> dict[str, Callable[[Any], Any]]:
 
     def wrap_start(start: Callable[..., Any]) -> Callable[..., Any]:
         def start_span(name: str, context: Context | None = None, *rest: Any, **named: Any) -> Any:
-            return stand_in(context) if is_muted(name) else start(name, context, *rest, **named)
+            return silent_span(context) if is_muted(name) else start(name, context, *rest, **named)
 
         return start_span
 
     def wrap_use(start: Callable[..., Any]) -> Callable[..., Any]:
         def use_span(name: str, context: Context | None = None, *rest: Any, **named: Any) -> Any:
             if is_muted(name):
-                return trace.use_span(stand_in(context))
+                return trace.use_span(silent_span(context))
             return start(name, context, *rest, **named)
 
         return use_span

@@ -7,21 +7,20 @@ from typing import Any, Final, NamedTuple
 
 import anyio
 
-from ...core.internal import (
-    Chain,
-    Hook,
+from ...core import internal
+from ...core.internal import Hook, ResponseReader, interceptors
+from ...kit import (
+    ActiveRun,
+    Attachment,
     ModelCall,
     Operation,
-    ResponseReader,
     Run,
     ToolCall,
-    interceptors,
     outcomes,
-    phases,
+    set_pause_key,
+    set_resume_key,
     text_of,
 )
-from ..base import Attachment
-from ..loops import Loop
 from .ledger import Ledger
 
 MCP_SERVER: Final = "agent_otel.mcp.server"
@@ -48,8 +47,10 @@ class ToolRequest(NamedTuple):
     at_ns: int
 
 
-class Thread(Loop):
+class AgentRun(ActiveRun):
     """A model call is opened when its answer begins, and backdated. One with guards opens first."""
+
+    calls_models_here = False
 
     def __init__(
         self, attachment: Attachment, run: Run, model: str | None, provider: str, ledger: Ledger
@@ -74,9 +75,9 @@ class Thread(Loop):
         self._step_is_answered = True
 
     @staticmethod
-    def of(op: Operation) -> Thread:
+    def owning(op: Operation) -> AgentRun:
         assert op.run is not None
-        thread: Thread = op.run.state[Thread]
+        thread: AgentRun = op.run.state[AgentRun]
         return thread
 
     def name_session(self, session_id: str | None) -> None:
@@ -84,10 +85,8 @@ class Thread(Loop):
         run = self.run
         if session_id and run.session_id != session_id:
             run.session_id = session_id
-            run._resumes = run._pauses_as = (run.name, session_id)
-
-    def chain(self, kind: type[Operation]) -> Chain:
-        return self.run._active_hooks.chain(kind)
+            set_resume_key(run, (run.name, session_id))
+            set_pause_key(run, (run.name, session_id))
 
     async def next_turn(self, since_ns: int = 0) -> None:
         """The model is about to be asked."""
@@ -102,7 +101,7 @@ class Thread(Loop):
         """Claude Code is waiting for us, so guards can still keep the model from being asked."""
         self.has_asked = True
         await self.next_turn()
-        guards = self.chain(ModelCall)
+        guards = self.hooks_for(ModelCall)
         if self._expected is None and (guards.before or guards.around):
             self._asked_at, call = 0, self._ledger.watch(self._new_call(None))
             self._expected = await call.astart()
@@ -176,7 +175,7 @@ class Thread(Loop):
         """The agent means to finish. If a hook vetoes that, the reason is its next message."""
         if (step := self.step) is None:
             return None
-        if (veto := await self.answered(step, step.output, final=True)) is not None:
+        if (veto := await self.finish_step(step.output, final=True)) is not None:
             self.messages.append({"role": "user", "content": veto})
             self.has_structured_output = False
         return veto
@@ -200,10 +199,11 @@ class Thread(Loop):
             return  # A long wait is announced more than once.
         self._last_retry = retry
         call, began_ns = self._new_call(None), self._asked_at
-        call._executed, call.attributes[ERROR_TYPE] = True, kind
+        internal.set_executed(call, True)
+        call.attributes[ERROR_TYPE] = kind
         if self._expected is not None:
-            began_ns = max(self._expected._start_ns, self._heard_at)
-        phases.report(call, kind, began_ns=began_ns)
+            began_ns = max(internal.start_ns(self._expected), self._heard_at)
+        self.report(call, kind, began_ns=began_ns)
         self._asked_at = self._heard_at = time_ns()
 
     async def failed(self, kind: str) -> None:
@@ -223,9 +223,9 @@ class Thread(Loop):
             await call.aend(kind, outcome)
         elif asked_at and self.step is not None:
             call = self._new_call(None)
-            call._executed = True
+            internal.set_executed(call, True)
             call.attributes.update(attributes)
-            phases.report(call, kind, outcome, asked_at)
+            self.report(call, kind, outcome=outcome, began_ns=asked_at)
 
     def tool_call(self, name: str, args: Any, call_id: str) -> ToolCall:
         server = None
@@ -239,11 +239,10 @@ class Thread(Loop):
     def move_to_background(self) -> None:
         """It then outlives the tool call that started it, which would otherwise close it."""
         self.in_background = True
-        if (call := self.run.parent) is not None and call._children:
-            call._children.pop(self.run, None)
+        internal.outlive_parent(self.run)
 
     def may_outlive_turn(self) -> bool:
-        threads = (run.state.get(Thread) for run in self.run._and_outer_runs())
+        threads = (run.state.get(AgentRun) for run in internal.enclosing_runs(self.run))
         return any(thread and thread.in_background for thread in threads)
 
     async def hand_back(self, outcome: str | None = None) -> None:
@@ -271,7 +270,7 @@ class Thread(Loop):
         call = self._call
         return (
             call is not None
-            and bool(call._first_chunk_ns)
+            and bool(internal.first_chunk_ns(call))
             and "gen_ai.response.finish_reasons" not in call.attributes
         )
 
@@ -311,12 +310,12 @@ class Thread(Loop):
         """No message told of this call. If it was made after all, the totals have its tokens."""
         call, self._expected = self._expected, None
         if call is not None:
-            call._executed = False
+            internal.set_executed(call, False)
             await call.aend(outcome=None if self._step_is_answered else outcomes.CANCELLED)
 
 
 def _unasked(call: ModelCall) -> tuple[Hook, ...]:
-    return tuple(hook for hook in call._chain.before if not hook.may_select(call))
+    return tuple(hook for hook in internal.chain_of(call).before if not hook.may_select(call))
 
 
 async def _name_late(call: ModelCall, model: str) -> None:
@@ -324,7 +323,7 @@ async def _name_late(call: ModelCall, model: str) -> None:
     unasked = _unasked(call)
     call.name = model
     try:
-        await interceptors.run_guards(unasked, call, call._inputs, True)
+        await interceptors.run_guards(unasked, call, ("messages",), True)
     except Exception as refusal:
         await call.aend(refusal)
         raise

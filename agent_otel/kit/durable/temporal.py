@@ -16,6 +16,7 @@ from typing import Any, Final
 
 from temporalio import workflow
 
+from ...core import internal
 from ...core.internal import (
     Hook,
     HookError,
@@ -40,13 +41,16 @@ _opened: Final[weakref.WeakKeyDictionary[object, Counter[str]]] = weakref.WeakKe
 
 class _Workflows(replay.Engine):
     def adopt(self, op: Operation) -> None:
-        op._id = _same_id_in_each_replay(op)
-        chain = op._chain
-        op._chain = chain._replace(
-            on_start=unless_replayed(chain.on_start, self, _outside_the_workflow),
-            before=tuple(map(_without_waiting, chain.before)),
-            after=tuple(map(_without_waiting, chain.after)),
-            on_end=unless_replayed(chain.on_end, self, _outside_the_workflow),
+        internal.set_id(op, _same_id_in_each_replay(op))
+        chain = internal.chain_of(op)
+        internal.set_chain(
+            op,
+            chain._replace(
+                on_start=unless_replayed(chain.on_start, self, _outside_the_workflow),
+                before=tuple(map(_without_waiting, chain.before)),
+                after=tuple(map(_without_waiting, chain.after)),
+                on_end=unless_replayed(chain.on_end, self, _outside_the_workflow),
+            ),
         )
 
     def is_replaying(self) -> bool:
@@ -59,7 +63,9 @@ class _Workflows(replay.Engine):
 
 def _same_id_in_each_replay(op: Operation) -> str:
     parent = op.parent
-    within = parent.id if parent and parent._engine is _ENGINE else workflow.info().run_id
+    within = (
+        parent.id if parent and internal.engine_of(parent) is _ENGINE else workflow.info().run_id
+    )
     sort = f"{within} {type(op).__name__} {op.name!r}"
     opened = _opened.setdefault(asyncio.get_running_loop(), Counter())
     opened[sort] += 1

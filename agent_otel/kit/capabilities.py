@@ -1,4 +1,4 @@
-"""What a framework may make impossible, and which hooks that disarms."""
+"""What a framework may make impossible, and which hooks then fail closed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from enum import Enum
 from typing import Final
 
 from ..core.internal import ModelCall, Operation, Plan, Run, Step, ToolCall
+
+ALL_CALLS: Final = (Run, Step, ModelCall, ToolCall)
 
 
 class Capability(Enum):
@@ -31,8 +33,8 @@ class Capability(Enum):
     STOP = "Stop a run"
 
 
-# For each capability, the operation it concerns and the keys of `Operation._limits` it stands for.
-_DISARMS: Final[Mapping[Capability, tuple[type[Operation], tuple[str, ...]]]] = {
+# For each capability, the operation it concerns and its keys for `limit`.
+_KEYS: Final[Mapping[Capability, tuple[type[Operation], tuple[str, ...]]]] = {
     Capability.REJECT_TOOL: (ToolCall, ("before",)),
     Capability.REWRITE_ARGS: (ToolCall, ("args",)),
     Capability.REWRITE_RESULT: (ToolCall, ("output", "after")),
@@ -48,12 +50,12 @@ _DISARMS: Final[Mapping[Capability, tuple[type[Operation], tuple[str, ...]]]] = 
 }
 
 
-def obstacles(impossible: Mapping[Capability, str]) -> dict[type[Operation], dict[str, str]]:
-    """Each class of operation's `_limits`, from a framework's declaration."""
+def limits_from(impossible: Mapping[Capability, str]) -> dict[type[Operation], dict[str, str]]:
+    """For each class of operation, the keys that hooks cannot use, with the reasons."""
     return {
         kind: {
             key: impossible[capability]
-            for capability, (concerns, keys) in _DISARMS.items()
+            for capability, (concerns, keys) in _KEYS.items()
             if capability in impossible and issubclass(kind, concerns)
             for key in keys
         }

@@ -1,4 +1,4 @@
-"""Frameworks' names for model providers, where the conventions have another."""
+"""Translates frameworks' names for model providers and service tiers."""
 
 from __future__ import annotations
 
@@ -31,3 +31,10 @@ def gateway_model(model: str) -> tuple[str, str | None]:
     """The model and the provider in one of LiteLLM's names, such as `openai/gpt-4o`."""
     provider, slash, name = model.partition("/")
     return (name, provider_name(provider)) if slash else (model, None)
+
+
+def unconfirmed_tier(asked: object) -> str | None:
+    """The tier of an answer that names none. The provider may have refused the one asked for."""
+    return (
+        None if asked in (None, "auto", "default", "standard", "standard_only") else "unconfirmed"
+    )

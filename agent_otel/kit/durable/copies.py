@@ -9,8 +9,9 @@ from types import ModuleType
 from typing import Any, Final
 
 from ...core.internal import sandbox
-from ..base import Attachment, Spans, _attaching
-from ..patching import PatchingAdapter
+from ..adapter import A, Adapter
+from ..attachment import Attachment, Spans, joined
+from ..patching import attach_lock
 
 _CLONED_FROM: Final = "_agent_otel_cloned_from"
 
@@ -20,13 +21,13 @@ workers_modules: Mapping[str, Any] = {}
 _workers_attachments: Final[weakref.WeakSet[Attachment]] = weakref.WeakSet()
 
 
-class SandboxedAdapter(PatchingAdapter):
+class SandboxedAdapter(Adapter[A]):
     def instrument(self, target: Any, hooks: object, spans: Spans) -> Any:
         if sandbox.is_reimporting():
             return target  # This very line has instrumented the original.
         target = super().instrument(target, hooks, spans)
         if not sandbox.is_inside() and (attachment := self.own_attachment(target)) is not None:
-            with _attaching:
+            with attach_lock:
                 _workers_attachments.add(attachment)
         return target
 
@@ -36,32 +37,19 @@ class SandboxedAdapter(PatchingAdapter):
             return own
         source = vars(target).get(_CLONED_FROM, target)
         if (original := original_of(source)) is not source:
-            return self.joined([own, super().attachment_for(original)])
-        return self.joined([own, *self.attached(lambda agent: agent.name == source.name)])
+            return joined([own, super().attachment_for(original)])
+        return joined([own, *self.attached(lambda agent: agent.name == source.name)])
 
-    def _pass_on(self, original: Any, copied: Any) -> None:
-        super()._pass_on(original, copied)
+    def pass_on(self, original: Any, copied: Any) -> None:
+        super().pass_on(original, copied)
         if sandbox.is_inside() and not sandbox.is_reimporting():
             vars(copied)[_CLONED_FROM] = vars(original).get(_CLONED_FROM, original)
 
     def attached(self, selects: Callable[[Any], bool]) -> list[Attachment]:
         """The attachments of those agents, instrumented outside the sandbox, that it selects."""
-        with _attaching:
+        with attach_lock:
             every = list(_workers_attachments)
         return [a for a in every if a.active and self.accepts(a.target) and selects(a.target)]
-
-    def joined(self, attachments: list[Attachment | None]) -> Attachment | None:
-        """One attachment with the hooks of all of these."""
-        found = list(dict.fromkeys(filter(None, attachments)))
-        if len(found) > 1 and self.everywhere in found:
-            found.remove(self.everywhere)  # The others include its hooks.
-        if len(found) <= 1:
-            return next(iter(found), None)
-        joined = Attachment(self)
-        joined.active, joined.spans = True, found[0].spans
-        for each in found:
-            joined.hooks.add(each.hooks)
-        return joined
 
 
 def original_of(agent: Any) -> Any:

@@ -1,7 +1,4 @@
-"""Reaches a framework's private names, which any release may rename.
-
-Losing one that gives a detail costs a warning. Losing one that guards need refuses the attachment.
-"""
+"""Reads a framework's private names, which any release may rename. Losing one costs a warning."""
 
 from __future__ import annotations
 
@@ -11,7 +8,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from ..core.internal import ConfigError, diagnostics
-from .frameworks import Framework
+from .framework import Framework
 
 
 def peek(owner: object, name: str, lost: str, default: Any = None) -> Any:

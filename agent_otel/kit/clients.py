@@ -1,4 +1,4 @@
-"""Overhears providers' responses in their clients, below the frameworks that would drop details."""
+"""Reads providers' responses in their clients, since frameworks drop what prices depend on."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from typing import Any, Final, TypeAlias
 from weakref import WeakKeyDictionary
 
 from ..core.internal import ModelCall, diagnostics, sandbox
-from .base import Attachment, _attaching
-from .bills import LISTENING, Hearer, hearer
-from .patching import PatchingAdapter
+from .attachment import AdapterState
+from .patching import Patches, attach_lock
 from .private import peek
+from .recorders import WANTS_RESPONSES, UsageRecorder, usage_recorder
 
 Method: TypeAlias = Callable[..., Any]
 Wraps: TypeAlias = dict[str, Callable[[Method], Method]]
@@ -26,36 +26,35 @@ _MODEL_PATH: Final = re.compile(
     r"|/api/chat|/api/generate)$",
     re.IGNORECASE,
 )
-# What the clients that are overheard higher up send.
+# Headers of the SDKs whose responses are read above httpx.
 _SDK_HEADERS: Final = ("x-stainless-lang", "x-goog-api-client")
 
 # By the object through which a response is read: that may go on outside its call's context.
-_hearers: Final[WeakKeyDictionary[Any, Hearer]] = WeakKeyDictionary()
-_tapped: Final[set[str]] = set()
+_recorders: Final[WeakKeyDictionary[Any, UsageRecorder]] = WeakKeyDictionary()
+_patched: Final[set[str]] = set()
 
 
-def listen(call: ModelCall, attachment: Attachment) -> ModelCall:
-    """Let what any client receives while `call` asks set its usage, its model and its price."""
-    call.state[LISTENING], adapter = True, attachment._adapter
-    for module in _TAPS:
-        if module not in _tapped and module in sys.modules and isinstance(adapter, PatchingAdapter):
-            with adapter.contain, _attaching:
-                _tap(adapter, module)
-    return call
+def record_responses(call: ModelCall, adapter: AdapterState) -> None:
+    """Let what any client receives while `call` is sending set its usage, model and price."""
+    call.state[WANTS_RESPONSES] = True
+    for module in _WRAPS:
+        if module not in _patched and module in sys.modules:
+            with adapter.framework.contain, attach_lock:
+                _patch(adapter.patches, module)
 
 
-def _tap(adapter: PatchingAdapter, name: str) -> None:
+def _patch(patches: Patches, name: str) -> None:
     module = sys.modules[name]
     is_loading = getattr(getattr(module, "__spec__", None), "_initializing", False)
     # In Temporal's sandbox the module may be a copy, and the request is made elsewhere.
-    if is_loading or name in _tapped or not adapter._users or sandbox.is_inside():
+    if is_loading or name in _patched or not patches.is_active or sandbox.is_inside():
         return
-    _tapped.add(name)
-    adapter.patches.on_detach(partial(_tapped.discard, name))
-    for path, wrap in _TAPS[name].items():
+    _patched.add(name)
+    patches.on_undo(partial(_patched.discard, name))
+    for path, wrap in _WRAPS[name].items():
         kind, _, method = path.partition(".")
         if hasattr(owner := getattr(module, kind, None), method):
-            adapter.patches.patch(owner, method, wrap)
+            patches.patch(owner, method, wrap)
         else:
             diagnostics.warn_once(
                 ("private", name, method),
@@ -64,30 +63,30 @@ def _tap(adapter: PatchingAdapter, name: str) -> None:
             )
 
 
-def _hear_from(source: Any, part: Any, url: Any = None) -> None:
+def _record_usage(source: Any, part: Any, url: Any = None) -> None:
     with suppress(Exception):
-        if (hear := _hearers.get(source)) is None:
-            if (hear := hearer(url and _origin(url))) is None:
+        if (record := _recorders.get(source)) is None:
+            if (record := usage_recorder(url and _origin(url))) is None:
                 return
-            _hearers[source] = hear
-        hear(part)
+            _recorders[source] = record
+        record(part)
 
 
 def _origin(url: Any) -> str:
     return f"{url.scheme}://{url.host}"
 
 
-def _relay(parts: Any, hear: Callable[[Any], None]) -> Iterator[Any]:
+def _relay(parts: Any, record: Callable[[Any], None]) -> Iterator[Any]:
     with closing(parts):
         for part in parts:
-            hear(part)
+            record(part)
             yield part
 
 
-async def _arelay(parts: Any, hear: Callable[[Any], None]) -> AsyncIterator[Any]:
+async def _arelay(parts: Any, record: Callable[[Any], None]) -> AsyncIterator[Any]:
     async with aclosing(parts):
         async for part in parts:
-            hear(part)
+            record(part)
             yield part
 
 
@@ -96,101 +95,102 @@ async def _arelay(parts: Any, hear: Callable[[Any], None]) -> AsyncIterator[Any]
 
 
 def _parsing(parse: Method) -> Method:
-    def overheard(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         if (response := kwargs.get("response")) is not None:
             with suppress(Exception):
-                _hear_from(response, kwargs["data"], response.url)
+                _record_usage(response, kwargs["data"], response.url)
         return parse(*args, **kwargs)
 
-    return overheard
+    return wrapper
 
 
 # Google's SDK
 
 
 def _generating(generate: Method) -> Method:
-    def heard(result: Any) -> Any:
-        if (hear := hearer()) is None:
+    def recorded(result: Any) -> Any:
+        if (record := usage_recorder()) is None:
             return result
         if inspect.isgenerator(result):
-            return _relay(result, hear)
+            return _relay(result, record)
         if inspect.isasyncgen(result):
-            return _arelay(result, hear)
-        hear(result)
+            return _arelay(result, record)
+        record(result)
         return result
 
-    async def overheard(*args: Any, **kwargs: Any) -> Any:
-        return heard(await generate(*args, **kwargs))
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return recorded(await generate(*args, **kwargs))
 
     if inspect.iscoroutinefunction(generate):
-        return overheard
-    return lambda *args, **kwargs: heard(generate(*args, **kwargs))
+        return wrapper
+    return lambda *args, **kwargs: recorded(generate(*args, **kwargs))
 
 
 # Bedrock
 
 
 def _calling_aws(send: Method) -> Method:
-    def overheard(client: Any, operation_name: str, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(client: Any, operation_name: str, *args: Any, **kwargs: Any) -> Any:
         response = send(client, operation_name, *args, **kwargs)
-        if operation_name in ("Converse", "ConverseStream") and (hear := hearer()) is not None:
+        if (
+            operation_name in ("Converse", "ConverseStream")
+            and (record := usage_recorder()) is not None
+        ):
             if (stream := response.get("stream")) is None:
-                hear(response)
+                record(response)
             elif parse := peek(stream, "_parse_event", "a stream's tier or cache lifetimes"):
-                stream._parse_event = partial(_parse_and_hear, parse, hear)
+                stream._parse_event = partial(_parse_and_record, parse, record)
         return response
 
-    return overheard
+    return wrapper
 
 
-def _parse_and_hear(parse: Method, hear: Hearer, event: Any) -> Any:
-    hear(parsed := parse(event))
+def _parse_and_record(parse: Method, record: UsageRecorder, event: Any) -> Any:
+    record(parsed := parse(event))
     return parsed
 
 
 def _decoding_converse(decode: Method) -> Method:
     """LiteLLM has its own reader of Bedrock's binary streams."""
 
-    def overheard(decoder: Any, chunk_data: Any, *args: Any, **kwargs: Any) -> Any:
-        _hear_from(decoder, {"metadata": chunk_data})
+    def wrapper(decoder: Any, chunk_data: Any, *args: Any, **kwargs: Any) -> Any:
+        _record_usage(decoder, {"metadata": chunk_data})
         return decode(decoder, chunk_data, *args, **kwargs)
 
-    return overheard
+    return wrapper
 
 
 # Any other client that uses httpx, such as LiteLLM, Mistral's, Ollama's and OpenRouter's.
 
 
 def _sending(send: Method) -> Method:
-    def heard(response: Any, is_streamed: bool) -> Any:
+    def recorded(response: Any, is_streamed: bool) -> Any:
         with suppress(Exception):
-            if hearer() is not None and _is_from_a_model(response):
+            if usage_recorder() is not None and _is_from_a_model(response):
                 _follow(response, is_streamed)
         return response
 
-    async def overheard(*args: Any, **kwargs: Any) -> Any:
-        return heard(await send(*args, **kwargs), kwargs.get("stream", False))
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return recorded(await send(*args, **kwargs), kwargs.get("stream", False))
 
     if inspect.iscoroutinefunction(send):
-        return overheard
-    return lambda *args, **kwargs: heard(send(*args, **kwargs), kwargs.get("stream", False))
+        return wrapper
+    return lambda *args, **kwargs: recorded(send(*args, **kwargs), kwargs.get("stream", False))
 
 
 def _is_from_a_model(response: Any) -> bool:
     request = response.request
-    is_heard_already = any(header in request.headers for header in _SDK_HEADERS)
-    return (
-        response.is_success and not is_heard_already and bool(_MODEL_PATH.search(request.url.path))
-    )
+    is_from_an_sdk = any(header in request.headers for header in _SDK_HEADERS)
+    return response.is_success and not is_from_an_sdk and bool(_MODEL_PATH.search(request.url.path))
 
 
 def _follow(response: Any, is_streamed: bool) -> None:
-    if (hear := hearer(_origin(response.url))) is None:
+    if (record := usage_recorder(_origin(response.url))) is None:
         return
     if not is_streamed:
-        hear(json.loads(response.content))
+        record(json.loads(response.content))
         return
-    body = _Body(hear, response.headers.get("content-type", "").startswith("application/json"))
+    body = _Body(record, response.headers.get("content-type", "").startswith("application/json"))
     read, aread = response.iter_bytes, response.aiter_bytes
     response.iter_bytes = lambda *args, **kwargs: _relay(read(*args, **kwargs), body.take)
     response.aiter_bytes = lambda *args, **kwargs: _arelay(aread(*args, **kwargs), body.take)
@@ -199,8 +199,8 @@ def _follow(response: Any, is_streamed: bool) -> None:
 class _Body:
     """Finds the JSON in a body as it arrives: all of it, or else each line."""
 
-    def __init__(self, hear: Hearer, is_one_value: bool) -> None:
-        self._hear, self._is_one_value, self._rest = hear, is_one_value, bytearray()
+    def __init__(self, record: UsageRecorder, is_one_value: bool) -> None:
+        self._record, self._is_one_value, self._rest = record, is_one_value, bytearray()
 
     def take(self, data: bytes) -> None:
         self._rest += data
@@ -213,12 +213,12 @@ class _Body:
         for line in lines:
             if (text := line.removeprefix(b"data:").lstrip()).startswith(b"{"):
                 with suppress(ValueError, RecursionError):
-                    self._hear(json.loads(text))
+                    self._record(json.loads(text))
 
 
 _STAINLESS: Final[Wraps] = {"BaseClient._process_response_data": _parsing}
 _HTTPX: Final[Wraps] = {"Client.send": _sending, "AsyncClient.send": _sending}
-_TAPS: Final[dict[str, Wraps]] = {
+_WRAPS: Final[dict[str, Wraps]] = {
     "openai._base_client": _STAINLESS,
     "anthropic._base_client": _STAINLESS,
     "groq._base_client": _STAINLESS,

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 import cloudpickle
 
-from ..core.internal import INTERCEPTING, HookError, Hooks, Run, diagnostics
+from ..core.internal import INTERCEPTING, HookError, Hooks, Run, all_hooks, diagnostics
 
 is_packing: Final = ContextVar("agent_otel.packing", default=False)
 
@@ -21,7 +21,7 @@ class Packed(NamedTuple):
 
 
 def pack(plugin: Hooks) -> Packed:
-    guards = tuple(hook.name for _, hook in plugin._flatten() if hook.rule.phase in INTERCEPTING)
+    guards = tuple(hook.name for hook in all_hooks(plugin) if hook.rule.phase in INTERCEPTING)
     token = is_packing.set(True)
     try:
         return Packed(cloudpickle.dumps(plugin), guards)

@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, Final
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias
 from uuid import UUID
 
 from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
 
-from ...core import internal
-from ...core.internal import Operation, Run, Step, outcomes
-from ..base import Attachment, Containment
+from ...kit import (
+    Action,
+    ActiveRun,
+    Attachment,
+    Operation,
+    Run,
+    Signal,
+    ToolCall,
+    entered,
+    outcomes,
+)
 from ..frameworks import LANGCHAIN
 
-contain: Final = Containment(f"{LANGCHAIN.name} adapter")
+Method: TypeAlias = Callable[..., Any]
+
+contain: Final = LANGCHAIN.contain
 
 _HANDED_OVER: Final = object()
 
 
-class Scope:
-    """What one graph's run remembers, in `run.state`."""
-
-    def __init__(self, attachment: Attachment, agent_nodes: dict[Any, str]) -> None:
-        self.attachment = attachment
-        self.agent_nodes = agent_nodes  # Empty unless `create_agent` built the graph.
-        self.step: Step | None = None
+class GraphRun(ActiveRun):
+    def __init__(self, attachment: Attachment, run: Run) -> None:
+        super().__init__(attachment, run)
+        self.agent_nodes: dict[Any, str] = {}  # Empty unless `create_agent` built the graph.
         self.unanswered: set[str | None] = set()  # Ids of the calls that the open step waits for.
         # For the turn and for each running node, the ids of the calls that have reached a tool
         # since it began. Models repeat ids, even in one turn.
@@ -39,9 +47,21 @@ class Scope:
         step = self.step
         return step if step is not None and step.parent is here else here
 
+    def is_in_a_node(self, here: Operation | None) -> bool:
+        """Whether a watched node or its middleware is calling, rather than another tool."""
+        while isinstance(here, Action):
+            here = here.parent
+        return bool(self.reached_a_tool) and isinstance(here, Run)
+
+    def carry(self, error: Exception, op: Operation | None = None) -> BaseException:
+        is_crash = not isinstance(error, Signal) and outcomes.control_flow(error) is None
+        if isinstance(op, ToolCall) and is_crash and self.is_in_a_node(entered() or self.run):
+            self.crashes[op.call_id or op.name] = error
+        return error
+
 
 class RunHandler(GraphCallbackHandler):
-    """Hears how a graph ends, and carries its run to a job queue's worker in a config."""
+    """Records how a graph ends, and carries its run to a job queue's worker in a config."""
 
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_custom_event = True
@@ -67,18 +87,14 @@ class RunHandler(GraphCallbackHandler):
             self.run.outcome = outcomes.PAUSED
 
 
-def locate(callbacks: Any = None) -> tuple[Scope, Operation] | None:
-    """The nearest graph's scope, and the innermost operation."""
-    here = internal.entered()
-    if here is not None:
-        run = here.run
-        while run is not None:
-            if (scope := run.state.get(Scope)) is not None:
-                return scope, here
-            run = run._run
+def locate(callbacks: Any = None) -> tuple[GraphRun, Operation] | None:
+    """The nearest graph's run, and the innermost operation."""
+    here = entered()
+    if here is not None and (active := GraphRun.of(here)) is not None:
+        return active, here
     for handler in reversed(getattr(callbacks, "handlers", callbacks) or ()):
         if isinstance(handler, RunHandler):
-            return handler.run.state[Scope], handler.run
+            return handler.run.state[GraphRun], handler.run
     return None
 
 
@@ -88,7 +104,7 @@ def hand_over(op: Operation, owner: object) -> None:
 
 
 def was_handed_over(owner: object) -> bool:
-    here = internal.entered()
+    here = entered()
     if here is None or here.state.get(_HANDED_OVER) is not owner:
         return False
     del here.state[_HANDED_OVER]

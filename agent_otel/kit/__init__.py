@@ -1,0 +1,124 @@
+"""The adapter kit: all that an adapter imports. docs/adapters.md shows how to write one.
+
+An adapter says where to attach (`Feature`, `Route`, `Seam`) and how to translate (`Format`). The
+kit does the patching, and runs each call under its hooks (`ActiveRun`).
+"""
+
+from ..core.internal import (
+    Action,
+    ConfigError,
+    HookError,
+    ModelCall,
+    Operation,
+    Plan,
+    Reject,
+    Run,
+    Signal,
+    Step,
+    Stop,
+    ToolCall,
+    Usage,
+    add_known,
+    chain_of,
+    current,
+    entered,
+    field,
+    is_from_hook,
+    limit,
+    note_chunk,
+    outcomes,
+    refuse_unseen,
+    run_sync,
+    set_pause_key,
+    set_resume_key,
+    steps_taken,
+    text_of,
+)
+from .active_run import ActiveRun, inside
+from .adapter import Adapter
+from .attachment import Attachment, Spans, joined
+from .calls import note_exception
+from .capabilities import ALL_CALLS, Capability
+from .formats import (
+    DELIVERED,
+    Format,
+    InvalidArguments,
+    Reading,
+    StreamFormat,
+    UnknownTool,
+    at_step_limit,
+    record,
+    refusal,
+)
+from .framework import Framework
+from .hosted import refuse_hosted
+from .patching import Patches
+from .private import peek
+from .progress import Halt
+from .providers import gateway_model, provider_name, unconfirmed_tier
+from .seams import Feature, Route, Seam
+from .turns import Turn
+from .wrappers import Call, during
+
+__all__ = [
+    "ALL_CALLS",
+    "DELIVERED",
+    "Action",
+    "ActiveRun",
+    "Adapter",
+    "Attachment",
+    "Call",
+    "Capability",
+    "ConfigError",
+    "Feature",
+    "Format",
+    "Framework",
+    "Halt",
+    "HookError",
+    "InvalidArguments",
+    "ModelCall",
+    "Operation",
+    "Patches",
+    "Plan",
+    "Reading",
+    "Reject",
+    "Route",
+    "Run",
+    "Seam",
+    "Signal",
+    "Spans",
+    "Step",
+    "Stop",
+    "StreamFormat",
+    "ToolCall",
+    "Turn",
+    "UnknownTool",
+    "Usage",
+    "add_known",
+    "at_step_limit",
+    "chain_of",
+    "current",
+    "during",
+    "entered",
+    "field",
+    "gateway_model",
+    "inside",
+    "is_from_hook",
+    "joined",
+    "limit",
+    "note_chunk",
+    "note_exception",
+    "outcomes",
+    "peek",
+    "provider_name",
+    "record",
+    "refusal",
+    "refuse_hosted",
+    "refuse_unseen",
+    "run_sync",
+    "set_pause_key",
+    "set_resume_key",
+    "steps_taken",
+    "text_of",
+    "unconfirmed_tier",
+]

@@ -1,0 +1,75 @@
+"""Replaces functions with wrappers, and puts them back."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias
+
+# Takes the original function, and returns the one to put in its place.
+Wrap: TypeAlias = Callable[[Any], Any]
+
+attach_lock: Final = threading.RLock()
+
+_ABSENT: Final = object()
+
+
+class Patches:
+    """One adapter's patches. They stay for as long as any agent is attached."""
+
+    def __init__(self) -> None:
+        self.is_active = False
+        self._undo: list[Callable[[], object]] = []
+        self._patched_once: set[tuple[int, str]] = set()
+
+    def patch(self, owner: Any, name: str, wrap: Wrap) -> None:
+        """Replace a function of an instance, a class or a module with `wrap(original)`."""
+        original = getattr(owner, name)
+        own = vars(owner).get(name, _ABSENT)
+        wrapper: Any = functools.update_wrapper(wrap(original), original)
+        wrapper = staticmethod(wrapper) if isinstance(own, staticmethod) else wrapper
+        _put(owner, name, wrapper)
+
+        def restore() -> None:
+            # A library that wrapped it after us keeps its wrapper, with ours inactive inside.
+            if vars(owner).get(name) is wrapper:
+                _put(owner, name, own)
+
+        self._undo.append(restore)
+
+    def patch_once(self, owner: Any, name: str, wrap: Wrap) -> None:
+        """As `patch`, for an owner that is found during a run. Repeats do nothing."""
+        key = (id(owner), name)
+        if key not in self._patched_once:
+            with attach_lock:
+                if self.is_active and key not in self._patched_once:
+                    self.patch(owner, name, wrap)
+                    self._patched_once.add(key)
+
+    def patch_class_of(self, value: object, name: str, wrap: Wrap) -> None:
+        """As `patch_once`, on whichever class defines this method of `value`."""
+        kinds = (value if isinstance(value, type) else type(value)).__mro__
+        owner = next((kind for kind in kinds if name in vars(kind)), None)
+        if owner is not None and inspect.isfunction(vars(owner)[name]):
+            self.patch_once(owner, name, wrap)
+
+    def on_undo(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def undo(self) -> None:
+        self.is_active = False
+        self._patched_once.clear()
+        while self._undo:
+            self._undo.pop()()
+
+
+def _put(owner: Any, name: str, value: Any) -> None:
+    # An instance's own dictionary, because validating models refuse names that are not fields.
+    if isinstance(owner, type):
+        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+    elif value is _ABSENT:
+        del vars(owner)[name]
+    else:
+        vars(owner)[name] = value
