@@ -312,7 +312,19 @@ WEB_APP = """
 """
 
 
+GUNICORN_CONFIG = """
+    from pathlib import Path
+
+    def post_worker_init(worker):
+        Path(f"booted-{worker.pid}").touch()
+
+    def child_exit(server, worker):
+        Path(f"booted-{worker.pid}").unlink(missing_ok=True)
+"""
+
+
 def gunicorn(programs, *options, **variables):
+    programs.write(GUNICORN_CONFIG, "gunicorn.conf.py", prelude="")
     port = free_port()
     server = programs.launch(
         *("-m", "gunicorn", "--workers=2", f"--bind=127.0.0.1:{port}", "--no-control-socket"),
@@ -321,6 +333,13 @@ def gunicorn(programs, *options, **variables):
         **variables,
     )
     return server, port
+
+
+def stop_gunicorn(programs, server):
+    """Lets both workers boot first, so that the stop does not wait for the graceful timeout."""
+    wait_until(lambda: len(list(programs.folder.glob("booted-*"))) == 2, timeout=200)
+    server.terminate()
+    return finish(server)
 
 
 def get(port, path="/"):
@@ -339,8 +358,7 @@ def test_gunicorn_workers_are_exact_through_restarts_and_shutdown(programs, prot
     with OtlpReceiver(protocol) as receiver:
         server, port = gunicorn(programs, "--max-requests=3", *preload, to=receiver, **NO_TIMERS)
         workers = {get(port) for _ in range(8)}
-        server.terminate()
-        finish(server)
+        stop_gunicorn(programs, server)
 
     assert_exactly(receiver, runs=8)
     assert len(runs_by_process(receiver)) == len(workers) >= 3
@@ -368,8 +386,7 @@ def test_a_scrape_port_refuses_to_show_partial_counts_of_preloaded_workers(progr
         get(metrics_port, "/metrics")
     with refusal.value as response:
         assert "send metrics by OTLP" in response.read().decode()
-    server.terminate()
-    assert "send metrics by OTLP" in finish(server).stderr
+    assert "send metrics by OTLP" in stop_gunicorn(programs, server).stderr
 
 
 def test_a_registry_in_a_gunicorn_worker_warns_that_it_is_partial(programs):
@@ -378,9 +395,8 @@ def test_a_registry_in_a_gunicorn_worker_warns_that_it_is_partial(programs):
     )
     server, port = gunicorn(programs)
     get(port)
-    server.terminate()
 
-    assert "only the worker that answers" in finish(server).stderr
+    assert "only the worker that answers" in stop_gunicorn(programs, server).stderr
 
 
 @pytest.mark.parametrize("recycled", [False, True], ids=["shut down", "recycled"])
