@@ -5,6 +5,7 @@ import pytest
 
 from tests.pipeline.programs import INPUT_TOKENS, RUN_DURATION, RUNS, expect, finish
 from tests.support.otlp_receiver import OtlpReceiver, free_port, wait_until
+from tests.support.structured import structured
 
 pytestmark = pytest.mark.preloaded
 
@@ -263,7 +264,7 @@ def test_options_come_from_the_environment(programs, receiver):
 
     tool = receiver.spans_named("execute_tool search")[0]
     assert tool.resource["service.name"] == "desk"
-    assert tool.attributes["gen_ai.tool.call.arguments"] == {"query": "w[redacted]her"}
+    assert structured(tool.attributes["gen_ai.tool.call.arguments"]) == {"query": "w[redacted]her"}
     assert receiver.total("agent_otel.cost.usd") == pytest.approx(0.2)
     assert receiver.total(RUNS, gen_ai_agent_name="_OTHER") == 1
     assert {request.headers["x-team"] for request in receiver.requests} == {"support"}
