@@ -29,6 +29,8 @@ class Patches:
         original = getattr(owner, name)
         own = vars(owner).get(name, _ABSENT)
         wrapper: Any = functools.update_wrapper(wrap(original), original)
+        if isinstance(own, classmethod):
+            wrapper = _ClassMethod(own, wrap, owner, wrapper)
         wrapper = staticmethod(wrapper) if isinstance(own, staticmethod) else wrapper
         _put(owner, name, wrapper)
 
@@ -63,6 +65,19 @@ class Patches:
         self._patched_once.clear()
         while self._undo:
             self._undo.pop()()
+
+
+class _ClassMethod:
+    """Wraps a class method once it is bound, so that a subclass still passes itself as `cls`."""
+
+    def __init__(self, method: Any, wrap: Wrap, owner: type, wrapper: Any) -> None:
+        self._method, self._wrap, self._owner, self._wrapper = method, wrap, owner, wrapper
+
+    def __get__(self, instance: object, kind: type) -> Any:
+        if kind is self._owner:
+            return self._wrapper
+        bound = self._method.__get__(None, kind)
+        return functools.update_wrapper(self._wrap(bound), bound)
 
 
 def _put(owner: Any, name: str, value: Any) -> None:
