@@ -37,13 +37,14 @@ from ..core.internal import (
 from .active_run import ActiveRun, inside
 from .adapter import Adapter
 from .attachment import Attachment, Spans, joined
-from .calls import note_exception
+from .calls import note_exception, noting_exceptions
 from .capabilities import ALL_CALLS, Capability
 from .formats import (
     DELIVERED,
     Format,
     InvalidArguments,
     Reading,
+    ResponseStream,
     StreamFormat,
     UnknownTool,
     at_step_limit,
@@ -82,6 +83,7 @@ __all__ = [
     "Plan",
     "Reading",
     "Reject",
+    "ResponseStream",
     "Route",
     "Run",
     "Seam",
@@ -108,6 +110,7 @@ __all__ = [
     "limit",
     "note_chunk",
     "note_exception",
+    "noting_exceptions",
     "outcomes",
     "peek",
     "provider_name",

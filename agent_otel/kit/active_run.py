@@ -60,6 +60,12 @@ class ActiveRun(RunProgress):
         return cls.of(internal.entered())
 
     @classmethod
+    def is_running(cls, agent: object) -> bool:
+        """Whether `agent`'s run is the innermost operation, as when one entry calls another."""
+        active = cls.current()
+        return bool(active and active.run.instance is agent and active.run is internal.current())
+
+    @classmethod
     def makes_spans(cls) -> bool:
         """Whether there is a current run, and the framework's own spans would repeat ours."""
         active = cls.current()

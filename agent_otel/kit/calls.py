@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any, Final, Generic, NamedTuple, NoReturn, TypeAlias
 
@@ -36,6 +36,20 @@ def note_exception(op: Operation | None, error: BaseException | None) -> None:
     """
     if op is not None:
         op.state[_NOTED] = error
+
+
+def noting_exceptions(body: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """Wraps an async tool's own function, to `note_exception` on the current tool call."""
+
+    async def noting(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await body(*args, **kwargs)
+        except Exception as error:
+            if isinstance(call := internal.current(), ToolCall):
+                note_exception(call, error)
+            raise
+
+    return noting
 
 
 class _Failure(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
@@ -9,6 +10,7 @@ from ..core import internal
 from ..core.internal import (
     FINISH_REASONS,
     Bill,
+    Chain,
     ModelCall,
     Operation,
     Signal,
@@ -107,6 +109,43 @@ class StreamFormat(Format[Iterable[C]]):
     def is_done(self, op: Any) -> bool:
         """Whether a reader that leaves now has all it wants. If not, leaving cancels `op`."""
         return False
+
+
+class ResponseStream(StreamFormat[C], ABC):
+    """A model's streamed response, which hooks see and rewrite as one whole.
+
+    `is_live` means that the application shows chunks as they come. They are then held back only
+    for an `around` hook, and an `after` hook cannot rewrite the response.
+    """
+
+    def __init__(self, hooks: Chain, is_live: bool) -> None:
+        self.chunks: list[C] = []
+        if hooks.around or (hooks.after and not is_live):
+            self.output_limit = None
+
+    @abstractmethod
+    def join(self, chunks: list[C]) -> Any:
+        """The whole response."""
+
+    @abstractmethod
+    def split(self, output: Any) -> Iterable[C]:
+        """The chunks for a response that a hook supplied."""
+
+    def begin(self, op: Any) -> None:
+        self.chunks = []
+
+    def read_chunk(self, op: Any, chunk: C) -> Reading | None:
+        self.chunks.append(chunk)
+        return super().read_chunk(op, chunk)
+
+    def read(self, op: Any, result: Iterable[C]) -> Reading:
+        return Reading(self.join(self.chunks))
+
+    def write(self, op: Any, output: Any, original: Iterable[C] | None) -> Iterable[C]:
+        return list(self.split(output))
+
+    def holds_all(self, op: Any) -> bool:
+        return self.output_limit is None
 
 
 def record(op: Operation, reading: Reading | None) -> None:

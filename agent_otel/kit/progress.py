@@ -31,6 +31,8 @@ class RunProgress:
     defers_tool_errors: ClassVar[bool] = False
     # Whether the framework raises its own exception in place of a `Stop` or a `Reject`.
     wraps_signals: ClassVar[bool] = False
+    # Whether the adapter gives the framework a final step's output as hooks left it.
+    rewrites_step_output: ClassVar[bool] = True
 
     def __init__(self, attachment: Attachment, run: Run) -> None:
         self.attachment, self.run = attachment, run
@@ -47,6 +49,8 @@ class RunProgress:
         with self.carrying():
             await self.end_step(wait)
             step, self.veto = self.prepare(Step(messages, parent=self.run)), None
+            if not self.rewrites_step_output:
+                internal.add_limits(step, {"output": "rewrite the model call's output instead"})
             self.step = await step.astart() if wait else step.start()
         return step
 
