@@ -1,5 +1,7 @@
 """Agents whose model is reached through a provider's own SDK, in each framework that can."""
 
+import dataclasses
+
 from tests.support.model_formats import Anthropic, Converse, Gemini, Responses
 
 # boto3 would otherwise look for credentials in files and at a metadata address.
@@ -28,7 +30,8 @@ def build(driver, bill, monkeypatch):
 
 def _mantis(driver, bill, origin):
     agent = driver.build()
-    agent._provider_hint = "openai"  # Mantis takes a server on loopback for vLLM.
+    # Mantis takes a server on loopback for vLLM.
+    agent.backend_capability = dataclasses.replace(agent.backend_capability, provider_hint="openai")
     return agent
 
 

@@ -1,10 +1,19 @@
 """Mantis's own vetoes, limits, sub-agents and entry points."""
 
 import asyncio
+import functools
 from contextlib import aclosing
+from types import SimpleNamespace
 
 import pytest
-from mantis_agent import MantisAgentOptions, query
+from mantis_agent import (
+    ContentBlockDelta,
+    ContentBlockStart,
+    InputJsonDelta,
+    MantisAgentOptions,
+    ToolUseBlock,
+    query,
+)
 from mantis_agent.budget import Budget
 from mantis_agent.errors import BudgetExceededError
 from mantis_agent.hooks import HookResult, Hooks
@@ -12,6 +21,7 @@ from mantis_agent.permissions import Deny, PermissionContext
 from mantis_agent.subagent import SubAgentSpec, as_subagent_tool
 
 import agent_otel as ao
+from agent_otel.adapters.mantis.messages import join, split
 from tests.frameworks.drivers.mantis import as_tool, question
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call
@@ -223,3 +233,69 @@ async def test_leaving_the_messages_is_no_error(
     await operations.all_ended()
 
     assert outcome(exported().run()) == expected
+
+
+class Narrow:
+    """Takes none of Mantis's optional arguments, and delegates to another provider."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def stream(self, *, model, messages, system, tools, max_tokens, temperature, extra):
+        return self.inner.stream(model=model, messages=messages, tools=tools, max_tokens=max_tokens)
+
+
+class Proxy:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+def assigned(inner):
+    return SimpleNamespace(stream=inner.stream)
+
+
+@pytest.mark.parametrize("wrap", [Narrow, Proxy, assigned])
+async def test_any_provider_is_guarded_and_counted_once(driver, model, tools, exported, wrap):
+    hooks, agent = ao.Hooks(), driver.build(tools.all)
+
+    @hooks.before(ao.ModelCall)
+    def redact(call):
+        call.messages = driver.replace_text(call.messages, "A secret", "A riddle")
+
+    agent.provider = wrap(agent.provider)
+    script = one_call(model, "add", a=1, b=2)
+    assert (
+        await driver.run(ao.instrument(agent, hooks=hooks), f"{script.prompt} A secret") == ANSWER
+    )
+
+    seen = exported()
+    assert not script.told("A secret")
+    assert len(seen.model_calls) == 2
+    assert seen.span_tokens() == script.total
+
+
+async def test_a_provider_that_cannot_be_wrapped_refuses_a_guarded_run(driver, model, crashes):
+    class Computed:
+        stream = property(lambda self: functools.partial(inner.stream))
+
+    agent, script = driver.build(), model.script(Say(ANSWER))
+    inner, agent.provider = agent.provider, Computed()
+    with pytest.raises(ao.HookError, match="not a method"):
+        await driver.run(ao.instrument(agent, hooks=ao.policies.budget(tokens=9)), script.prompt)
+
+    assert script.requests == []
+    crashes.clear()
+
+
+def test_a_rewritten_response_keeps_arguments_that_mantis_would_repair():
+    arguments = "{'a': 1,}"
+    events = [
+        ContentBlockStart(0, ToolUseBlock("1", "add", {})),
+        *(ContentBlockDelta(0, InputJsonDelta(part)) for part in (arguments[:4], arguments[4:])),
+    ]
+    deltas = [e.delta for e in split(join(events)) if isinstance(e, ContentBlockDelta)]
+
+    assert deltas == [InputJsonDelta(arguments)]
