@@ -17,7 +17,7 @@ from tests.support.model_script import REQUEST_MODEL
 if not EXO.is_installed():
     sys.path.insert(0, str(Path(__file__).parents[1] / "exo_stand_in"))
 
-[PACKAGE] = EXO.hallmarked_packages()
+[PACKAGE] = EXO.marked_packages()
 exo = importlib.import_module(PACKAGE)
 models = importlib.import_module(f"{PACKAGE}.models")
 # Exo logs a tool's exception itself. pytest would keep the record, and so the run's frames.

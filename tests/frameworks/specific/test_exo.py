@@ -26,7 +26,7 @@ def test_the_unrelated_package_called_exo_is_not_even_imported(tmp_path):
         "agent_otel.instrument(); assert not EXO.is_installed()\n"
         "open(sys.argv[1] + '/orbiter/swarm.py', 'w').close()\n"
         "import importlib; importlib.invalidate_caches()\n"
-        "assert EXO.hallmarked_packages() == ['orbiter']"
+        "assert EXO.marked_packages() == ['orbiter']"
     )
     subprocess.run([sys.executable, "-c", check, tmp_path], check=True, env=os.environ)
 
@@ -97,6 +97,29 @@ async def test_around_can_replace_a_streamed_response(driver, model, tools):
     agent = ao.instrument(driver.build(tools.all), hooks=hooks)
     assert await driver.stream(agent, one_call(model, "lookup", key="colour").prompt) == ANSWER
     assert tools.ran == [("lookup", "shape")]
+
+
+async def test_a_stream_given_no_provider_is_counted(driver, model, exported, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", driver.client_options()["base_url"])
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    script = model.script(Say(ANSWER))
+    events = [event async for event in exo.run.stream(ao.instrument(driver.build()), script.prompt)]
+
+    assert "".join(event.text for event in events if event.type == "text") == ANSWER
+    assert exported().span_tokens() == script.total
+
+
+async def test_rewriting_a_steps_output_fails_closed(driver, model, crashes):
+    hooks = ao.Hooks()
+
+    @hooks.after(ao.Step)
+    def rewrite(step):
+        step.output = "another answer"
+
+    agent = ao.instrument(driver.build(), hooks=hooks)
+    with pytest.raises(ao.HookError, match="rewrite the model call's output instead"):
+        await driver.run(agent, model.script(Say(ANSWER)).prompt)
+    crashes.clear()
 
 
 if IS_REAL:

@@ -21,6 +21,7 @@ class Agent:
 
     def __init__(self, *, name, model, tools, max_steps, memory, context, human_input_handler=None):
         self.name, self.max_steps, self._person = name, max_steps, human_input_handler
+        self.model = model
         self.provider_name, self.model_name = model.split(":")
         self.tools = {tool.name: tool for tool in tools}
 

@@ -1,6 +1,7 @@
 import asyncio
 from types import SimpleNamespace
 
+from exo import models
 from exo._internal.call_runner import call_runner, prepare_planned_execution
 from exo.agent import parse_tool_arguments
 from exo.swarm import Swarm
@@ -13,15 +14,12 @@ async def run(agent, input, **options):
     return await call_runner(agent, input, **options)
 
 
-def _resolve_provider(agent):
-    return None  # The tests always pass one.
-
-
-async def _stream(agent, input, *, provider):
+async def _stream(agent, input, *, provider=None):
     if isinstance(agent, Swarm):
         async for event in agent.stream(input, provider=provider):
             yield event
         return
+    provider = provider or models.get_provider(agent.model)
     input, _ = await prepare_planned_execution(agent, input, None, provider)
     history = [UserMessage(content=input)]
     for _ in range(agent.max_steps):

@@ -7,7 +7,12 @@ class ToolError(Exception):
     pass
 
 
-class FunctionTool:
+class Tool:
+    async def execute(self, **args):
+        raise NotImplementedError
+
+
+class FunctionTool(Tool):
     def __init__(self, fn):
         self._fn, self.name = fn, fn.__name__
         wanted = (
