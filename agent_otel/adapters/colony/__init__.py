@@ -9,15 +9,25 @@ from typing import Any, ClassVar, Final
 from polymathera.colony.agents.base import Agent, AgentCapability
 
 from ...core.internal import Hooks
-from ..base import Attachment, Spans
+from ...kit import (
+    Adapter,
+    Attachment,
+    Feature,
+    ModelCall,
+    Route,
+    Seam,
+    Spans,
+    Step,
+    ToolCall,
+    during,
+)
 from ..frameworks import COLONY
-from ..patching import Seam
-from ..session import Session
-from ..session_adapter import SessionAdapter
-from . import calls, runs
-from .calls import ColonySession
+from . import hooks, loop, models, tools
+from .run import BASE, PROPAGATOR, TRACE_CONTEXT, ColonyRun, predecessor
 
 __all__ = ["AgentOtelCapability"]
+
+_CALLS: Final = (Step, ModelCall, ToolCall)
 
 
 class AgentOtelCapability(AgentCapability):
@@ -35,6 +45,10 @@ class AgentOtelCapability(AgentCapability):
     def bind(cls, **kwargs: Any) -> Any:
         return super().bind(**kwargs).with_composition(events_only=True)  # It offers no action.
 
+    def rebind(self) -> Any:
+        """A blueprint of this capability, for a child or a resumed agent."""
+        return self.bind(setup=self._setup)
+
     async def initialize(self) -> None:
         if self._setup is not None:
             self._setup(self.agent)
@@ -50,7 +64,7 @@ class AgentOtelCapability(AgentCapability):
         pass
 
 
-class ColonyAdapter(SessionAdapter):
+class ColonyAdapter(Adapter[ColonyRun]):
     # Colony rebuilds a resumed agent from its class alone. By the id of each suspended agent: the
     # blueprints of our capability, and the hooks and the choice of spans, for its successor.
     _suspended: ClassVar[dict[str, tuple[list[Any], Hooks | None, Spans]]] = {}
@@ -58,24 +72,29 @@ class ColonyAdapter(SessionAdapter):
     def accepts(self, target: object) -> bool:
         return isinstance(target, Agent)
 
-    def name_of(self, agent: Any) -> str:
-        # Not its id or its role, which differ from one agent to the next.
-        return type(agent).__name__ if agent.agent_type == "general" else str(agent.agent_type)
-
-    def seams(self) -> list[Seam]:
+    def features(self) -> list[Feature]:
+        resuming = [
+            Seam(f"{BASE}:Agent.serialize_suspension_state", self._noting_suspension),
+            Seam(f"{BASE}:Agent.set_manager", self._resuming),
+        ]
+        spawn = Seam(
+            "polymathera.colony.system:spawn_agents", during(ColonyRun, _spawn), ("blueprints",)
+        )
         return [
-            Seam(f"{runs.BASE}:Agent.serialize_suspension_state", self._noting_suspension),
-            Seam(f"{runs.BASE}:Agent.set_manager", self._resuming),
-            *runs.seams(self),
-            *calls.seams(self),
-            self.inner("polymathera.colony.system:spawn_agents", _spawn, "blueprints"),
+            hooks.feature(self),
+            loop.feature(self),
+            models.feature(self),
+            tools.EXCEPTIONS,
+            # Without these two, an agent would go on without its guards.
+            Feature("resumed agents", [Route(resuming)], sees=_CALLS),
+            Feature("spawned children", [Route([spawn])], sees=_CALLS),
         ]
 
     def attach(self, target: Any, attachment: Attachment) -> Any:
-        attachment.on_detach(runs.register_hooks(self, target))
+        attachment.on_detach(hooks.register(self, target))
         return super().attach(target, attachment)
 
-    # Kept on the hook registry, because an agent's own dictionary is serialised.
+    # The attachment is kept on the hook registry, because an agent's own dictionary is serialised.
 
     def own_attachment(self, target: Any) -> Attachment | None:
         return super().own_attachment(target.hooks)
@@ -88,8 +107,8 @@ class ColonyAdapter(SessionAdapter):
             if (attachment := self.own_attachment(agent)) is not None:
                 blueprints = _own_blueprints(agent)
                 is_set_up_anew = any(blueprint.setup for blueprint in blueprints)
-                hooks = None if is_set_up_anew else attachment.hooks
-                self._suspended[agent.agent_id] = blueprints, hooks, attachment.spans
+                guards = None if is_set_up_anew else attachment.hooks
+                self._suspended[agent.agent_id] = blueprints, guards, attachment.spans
             return await serialize(agent, *args, **kwargs)
 
         return noting
@@ -98,11 +117,11 @@ class ColonyAdapter(SessionAdapter):
         """The manager calls this just before it initialises the agent and its capabilities."""
 
         def resuming(agent: Any, *args: Any, **kwargs: Any) -> Any:
-            if kept := self._suspended.pop(runs.predecessor(agent) or "", None):
-                blueprints, hooks, spans = kept
+            if kept := self._suspended.pop(predecessor(agent) or "", None):
+                blueprints, guards, spans = kept
                 if not _has_ours(agent.capability_blueprints):
                     agent.capability_blueprints = [*agent.capability_blueprints, *blueprints]
-                self.instrument(agent, hooks, spans)
+                self.instrument(agent, guards, spans)
             return set_manager(agent, *args, **kwargs)
 
         return resuming
@@ -110,24 +129,24 @@ class ColonyAdapter(SessionAdapter):
 
 def _own_blueprints(agent: Any) -> list[Any]:
     capabilities = agent.get_capabilities_by_class(AgentOtelCapability)
-    return [own.bind(setup=own._setup) for own in capabilities]
+    return [own.rebind() for own in capabilities]
 
 
 def _has_ours(blueprints: list[Any]) -> bool:
     return any(issubclass(each.cls, AgentOtelCapability) for each in blueprints)
 
 
-async def _spawn(session: Session, spawn: Any, blueprints: list[Any], **options: Any) -> Any:
-    with session.contain:
-        blueprints = [_as_child(blueprint, session.agent) for blueprint in blueprints]
+async def _spawn(active: ColonyRun, spawn: Any, blueprints: list[Any], **options: Any) -> Any:
+    with active.contain:
+        blueprints = [_as_child(blueprint, active.run.instance) for blueprint in blueprints]
     return await spawn(blueprints, **options)
 
 
 def _as_child(blueprint: Any, parent: Any) -> Any:
     """A copy that has the current trace context, and the parent's capability if it has one."""
     carrier: dict[str, str] = {}
-    runs.PROPAGATOR.inject(carrier)
-    parameters = {**blueprint.metadata.parameters, runs.TRACE_CONTEXT: carrier}
+    PROPAGATOR.inject(carrier)
+    parameters = {**blueprint.metadata.parameters, TRACE_CONTEXT: carrier}
     changes = {"metadata": blueprint.metadata.model_copy(update={"parameters": parameters})}
     capabilities = blueprint.capability_blueprints
     if not _has_ours(capabilities) and (inherited := _own_blueprints(parent)):
@@ -137,4 +156,4 @@ def _as_child(blueprint: Any, parent: Any) -> Any:
     return child
 
 
-ADAPTER: Final = ColonyAdapter(COLONY, ColonySession)
+ADAPTER: Final = ColonyAdapter(COLONY, ColonyRun)

@@ -18,12 +18,16 @@ from polymathera.colony.agents.patterns.actions.policies import BaseActionPolicy
 from polymathera.colony.agents.patterns.hooks import HookType, Pointcut
 from polymathera.colony.cluster.models import InferenceResponse
 
+import agent_otel as ao
 from agent_otel.adapters.frameworks import COLONY
 from tests.frameworks.drivers.base import Driver
 from tests.support.model_script import RESPONSE_MODEL
 
 # Colony logs a tool's exception itself. pytest would keep the record, and so the run's frames.
 logging.getLogger("polymathera").setLevel(logging.CRITICAL)
+
+# Found by its prefix, because `test_renames.py` renames it.
+[LOOP] = (name for name in vars(AgentManagerBase) if name.startswith("_run_agent_loop"))
 
 
 class AgentFailed(Exception):
@@ -144,9 +148,16 @@ class ColonyDriver(Driver):
         hook = agent.hooks.register(
             Pointcut.pattern("*.run_step"), note_error, HookType.AROUND, priority=math.inf
         )
+        # A run that is refused takes no step.
+        watcher = ao.Hooks()
+        watcher.on_end(ao.Run, where=lambda run: run.instance is agent and not errors)(
+            lambda run: isinstance(run.error, Exception) and errors.append(run.error)
+        )
+        ao.hooks.add(watcher)
         try:
-            await self.manager._run_agent_loop(agent, agent.metadata.max_iterations)
+            await getattr(self.manager, LOOP)(agent, agent.metadata.max_iterations)
         finally:
+            ao.hooks.remove(watcher)
             agent.hooks.unregister(hook)
         if agent.state == AgentState.FAILED:
             raise errors[-1] if errors else AgentFailed
