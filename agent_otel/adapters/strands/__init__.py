@@ -21,8 +21,8 @@ from ..frameworks import STRANDS
 from ..loops import LoopAdapter
 from ..muting import stand_in
 from ..patching import Seam
-from . import answers, models, runs, tools, unseen
-from .loop import StrandsLoop
+from . import answers, models, runs, tools, unsupported
+from .run import StrandsLoop
 
 outcomes.register_control_flow(InterruptException, outcomes.PAUSED)
 
@@ -53,7 +53,7 @@ class StrandsAdapter(LoopAdapter):
             *models.seams(),
             *answers.seams(self),
             *tools.seams(),
-            *unseen.seams(self),
+            *unsupported.seams(self),
         ]
 
 

@@ -20,7 +20,7 @@ from ..muting import muting
 from ..patching import Seam
 from ..relay import Events, relay_once_judged
 from . import models
-from .loop import StrandsLoop, contain
+from .run import StrandsLoop, contain
 from .runs import new_loop
 
 

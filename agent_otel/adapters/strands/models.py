@@ -19,7 +19,7 @@ from ..patching import Seam
 from ..private import peek
 from ..providers import provider_name
 from ..relay import Events, relay_once_judged
-from .loop import StrandsLoop, as_message, contain
+from .run import StrandsLoop, as_message, contain
 
 _UNMETERED: Final = (
     {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0},

@@ -19,8 +19,8 @@ from ..frameworks import STRANDS
 from ..loops import LoopAdapter
 from ..private import required
 from ..relay import Events, relay
-from . import models, tools, unseen
-from .loop import StrandsLoop, as_message, contain
+from . import models, tools, unsupported
+from .run import StrandsLoop, as_message, contain
 
 _AGENT_OF: Final = required(STRANDS, "strands.tools._caller:_ToolCaller._agent")
 _EQUIPPED: Final = "_agent_otel_equipped"
@@ -63,7 +63,7 @@ def wrap_direct(adapter: LoopAdapter, find: Callable[..., Any]) -> Any:
                 return use(*args, **kwargs)
             if not isinstance(agent, Agent):
                 dashed = name.replace("_", "-")  # Strands also finds the tool by that name.
-                unseen.refuse_bidi(attachment, ToolCall(name, kwargs), ToolCall(dashed, kwargs))
+                unsupported.refuse_bidi(attachment, ToolCall(name, kwargs), ToolCall(dashed, kwargs))
                 return use(*args, **kwargs)
             loop = new_loop(adapter, attachment, agent, None)
             loop.run._limits = dict.fromkeys(("input", "args"), "rewrite the tool call's arguments")

@@ -15,7 +15,7 @@ from ...core.internal import Reject, Signal, ToolCall, is_from_hook, outcomes, p
 from ..base import UnknownTool, refusal
 from ..patching import Seam
 from ..relay import Events, relay
-from .loop import StrandsLoop, contain
+from .run import StrandsLoop, contain
 
 
 def seams() -> list[Seam]:
