@@ -25,13 +25,18 @@ class Patches:
         self._patched_once: set[tuple[int, str]] = set()
 
     def patch(self, owner: Any, name: str, wrap: Wrap) -> None:
-        """Replace a function of an instance, a class or a module with `wrap(original)`."""
-        original = getattr(owner, name)
+        """Replace a function of an instance, a class or a module with `wrap(original)`.
+
+        For a property, that is its getter.
+        """
+        found = getattr(owner, name)
+        original: Any = found.fget if isinstance(found, property) else found
         own = vars(owner).get(name, _ABSENT)
         wrapper: Any = functools.update_wrapper(wrap(original), original)
         if isinstance(own, classmethod):
             wrapper = _ClassMethod(own, wrap, owner, wrapper)
         wrapper = staticmethod(wrapper) if isinstance(own, staticmethod) else wrapper
+        wrapper = found.getter(wrapper) if isinstance(found, property) else wrapper
         _put(owner, name, wrapper)
 
         def restore() -> None:
