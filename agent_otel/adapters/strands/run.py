@@ -1,32 +1,41 @@
-"""What the parts of the Strands adapter share."""
+"""The state of one Strands run."""
 
 from __future__ import annotations
 
-from typing import Any, Final
+from collections.abc import AsyncGenerator
+from typing import Any, Final, TypeAlias
 
-from ..base import Containment
+from ...kit import ActiveRun, Attachment, Reject, Run
 from ..frameworks import STRANDS
-from ..loops import Loop, LoopAdapter
 
-contain: Final = Containment(f"{STRANDS.name} adapter")
+Events: TypeAlias = AsyncGenerator[Any, Any]
+
+contain: Final = STRANDS.contain
 
 
-class StrandsLoop(Loop):
-    adapter: LoopAdapter
-    answered_interrupts: tuple[str, ...] = ()
-    veto: str | None = None
-    limit: str | None = None  # The one that a graph or a swarm has reached.
-    crash: Exception | None = None  # Of a tool's guard. Strands would only tell the model of it.
+class StrandsRun(ActiveRun):
+    defers_tool_errors = True  # A history with an unanswered tool call cannot be used again.
+    wraps_signals = True
+
+    def __init__(self, attachment: Attachment, run: Run) -> None:
+        super().__init__(attachment, run)
+        self.answered_interrupts: tuple[str, ...] = ()
+        self.reached_limit: str | None = None  # Of a graph or a swarm.
+        self.tool_use_ids: set[str] = set()  # Of the calls that have reached their tool.
+        self._followed_up: Reject | None = None
 
     @classmethod
-    def of(cls, agent: Any) -> StrandsLoop | None:
-        """Middleware cannot be removed, so it asks on every call whether it is still wanted."""
-        loop = cls.here()
-        return loop if loop is not None and loop.run.instance is agent else None
+    def of_agent(cls, agent: Any) -> StrandsRun | None:
+        """The current run, if it is this agent's."""
+        active = cls.current()
+        return active if active is not None and active.run.instance is agent else None
 
-    def raise_if_crashed(self) -> None:
-        if self.crash is not None:
-            raise self.crash
+    def take_veto(self) -> str | None:
+        """The reason to go on. It is given once, as a limit may keep the agent from a new step."""
+        if self.veto is None or self.veto is self._followed_up:
+            return None
+        self._followed_up = self.veto
+        return self.veto.reason
 
 
 def as_message(output: Any) -> Any:

@@ -1,119 +1,181 @@
-"""Running a tool is a `ToolCall`."""
+"""Running a tool, which is a call of `AgentTool.stream`, is a `ToolCall`."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from contextlib import aclosing
-from typing import Any
+import sys
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Final
 
-from opentelemetry import context as otel_context
-from strands.middleware import ToolResultEvent
+from strands import Agent
+from strands.types.tools import AgentTool
 
-from ...core import internal
-from ...core.internal import Reject, Signal, ToolCall, is_from_hook, outcomes, phases
-from ..base import UnknownTool, refusal
-from ..patching import Seam
-from ..relay import Events, relay
-from .run import StrandsLoop, contain
+from ...kit import (
+    Adapter,
+    Call,
+    Feature,
+    Reading,
+    Reject,
+    Route,
+    Seam,
+    StreamFormat,
+    ToolCall,
+    UnknownTool,
+    entered,
+    field,
+    note_exception,
+    outcomes,
+    refuse_unseen,
+    text_of,
+)
+from .interfaces import Method, after_callbacks
+from .run import Events, StrandsRun, contain
+from .unsupported import BIDI
+
+# A plain result does as well, but Strands then also streams it as the tool's progress.
+_RESULT_EVENT: Final = Seam("strands.types._events:ToolResultEvent")
 
 
-def seams() -> list[Seam]:
-    return [Seam("strands.tools.executors._executor:_run_tool", _in_our_span)]
+def features(adapter: Adapter[StrandsRun]) -> list[Feature]:
+    stream = Method(AgentTool, "stream", adapter.intercept(ToolCall, _translate, is_async=True))
+    interface = Seam("strands.types.tools:AgentTool.stream", parameters=("tool_use",))
+    events = after_callbacks(
+        BeforeToolCallEvent=partial(_before_call, adapter, stream), AfterToolCallEvent=_after_call
+    )
+    result_of = "strands.tools.decorator:DecoratedFunctionTool._wrap_tool_result"
+    return [
+        Feature("tool calls", [Route([interface, events])], sees=(ToolCall,)),
+        Feature("results that hooks supply", [Route([_RESULT_EVENT]), Route()]),
+        Feature(
+            "the exceptions of tools",
+            [
+                Route([Seam("strands.middleware:ToolResultEvent.exception")]),
+                Route([Seam(result_of, _noting_exception)]),
+            ],
+        ),
+    ]
 
 
-async def execute(request: Any, proceed: Callable[[Any], Events]) -> Events:
-    is_structured_answer = getattr(request.tool, "tool_type", None) == "structured_output"
-    if is_structured_answer or (loop := StrandsLoop.of(request.agent)) is None:
-        async for event in proceed(request):
-            yield event
-        return
+def _before_call(adapter: Adapter[StrandsRun], stream: Method, event: Any) -> None:
+    if StrandsRun.of_agent(event.agent) is not None:
+        stream.wrap_subclasses(adapter.patches)  # Middleware may yet choose another tool.
+        stream.wrap_for(adapter.patches, event.selected_tool)
+    elif (attachment := adapter.attachment_for(event.agent)) is not None:
+        what = "a tool call outside its agent's run" if isinstance(event.agent, Agent) else BIDI
+        refuse_unseen(what, _new_call(event.tool_use), hooks=attachment.hooks)
 
-    use = request.tool_use
-    call = loop.tie(_new_call(loop, use))
-    call.instance, call.function = request.tool, getattr(request.tool, "__wrapped__", None)
+
+def _translate(stream: Any, tool: Any, /, tool_use: Any, *args: Any, **options: Any) -> Call | None:
+    active, outer = StrandsRun.current(), entered()
+    if active is None or getattr(tool, "tool_type", None) == "structured_output":
+        return None
+    if isinstance(outer, ToolCall) and outer.call_id == tool_use.get("toolUseId"):
+        return None  # One tool is passing its call on to another, or to its base class.
+    call = active.cancel_with_run(_new_call(tool_use))
+    call.instance, call.function = tool, getattr(tool, "__wrapped__", None)
     given = call.args
-    last: Any = None
-    own_output = own_error = None
+    active.tool_use_ids.add(tool_use.get("toolUseId"))
 
-    async def body() -> Events:
-        nonlocal last, own_output, own_error
-        sent = use if call.args is given else {**use, "input": call.args}
-        async with aclosing(proceed(request.replace(tool_use=sent))) as events:
-            async for event in events:
-                if isinstance(event, ToolResultEvent) or "tool_interrupt_event" in event:
-                    last = event
-                else:
-                    yield event
-        if not isinstance(last, ToolResultEvent):
-            call.outcome = outcomes.PAUSED
-            return
-        # Strands has turned it into a result, but an `around` hook expects the exception.
-        if own_error := last.exception if request.tool is not None else UnknownTool():
-            raise own_error
-        own_output = call.output = _plain(last.tool_result)
-        if last.tool_result.get("status") == "error":
-            call.fail(call.text)
+    def send(call: ToolCall) -> Events:
+        sent = tool_use if call.args is given else {**tool_use, "input": call.args}
+        return _until_the_end(stream(tool, sent, *args, **options))
 
+    return Call(active, call, send, _Results())
+
+
+async def _until_the_end(events: Any) -> Events:
+    """Strands reads no further than a result or an interrupt, so the tool must run no further."""
     try:
-        async with aclosing(relay(call, body)) as events:
-            async for event in events:
-                yield event
-    except Exception as error:
-        # A Stop or a crash sticks, and ends the run at the next step, with the history still valid.
-        if error is own_error:
-            pass
-        elif isinstance(error, Signal):
-            last = _result(use, refusal(error), "error")
-        elif is_from_hook(error) and outcomes.control_flow(error) is None:
-            loop.crash = loop.crash or error
-            last = _result(use, "This tool call was interrupted.", "error")
-        else:
-            raise
-    else:
-        if call.outcome != outcomes.PAUSED and (last is None or call.output is not own_output):
-            last = _result(use, call.output, "success")
-    yield last
+        async for event in events:
+            yield event
+            if _is_event(event, "tool_result") or _is_event(event, "tool_interrupt_event"):
+                return
+    finally:
+        if hasattr(events, "aclose"):
+            await events.aclose()
 
 
-@contain
-def note_refusal(event: Any) -> None:
-    """A call that one of the agent's own hooks cancels reaches no middleware."""
-    loop = StrandsLoop.of(event.agent)
-    if loop is None or not event.cancel_message or event.agent.cancel_signal.is_set():
-        return
-    call = _new_call(loop, event.tool_use)
-    was_asked = any(f":{call.call_id}:" in asked for asked in loop.answered_interrupts)
-    by_person = was_asked or event.cancel_message.startswith("CONFIRMATION_FAILED")
-    phases.report(call, Reject(event.cancel_message, by="human" if by_person else "strands"))
+class _Results(StreamFormat[Any]):
+    output_limit = None
+
+    def releasable(self, op: ToolCall, held: list[Any]) -> int:
+        is_last = held and (_result_in(held[-1]) or _is_event(held[-1], "tool_interrupt_event"))
+        return len(held) - bool(is_last)
+
+    def read(self, op: ToolCall, result: Iterable[Any]) -> Reading:
+        *_, last = None, *result
+        if _is_event(last, "tool_interrupt_event"):
+            return Reading(outcome=outcomes.PAUSED)
+        if (found := _result_in(last)) is None:
+            return Reading(failure="the tool gave no result")
+        output = _plain(found)
+        failure = (text_of(output) or "error") if found.get("status") == "error" else None
+        return Reading(output, getattr(last, "exception", None) or failure)
+
+    def write(self, op: ToolCall, output: Any, original: Any, status: str = "success") -> list[Any]:
+        if not _is_result(output):
+            text = output if isinstance(output, str) else json.dumps(output, default=str)
+            output = {"status": status, "content": [{"text": text}]}
+        return [(_RESULT_EVENT.value or dict)({**output, "toolUseId": op.call_id})]
+
+    def write_error(self, op: ToolCall, text: str) -> list[Any]:
+        return self.write(op, text, None, "error")
 
 
-def _new_call(loop: StrandsLoop, use: Any) -> ToolCall:
-    return loop.adopt(ToolCall(use["name"], use.get("input"), use.get("toolUseId")))
+def _is_event(event: Any, key: str) -> bool:
+    """Whether it is one of Strands' own events, as against a value that a tool yields."""
+    return hasattr(event, "is_callback_event") and key in event
+
+
+def _is_result(value: Any) -> bool:
+    return isinstance(value, dict) and {"status", "content"} <= value.keys()
+
+
+def _result_in(event: Any) -> Any:
+    if _is_event(event, "tool_result"):
+        return event["tool_result"]
+    return event if _is_result(event) else None
 
 
 def _plain(result: Any) -> Any:
-    """A result that is only text is that text to hooks, as it was when the tool returned it."""
+    """Hooks get a result that is only text as that text, which is what the tool returned."""
     match result.get("content"):
         case [{"text": str(text)}]:
             return text
     return result
 
 
-def _result(use: Any, output: Any, status: str) -> Any:
-    if not (isinstance(output, dict) and {"status", "content"} <= output.keys()):
-        text = output if isinstance(output, str) else json.dumps(output, default=str)
-        output = {"status": status, "content": [{"text": text}]}
-    return ToolResultEvent({**output, "toolUseId": use["toolUseId"]})
+def _new_call(use: Any) -> ToolCall:
+    return ToolCall(use["name"], use.get("input"), use.get("toolUseId"))
 
 
-def _in_our_span(run_tool: Callable[..., Events]) -> Callable[..., Events]:
-    """Strands makes its silenced span current, which would drop what a tool adds to its span."""
+@contain
+def _after_call(event: Any) -> None:
+    """Report a call that Strands, or one of the agent's own hooks, kept from its tool."""
+    if (active := StrandsRun.of_agent(event.agent)) is None:
+        return
+    call = _new_call(event.tool_use)
+    if message := event.cancel_message:
+        if (signal := getattr(event.agent, "cancel_signal", None)) is None or not signal.is_set():
+            was_asked = any(f":{call.call_id}:" in asked for asked in active.answered_interrupts)
+            by_person = was_asked or message.startswith("CONFIRMATION_FAILED")
+            active.report(call, Reject(message, by="human" if by_person else "strands"))
+    elif call.call_id not in active.tool_use_ids and field(event.result, "status") == "error":
+        if event.selected_tool is None:
+            active.report(call, UnknownTool())
+        elif event.exception is not None:
+            active.report(call, event.exception)
 
-    def watched(*args: Any, **kwargs: Any) -> Events:
-        call = internal.entered()
-        if isinstance(call, ToolCall) and call._ambient is not None and StrandsLoop.makes_spans():
-            otel_context.attach(call._ambient)  # Undone as Strands leaves its own span.
-        return run_tool(*args, **kwargs)
 
-    return watched
+def _noting_exception(make_result: Any) -> Any:
+    """Old releases keep only an exception's text. They make that result in the `except` block."""
+
+    def make_result_and_note(*args: Any, **options: Any) -> Any:
+        error, call = sys.exception(), entered()
+        caught_in = error and error.__traceback__ and error.__traceback__.tb_frame
+        if isinstance(call, ToolCall) and caught_in is sys._getframe(1):
+            note_exception(call, error)
+        return make_result(*args, **options)
+
+    return make_result_and_note

@@ -1,29 +1,25 @@
-"""A `BidiAgent` passes no middleware, so it may run only where no guard would miss it."""
+"""A `BidiAgent` has its own loop, which we do not record. It runs only where no guard is lost."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, Final
 
-from ...core.internal import ModelCall, Operation, Run, Step, ToolCall, refuse_unseen
-from ..base import Attachment
-from ..loops import LoopAdapter
-from ..patching import Seam
+from ...kit import ALL_CALLS, Adapter, Feature, Route, Seam, refuse_unseen
+
+BIDI: Final = "Strands' BidiAgent"
 
 
-def seams(adapter: LoopAdapter) -> list[Seam]:
-    return [Seam("strands.bidi:BidiAgent.start", partial(_wrap_start, adapter))]
+def feature(adapter: Adapter[Any]) -> Feature:
+    def wrap(start: Any) -> Any:
+        async def checked(agent: Any, *args: Any, **options: Any) -> Any:
+            if (attachment := adapter.attachment_for(agent)) is not None:
+                refuse_unseen(BIDI, *ALL_CALLS, hooks=attachment.hooks)
+            return await start(agent, *args, **options)
 
+        return checked
 
-def refuse_bidi(attachment: Attachment, *calls: type[Operation] | Operation) -> None:
-    refuse_unseen("Strands' BidiAgent", *calls, hooks=attachment.hooks)
-
-
-def _wrap_start(adapter: LoopAdapter, start: Callable[..., Awaitable[Any]]) -> Any:
-    async def checked(agent: Any, *args: Any, **options: Any) -> Any:
-        if (attachment := adapter.attachment_for(agent)) is not None:
-            refuse_bidi(attachment, Run, Step, ModelCall, ToolCall)
-        return await start(agent, *args, **options)
-
-    return checked
+    # New releases keep the old module, but warn when it is imported.
+    module = "strands.bidi" if find_spec("strands.bidi") else "strands.experimental.bidi"
+    routes = [Route([Seam(f"{module}:BidiAgent.start", wrap)])]
+    return Feature("the refusal of a guarded BidiAgent", routes, only_if=module)

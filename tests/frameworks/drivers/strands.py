@@ -48,9 +48,9 @@ class StrandsDriver(Driver):
     is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
-        "warned": ["_model"],
-        "needed": ["_agent"],
-        "tests": ["summarising_the_history", "refuses_structured_output"],
+        "unused": ["_wrap_tool_result"],
+        "needed": [],
+        "tests": ["test_rejecting_a_result"],
     }
     runs_concurrently = False
     uses_openai_client = True

@@ -259,3 +259,10 @@ def test_a_guards_crash_in_a_nested_direct_call_is_raised_there(
 
     assert tools.ran == []
     crashes.clear()
+
+
+async def test_a_veto_that_a_limit_leaves_unanswered_is_raised(driver, model, hooks):
+    hooks.after(ao.Step)(lambda step: False)
+    agent = ao.instrument(driver.build_limited([], steps=1), hooks=hooks)
+    with pytest.raises(ao.Reject):
+        await driver.run(agent, model.script(Say("a draft")).prompt)
