@@ -13,7 +13,7 @@ from importlib import metadata
 installed = metadata.version
 metadata.version = lambda name: "0.6.0" if name == "langgraph" else installed(name)
 """
-MOVED = "import langchain_core.tools.base as tools; del tools.BaseTool.arun"
+MOVED = "from langgraph.pregel import Pregel; Pregel.stream = lambda graph: None"
 IMPORT = "import langgraph.graph"
 ATTACH = "ao.instrument()"
 GUARD = "ao.hooks.before(ao.ToolCall, name='forbid')(lambda call: False)"
@@ -44,7 +44,7 @@ def test_whichever_comes_last_is_refused(lines, tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     cause = done.stderr.splitlines()[-1]
     assert "cannot judge the agents of LangChain" in cause
-    assert ("too old" if OLD in lines else "BaseTool.arun") in cause
+    assert ("too old" if OLD in lines else "Pregel.stream") in cause
 
 
 @pytest.mark.parametrize(

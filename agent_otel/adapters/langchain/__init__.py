@@ -10,42 +10,37 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Final
 
-from langgraph.errors import GraphDrained, GraphInterrupt, GraphRecursionError, ParentCommand
+from langgraph.errors import GraphInterrupt, GraphRecursionError, ParentCommand
 from langgraph.pregel import Pregel
 
 from ...kit import (
     Adapter,
-    Capability,
     Feature,
     ModelCall,
     Operation,
+    Patches,
     Route,
     Run,
     Seam,
-    Step,
     ToolCall,
     outcomes,
 )
 from ..frameworks import LANGCHAIN
 from . import completions, events, graphs, models, nodes, tools
+from .handlers import GRAPH_CALLBACKS
 from .run import GraphRun
 
 outcomes.register_control_flow(GraphInterrupt, outcomes.PAUSED)
-outcomes.register_control_flow(GraphDrained, outcomes.CANCELLED)
 outcomes.register_control_flow(GraphRecursionError, outcomes.STOPPED, outcomes.STEP_LIMIT)
 outcomes.register_control_flow(ParentCommand, outcomes.OK)
 
 _GRAPH: Final = "langgraph.pregel:Pregel"
-_NODE: Final = "langgraph._internal._runnable:RunnableCallable"
 _MODEL: Final = "langchain_core.language_models:BaseChatModel"
 _LLM: Final = "langchain_core.language_models:BaseLLM"
 _TOOLS: Final = "langchain_core.tools"
+_DRAINED: Final = Seam("langgraph.errors:GraphDrained")
 
 _RUNNABLE: Final = ("input", "config")
-_GENERATE: Final = ("messages", "stop", "run_manager")
-_EVENTS: Final = ("messages", "run_manager", "stream")
-_COMPLETE: Final = ("prompts", "stop", "callbacks")
-_RUN: Final = ("tool_input", "tool_call_id")
 
 
 class LangChainAdapter(Adapter[GraphRun]):
@@ -53,47 +48,74 @@ class LangChainAdapter(Adapter[GraphRun]):
         return isinstance(target, Pregel)
 
     def features(self) -> list[Feature]:
-        def seams(kind: type[Operation], translate: Any, needs: Any, *paths: str) -> list[Seam]:
-            return [Seam(path, self.intercept(kind, translate), needs) for path in paths]
+        return [*self._runs(), *self._model_calls(), *self._tool_calls()]
 
-        invoked, streamed = partial(graphs.invoked, self), partial(graphs.streamed, self)
+    def _runs(self) -> list[Feature]:
         runs = [
             Seam(f"{_GRAPH}.copy", self.copying),  # For `with_config`.
-            *seams(Run, invoked, _RUNNABLE, f"{_GRAPH}.invoke", f"{_GRAPH}.ainvoke"),
-            *seams(Run, streamed, _RUNNABLE, f"{_GRAPH}.stream", f"{_GRAPH}.astream"),
+            *self._both(Run, _GRAPH, "invoke", partial(graphs.invoked, self)),
+            *self._both(Run, _GRAPH, "stream", partial(graphs.streamed, self)),
         ]
-        steps = [
-            Seam(f"{_NODE}.invoke", nodes.watch, _RUNNABLE),
-            Seam(f"{_NODE}.ainvoke", nodes.awatch, _RUNNABLE),
+
+        def cancel_on_drain(patches: Patches) -> None:
+            outcomes.register_control_flow(_DRAINED.value, outcomes.CANCELLED)
+
+        drains = Route([_DRAINED], install=cancel_on_drain)
+        return [
+            Feature("runs", [Route(runs, install=nodes.watch_tool_nodes)], sees=(Run,)),
+            Feature("pauses", [Route([GRAPH_CALLBACKS]), Route()]),
+            Feature("drained runs", [drains], only_if=_DRAINED.path),
         ]
-        generate = (f"{_MODEL}._generate_with_cache", f"{_MODEL}._agenerate_with_cache")
-        model_calls = [
-            *seams(ModelCall, models.generated, _GENERATE, *generate),
-            *seams(ModelCall, models.streamed, _RUNNABLE, f"{_MODEL}.stream", f"{_MODEL}.astream"),
-            Seam(f"{_MODEL}._iter_v2_events", events.watch, _EVENTS),
-            Seam(f"{_MODEL}._aiter_v2_events", events.awatch, _EVENTS),
-            *seams(
-                ModelCall, completions.generated, _COMPLETE, f"{_LLM}.generate", f"{_LLM}.agenerate"
+
+    def _model_calls(self) -> list[Feature]:
+        # The first sees each request of a batch, and a rewrite before LangChain's callbacks do.
+        each = ("messages", "stop", "run_manager")
+        batch = ("messages", "stop", "callbacks")
+        requests = [
+            Route(self._both(ModelCall, _MODEL, "_generate_with_cache", models.generated, each)),
+            Route(self._both(ModelCall, _MODEL, "generate", models.generated_batch, batch)),
+        ]
+        others = [
+            *self._both(ModelCall, _MODEL, "stream", models.streamed),
+            *self._both(
+                ModelCall, _LLM, "generate", completions.generated, ("prompts", "callbacks")
             ),
-            *seams(ModelCall, completions.streamed, _RUNNABLE, f"{_LLM}.stream", f"{_LLM}.astream"),
-        ]
-        # These two send a sync tool to a thread; its async hooks belong on the caller's loop.
-        on_threads = (f"{_TOOLS}:StructuredTool.ainvoke", f"{_TOOLS}:Tool.ainvoke")
-        tool_calls = [
-            *seams(ToolCall, tools.run, _RUN, f"{_TOOLS}:BaseTool.run", f"{_TOOLS}:BaseTool.arun"),
-            *seams(ToolCall, tools.invoked, _RUNNABLE, *on_threads),
-        ]
-        handled_errors = [
-            Seam(f"{_TOOLS}.base:_handle_tool_error", tools.noting_error, ("e",)),
-            Seam(f"{_TOOLS}.base:_handle_validation_error", tools.noting_error, ("e",)),
+            *self._both(ModelCall, _LLM, "stream", completions.streamed),
         ]
         return [
-            Feature("runs", [Route(runs)], sees=(Run,)),
-            Feature("steps", [Route(steps)], sees=(Step,), gives=(Capability.STEPS,)),
-            Feature("model calls", [Route(model_calls)], sees=(ModelCall,)),
-            Feature("tool calls", [Route(tool_calls)], sees=(ToolCall,)),
-            Feature("the class of an error that a tool handles itself", [Route(handled_errors)]),
+            Feature("chat models' calls", requests, sees=(ModelCall,)),
+            Feature("streamed and text-completion calls", [Route(others)], sees=(ModelCall,)),
+            events.feature(_MODEL),
         ]
+
+    def _tool_calls(self) -> list[Feature]:
+        run = ("tool_input", "tool_call_id")
+        calls = self._both(ToolCall, f"{_TOOLS}:BaseTool", "run", tools.run, run)
+        # These two send a sync tool to a thread; its async hooks belong on the caller's loop.
+        for kind in ("StructuredTool", "Tool"):
+            wrap = self.intercept(ToolCall, tools.invoked)
+            calls.append(Seam(f"{_TOOLS}:{kind}.ainvoke", wrap, _RUNNABLE))
+        handlers = [
+            Seam(f"{_TOOLS}.base:_handle_{kind}_error", tools.noting_error, ("e",))
+            for kind in ("tool", "validation")
+        ]
+        return [
+            Feature("tool calls", [Route(calls)], sees=(ToolCall,)),
+            Feature("the class of an error that a tool handles itself", [Route(handlers)]),
+        ]
+
+    def _both(
+        self,
+        kind: type[Operation],
+        owner: str,
+        method: str,
+        translate: Any,
+        parameters: tuple[str, ...] = _RUNNABLE,
+    ) -> list[Seam]:
+        """A method and its async twin."""
+        twin = f"_a{method[1:]}" if method.startswith("_") else f"a{method}"
+        wrap = self.intercept(kind, translate)
+        return [Seam(f"{owner}.{name}", wrap, parameters) for name in (method, twin)]
 
 
 ADAPTER: Final = LangChainAdapter(LANGCHAIN, GraphRun)

@@ -1,4 +1,4 @@
-"""Tells the model's arguments from the state and runtime that LangGraph adds to a tool's."""
+"""Separates the model's arguments from the state and runtime that LangGraph adds to a tool's."""
 
 from __future__ import annotations
 

@@ -8,20 +8,51 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
-from typing import Any
+from typing import Any, Final
 
-from langchain_core.language_models.chat_model_stream import ChatModelStream
 from langchain_core.messages import convert_to_messages
 
 from ...kit import (
     Call,
+    Feature,
     ModelCall,
+    Route,
+    Seam,
     StreamFormat,
+    during,
     note_chunk,
     record,
+    refuse_unseen,
 )
 from .models import new_call, read_message
-from .run import Method, contain
+from .run import GraphRun, Method, contain
+
+_STREAM: Final = Seam("langchain_core.language_models.chat_model_stream:ChatModelStream")
+
+
+def feature(model: str) -> Feature:
+    parameters = ("messages", "run_manager", "stream")
+    watched = [
+        _STREAM,
+        Seam(f"{model}._iter_v2_events", _watch, parameters),
+        Seam(f"{model}._aiter_v2_events", _awatch, parameters),
+    ]
+    refused = [
+        Seam(f"{model}.{name}", during(GraphRun, _refuse_if_guarded), ("version",))
+        for name in ("stream_events", "astream_events")
+    ]
+    return Feature(
+        "a chat model's own event streams",
+        [Route(watched), Route(refused)],
+        sees=(ModelCall,),
+        only_if=_STREAM.path,
+    )
+
+
+def _refuse_if_guarded(active: GraphRun, method: Method, /, *args: Any, **options: Any) -> Any:
+    if options.get("version") == "v3":
+        refuse_unseen('a chat model\'s stream_events(version="v3") on this release', ModelCall)
+    return method(*args, **options)
 
 
 class _Events(StreamFormat[Any]):
@@ -37,7 +68,7 @@ class _Tap:
     """Takes the place of the reader's stream in one attempt."""
 
     def __init__(self, op: ModelCall, stream: Any) -> None:
-        self._op, self._stream, self._own = op, stream, ChatModelStream()
+        self._op, self._stream, self._own = op, stream, _STREAM.value()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -50,7 +81,7 @@ class _Tap:
                 record(self._op, read_message(self._op, message))
 
 
-def watch(method: Method) -> Method:
+def _watch(method: Method) -> Method:
     def relay(call: Call, stream: Any) -> Iterator[Any]:
         with closing(call.active.stream_sync(call.op, call.send, _Events())) as events:
             for event in events:
@@ -60,7 +91,7 @@ def watch(method: Method) -> Method:
     return _diverting(method, relay)
 
 
-def awatch(method: Method) -> Method:
+def _awatch(method: Method) -> Method:
     async def relay(call: Call, stream: Any) -> AsyncIterator[Any]:
         async with aclosing(call.active.stream(call.op, call.send, _Events())) as events:
             async for event in events:

@@ -18,8 +18,9 @@ from ...kit import (
     entered,
     limit,
 )
-from .nodes import agent_nodes
-from .run import GraphRun, Method, RunHandler, contain, hand_over, locate, was_handed_over
+from .handlers import RunHandler, new_handler
+from .nodes import watch_agent_nodes
+from .run import GraphRun, Method, contain, hand_over, locate, was_handed_over
 
 _UNNAMED: Final = "LangGraph"
 
@@ -38,7 +39,7 @@ def invoked(
 
     def send(run: Run) -> Any:
         hand_over(run, graph)  # It calls `stream`.
-        return method(graph, run.input, _with_handler(config, RunHandler(run, False)), **options)
+        return method(graph, run.input, _with_handler(config, new_handler(run, False)), **options)
 
     return Call(active, active.run, send)
 
@@ -56,7 +57,7 @@ def streamed(
         return None
 
     def send(run: Run) -> Any:
-        return method(graph, run.input, _with_handler(config, RunHandler(run, True)), **options)
+        return method(graph, run.input, _with_handler(config, new_handler(run, True)), **options)
 
     return Call(active, active.run, send, StreamFormat())
 
@@ -71,7 +72,7 @@ def _begin(adapter: Adapter[GraphRun], graph: Any, input: Any, config: Any) -> G
     if was_handed_over(graph):
         return None
     attachment, parent = adapter.attachment_for(graph), None
-    nodes = agent_nodes(graph)
+    nodes = watch_agent_nodes(graph, adapter.patches)
     found = locate(config and config.get("callbacks"))
     # A config that was kept from an ended run does not make this its leftover work.
     if found and (found[1] is entered() or not _has_ended(found[1])):

@@ -32,6 +32,7 @@ from ...kit import (
     provider_name,
     record,
     refuse_hosted,
+    refuse_unseen,
 )
 from .run import GraphRun, Method, contain, locate
 from .tools import report_unparsed
@@ -45,6 +46,15 @@ class _Results(Format[ChatResult]):
 
     def write(self, op: ModelCall, output: Any, original: ChatResult | None) -> ChatResult:
         return ChatResult(generations=[ChatGeneration(message=as_ai_message(output))])
+
+
+class _BatchResults(Format[LLMResult]):
+    def read(self, op: ModelCall, result: Any) -> Reading:
+        [answers] = result.generations
+        return read_message(op, answers[0].message) if answers else Reading()
+
+    def write(self, op: ModelCall, output: Any, original: LLMResult | None) -> LLMResult:
+        return LLMResult(generations=[[ChatGeneration(message=as_ai_message(output))]])
 
 
 class _Chunks(StreamFormat[Any]):
@@ -98,6 +108,32 @@ def generated(
         return method(model, messages, stop=stop, run_manager=run_manager, **options)
 
     return Call(active, op, send, _Results())
+
+
+def generated_batch(
+    method: Method,
+    model: Any,
+    /,
+    messages: Any,
+    stop: Any = None,
+    callbacks: Any = None,
+    **options: Any,
+) -> Call | None:
+    """`invoke` makes a batch of one."""
+    if not messages or (found := new_call(model, callbacks, messages[0], options)) is None:
+        return None
+    active, op = found
+    if len(messages) > 1:
+        with inside(op.parent or active.run):
+            refuse_unseen("a batch of requests given to a chat model's generate()", op)
+        return None
+    handlers = merge_configs({"callbacks": callbacks}, {"callbacks": [_ChunkHandler(op)]})
+
+    def send(op: ModelCall) -> Any:
+        batch = [convert_to_messages(op.messages)]
+        return method(model, batch, stop, handlers["callbacks"], **options)
+
+    return Call(active, op, send, _BatchResults())
 
 
 def streamed(

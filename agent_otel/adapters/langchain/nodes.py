@@ -12,6 +12,7 @@ from ...core import internal
 from ...kit import (
     HookError,
     Operation,
+    Patches,
     Reject,
     Stop,
     ToolCall,
@@ -30,15 +31,26 @@ _MODEL_NODE: Final = "model"
 _LIMITERS: Final = ("ModelCallLimitMiddleware", "ToolCallLimitMiddleware")
 
 
-def agent_nodes(graph: Any) -> dict[Any, str]:
-    """The name of each node's function, if `create_agent` built this graph."""
-    function = getattr(getattr(graph.nodes.get(_MODEL_NODE), "bound", None), "func", None)
-    if getattr(function, "__module__", None) != "langchain.agents.factory":
+def watch_tool_nodes(patches: Patches) -> None:
+    _patch(patches, ToolNode)
+
+
+def watch_agent_nodes(graph: Any, patches: Patches) -> dict[int, str]:
+    """If `create_agent` built this graph, return the name of each of its nodes, by id."""
+    model = getattr(graph.nodes.get(_MODEL_NODE), "bound", None)
+    if getattr(getattr(model, "func", None), "__module__", None) != "langchain.agents.factory":
         return {}
+    _patch(patches, model)  # Middleware's nodes have the same class.
     return {id(node.bound): name for name, node in graph.nodes.items() if name != "__start__"}
 
 
-def watch(invoke: Method) -> Method:
+def _patch(patches: Patches, node: object) -> None:
+    """By a node and not by name, since the class that runs nodes is private."""
+    patches.patch_class_of(node, "invoke", _watch)
+    patches.patch_class_of(node, "ainvoke", _awatch)
+
+
+def _watch(invoke: Method) -> Method:
     def wrapper(node: Any, /, input: Any, config: Any = None, **options: Any) -> Any:
         if (found := _watched(node)) is None:
             return invoke(node, input, config, **options)
@@ -51,7 +63,7 @@ def watch(invoke: Method) -> Method:
     return wrapper
 
 
-def awatch(ainvoke: Method) -> Method:
+def _awatch(ainvoke: Method) -> Method:
     async def wrapper(node: Any, /, input: Any, config: Any = None, **options: Any) -> Any:
         # Without an async function, a node calls its own `invoke`.
         if not node.afunc or (found := _watched(node)) is None:
@@ -144,7 +156,7 @@ def _is_in_tools_place(node: Any, name: str, answer: ToolMessage) -> bool:
 async def _judge(
     active: GraphRun, op: ToolCall, answer: ToolMessage, began_ns: int, wait: bool
 ) -> Any:
-    """Middleware has answered in the tool's place. Guards decide what the model is told."""
+    """Middleware has answered in the tool's place. Guards decide what the model gets."""
     limit(op, "middleware has already answered in the tool's place", "args")
     result = await active.call(op, lambda _: answer, ToolResults(), wait=wait, began_ns=began_ns)
     if not isinstance(result, ToolMessage):

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias
-from uuid import UUID
-
-from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
 
 from ...kit import (
     Action,
@@ -21,6 +18,7 @@ from ...kit import (
     outcomes,
 )
 from ..frameworks import LANGCHAIN
+from .handlers import RunHandler
 
 Method: TypeAlias = Callable[..., Any]
 
@@ -32,15 +30,16 @@ _HANDED_OVER: Final = object()
 class GraphRun(ActiveRun):
     def __init__(self, attachment: Attachment, run: Run) -> None:
         super().__init__(attachment, run)
-        self.agent_nodes: dict[Any, str] = {}  # Empty unless `create_agent` built the graph.
+        # Each node's name by its id. Empty unless `create_agent` built the graph.
+        self.agent_nodes: dict[int, str] = {}
         self.unanswered: set[str | None] = set()  # Ids of the calls that the open step waits for.
         # For the turn and for each running node, the ids of the calls that have reached a tool
         # since it began. Models repeat ids, even in one turn.
         self.reached_a_tool: dict[object, set[str]] = {}
         # Names of tools that middleware has invoked with no id, and has yet to answer for.
         self.invoked_by_hand: Counter[str] = Counter()
-        # Of tools' guards, by the call's id or else its name. Error handling meant for tools would
-        # only tell the model of them.
+        # Crashes of tool guards, by the call's id or else its name. They are raised again after the
+        # node, since its error handling would only turn them into a message.
         self.crashes: dict[str, Exception] = {}
 
     def parent(self, here: Operation) -> Operation:
@@ -58,33 +57,6 @@ class GraphRun(ActiveRun):
         if isinstance(op, ToolCall) and is_crash and self.is_in_a_node(entered() or self.run):
             self.crashes[op.call_id or op.name] = error
         return error
-
-
-class RunHandler(GraphCallbackHandler):
-    """Records how a graph ends, and carries its run to a job queue's worker in a config."""
-
-    run_inline = True
-    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_custom_event = True
-
-    def __init__(self, run: Run, is_streamed: bool) -> None:
-        self.run, self._is_streamed = run, is_streamed
-        self._graph_id: UUID | None = None
-
-    @property
-    def ignore_chain(self) -> bool:
-        # Only a stream needs to be told its final state.
-        return self._graph_id is not None and not self._is_streamed
-
-    def on_chain_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
-        self._graph_id = self._graph_id or run_id
-
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if run_id == self._graph_id:
-            self.run.output = outputs
-
-    def on_interrupt(self, event: GraphInterruptEvent) -> None:
-        if event.run_id == self._graph_id:
-            self.run.outcome = outcomes.PAUSED
 
 
 def locate(callbacks: Any = None) -> tuple[GraphRun, Operation] | None:

@@ -48,8 +48,8 @@ async def take_turn(
         await active.end_step(wait)
     if reply is not None and turn.output is not reply:
         rewritten = as_ai_message(turn.output).model_copy(update={"id": reply.id})
-        update = [*update, Command(update={"messages": [rewritten]})]
-    return [Command(update={"messages": vetoed}), *update] if vetoed else update
+        update = [*_commands(update), Command(update={"messages": [rewritten]})]
+    return [Command(update={"messages": vetoed}), *_commands(update)] if vetoed else update
 
 
 @contain
@@ -65,6 +65,11 @@ def _read_turn(active: GraphRun, update: Any) -> tuple[list[BaseMessage], bool]:
     assert isinstance(reply, AIMessage)
     answered = {answer.tool_call_id for answer in answers if isinstance(answer, ToolMessage)}
     active.unanswered = {call["id"] for call in reply.tool_calls} - answered
-    is_structured = update[0].update.get("structured_response") is not None
+    is_structured = _commands(update)[0].update.get("structured_response") is not None
     report_unparsed(active, reply, active.step)
     return added, not active.unanswered and (is_structured or not reply.tool_calls)
+
+
+def _commands(update: Any) -> list[Any]:
+    """The model node returns a list of commands, or in older releases one update."""
+    return update if isinstance(update, list) else [Command(update=update)]

@@ -73,8 +73,10 @@ class LangChainDriver(Driver):
             "_parse_input",
             "_wrap_tool_call",
         ],
-        "unused": ["_convert_input", "_format_output", "_is_injected_arg_type", "_is_tool_call"],
-        "needed": ["_iter_v2_events"],
+        "unused": [
+            *("_convert_input", "_format_output", "_is_injected_arg_type", "_is_tool_call"),
+            *("_generate_with_cache", "_iter_v2_events", "RunnableCallable"),
+        ],
         "tests": [
             "what_is_injected",
             "answer_that_middleware_gives",
