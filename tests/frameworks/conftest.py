@@ -10,6 +10,8 @@ import pytest
 
 import agent_otel as ao
 from agent_otel.core import diagnostics
+from agent_otel.kit import seams
+from agent_otel.kit.adapter import adapter_for
 from tests.frameworks import applicability
 from tests.frameworks.exported import Exported
 from tests.frameworks.loading import load_driver
@@ -121,6 +123,25 @@ def run_agent(request, driver):
         return
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         yield lambda agent, prompt: runner.run(method(agent, prompt))
+
+
+@pytest.fixture
+def remove_seams(driver):
+    """Choose the adapter's routes again, as for a release that lacks some paths."""
+    adapter, look_up = adapter_for(driver.framework), seams.look_up
+
+    def remove(paths):
+        def look_up_others(path):
+            if path in paths:
+                raise AttributeError(path)
+            return look_up(path)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(seams, "look_up", look_up_others)
+            adapter.choose_routes()
+
+    yield remove
+    adapter.choose_routes()
 
 
 @pytest.fixture

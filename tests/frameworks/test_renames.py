@@ -1,7 +1,7 @@
-"""A release that renames a private name loses a detail with one warning, or is not attached.
+"""A release that renames a private name loses at most a detail, with one warning.
 
-A driver's `renames` lists the names: `warned` hold a detail, `unused` must not be missed at all,
-and guards cannot do without the `needed`. Its `tests` must still pass without the first two.
+A driver's `renames` lists the names: `warned` hold a detail, and `unused` must not be missed.
+Its `tests` must still pass without them.
 """
 
 import os
@@ -39,11 +39,3 @@ def test_renamed_details_lose_no_guard(driver):
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert f"warned of {sorted(warned)}" in result.stdout
-
-
-def test_a_release_without_a_name_that_guards_need_is_refused(driver):
-    for name in driver.renames["needed"]:
-        said = run_renamed(driver, [name], "test_a_guard_stops_the_tool").stdout
-
-        assert "ConfigError" in said, said
-        assert f"{name}: upgrade agent-otel" in said

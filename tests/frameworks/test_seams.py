@@ -5,7 +5,6 @@ import contextlib
 import pytest
 
 import agent_otel as ao
-from agent_otel.kit import seams
 from agent_otel.kit.adapter import adapter_for
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call, workload
@@ -23,25 +22,6 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("paths", cases)
 
 
-@pytest.fixture
-def remove(driver):
-    """Choose the adapter's routes again, as for a release that lacks some paths."""
-    adapter, look_up = adapter_for(driver.framework), seams.look_up
-
-    def remove(paths):
-        def look_up_others(path):
-            if path in paths:
-                raise AttributeError(path)
-            return look_up(path)
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(seams, "look_up", look_up_others)
-            adapter.choose_routes()
-
-    yield remove
-    adapter.choose_routes()
-
-
 def forbidding(name):
     hooks = ao.Hooks()
     hooks.before(ao.ToolCall, name, name="forbid")(lambda call: False)
@@ -49,9 +29,9 @@ def forbidding(name):
 
 
 async def test_without_a_private_seam_totals_are_exact_and_a_veto_works(
-    driver, model, tools, exported, remove, paths
+    driver, model, tools, exported, remove_seams, paths
 ):
-    remove(paths)
+    remove_seams(paths)
     script = workload(model)
     assert await driver.run(driver.instrument(driver.build(tools.all)), script.prompt) == ANSWER
 
@@ -74,10 +54,10 @@ async def test_without_a_private_seam_totals_are_exact_and_a_veto_works(
 
 
 async def test_without_a_public_seam_the_agent_runs_or_is_refused_and_no_guard_is_lost(
-    driver, model, tools, crashes, remove, paths
+    driver, model, tools, crashes, remove_seams, paths
 ):
     try:
-        remove(paths)
+        remove_seams(paths)
     except ao.ConfigError as error:
         assert next(iter(paths)) in str(error)  # noqa: PT017
         return
