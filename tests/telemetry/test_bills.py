@@ -175,7 +175,7 @@ def test_a_gateways_nonsensical_cost_leaves_the_listed_one(seen, cost):
 
 @pytest.mark.agent_otel(
     prices={
-        "claude-sonnet-4-5": {"input": 2, "output": 10, "cache_write": 2.5},
+        BY_NAME["cache-lifetimes"].model: {"input": 2, "output": 10, "cache_write": 2.5},
         "gpt-audio": {"input": 1, "output": 2, "input_audio": 10, "output_audio": 20},
         "gpt-5": {"input": 1, "output": 2, "web_search": 5},
         "anthropic/claude-sonnet-4.5": {"input": 1, "output": 2},

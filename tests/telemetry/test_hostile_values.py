@@ -1,12 +1,13 @@
 import json
 import logging
+import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from itertools import count
 
 import pytest
 import wrapt
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import agent_otel as ao
@@ -15,6 +16,8 @@ from agent_otel.testing import capture
 from tests.support import conventions
 from tests.support.structured import plain, structured
 from tests.telemetry import exported
+
+BIDI_CONTROLS = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
 
 
 class Unprintable(Exception):
@@ -110,7 +113,9 @@ def assert_all_arrives(seen):
     conventions.check(request, exported.metrics(seen))
     for fields in (*(s.attributes for s in seen.spans), *(log.attributes for log in seen.logs)):
         json.dumps(plain(fields), allow_nan=False, ensure_ascii=False).encode()
-    assert all(span.name.isprintable() for span in seen.spans)
+    for character in "".join(span.name for span in seen.spans):
+        assert unicodedata.category(character) not in ("Cc", "Cs", "Zl", "Zp")
+        assert unicodedata.bidirectional(character) not in BIDI_CONTROLS
     assert seen.span("chat m").attributes["gen_ai.usage.input_tokens"] == 10
 
 
@@ -121,6 +126,7 @@ def test_a_hostile_value_harms_neither_the_agent_nor_any_span(name, content, cap
     with capture(capture_content=content) as seen:
         use_everywhere(HOSTILE[name])
     assert_all_arrives(seen)
+    assert all(span.name.isprintable() for span in seen.spans)
     assert {record.name for record in caplog.records} == {"agent_otel"}
     assert all(record.getMessage().isprintable() for record in caplog.records)
 
@@ -141,6 +147,7 @@ values = st.recursive(
 
 @settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
 @given(values)
+@example("\u00a0\u200c\U0003134b")  # Harmless and kept, though `str.isprintable` is false for each.
 def test_any_value_survives_the_real_otlp_encoder(value):
     with capture(capture_content=True, redact=["e"]) as seen:
         use_everywhere(value)

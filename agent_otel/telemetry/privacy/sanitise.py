@@ -49,7 +49,7 @@ def line(value: str) -> str:
 
 
 def name(value: object, on_limit: OnLimit = _ignore) -> str:
-    """One short, printable line, for a span name, a label or an id. None becomes empty."""
+    """One short line with no control characters, for a name or an id. None becomes empty."""
     if type(value) is str and len(value) <= MAX_NAME and value.isprintable():
         return value
     if value is None:
