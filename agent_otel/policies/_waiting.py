@@ -10,11 +10,13 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
+from ..core.internal import loops
+
 T = TypeVar("T")
 
 
 def is_on_event_loop() -> bool:
-    return asyncio._get_running_loop() is not None or _trio() is not None
+    return loops.running() is not None or _trio() is not None
 
 
 async def sleep(seconds: float) -> None:
