@@ -25,6 +25,7 @@ _PROVIDER_IDS = {
 
 # These models cannot be self-hosted, so the name gives the price behind any compatible API.
 _CLOSED_MODEL = re.compile(r"([\w-]+/)?(claude-|gemini-|grok-|gpt-(?!oss)|o\d)")
+_CLAUDE_VERSION = re.compile(r"claude-[a-z]+-(\d+-\d)\b")
 # The list's keys for non-token rates: our name, and the factor to a price per million.
 _FEES = {
     "requests_kcount": ("request", 1000),
@@ -99,6 +100,10 @@ def _listing(
         )
 
     found = look_up()
+    version = _CLAUDE_VERSION.match(model)
+    if version and found.provider.id == "google" and version[1] not in found.model.id:
+        # Older lists match Opus 4.5 as Opus 4. Vertex AI charges Anthropic's own prices.
+        return _listing("anthropic", model.partition("@")[0], conditions, at)
     context = dict(conditions)
     if context.get("service_tier") == "batch":
         context["processing"] = context.pop("service_tier")

@@ -170,3 +170,9 @@ def test_the_lists_date_is_its_newest_check_and_not_a_change_to_come(monkeypatch
     comment = "Rates verified on 2090-03-04. They double from 2091-01-01. Checked 2090-13-01."
     monkeypatch.setattr(providers[0].models[0], "price_comments", comment)
     assert pricing.list_date() == date(2090, 3, 4)
+
+
+def test_a_newer_claude_on_vertex_is_not_priced_as_an_older_one():
+    with ao.ModelCall("claude-opus-4-5@20251101", "gcp.vertex_ai") as call:
+        call.usage = ao.Usage(1000, 1000)
+    assert call.cost == pytest.approx(0.005 + 0.025)
