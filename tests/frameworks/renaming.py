@@ -3,6 +3,7 @@
 It must be loaded before the framework: `test_renames.py` runs it in a process of its own.
 """
 
+import logging
 import os
 import re
 from importlib.machinery import SourceFileLoader
@@ -11,6 +12,7 @@ import pytest
 
 PACKAGES, NAMES = (os.environ[key].split() for key in ("RENAMED_IN", "RENAMED"))
 _USES = re.compile(rf"\b({'|'.join(NAMES)})\b")
+_MISSING = re.compile(r"has no (?:\w+[.:])*(\w+)")  # A name, or the last one of a seam's path.
 _get_code = SourceFileLoader.get_code
 _warned = set()
 
@@ -21,16 +23,22 @@ def get_code(loader, module):
     return _get_code(loader, module)
 
 
+def note_warning(record):
+    _warned.update(_MISSING.findall(record.getMessage()))
+    return True
+
+
 SourceFileLoader.get_code = get_code
+# A missing seam is reported when the adapter loads, which may be before any test.
+logging.getLogger("agent_otel").addFilter(note_warning)
 
 
 @pytest.fixture(autouse=True)
 def warns_once_at_most(caplog):
     yield
     said = "\n".join(record.getMessage() for record in caplog.get_records("call"))
-    names = re.findall(r"has no (\w+)", said)
+    names = _MISSING.findall(said)
     assert len(names) == len(set(names))
-    _warned.update(names)
 
 
 def pytest_terminal_summary(terminalreporter):
