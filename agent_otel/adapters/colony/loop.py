@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from opentelemetry import context as otel_context
 from polymathera.colony.agents.models import AgentState
@@ -70,7 +70,7 @@ class _StartedRun:
 
     def __init__(self, active: ColonyRun) -> None:
         self.active, self._agent = active, active.run.instance
-        self._task: Any = asyncio.current_task()
+        self._task = cast("asyncio.Task[Any]", asyncio.current_task())
         self._task.add_done_callback(self._on_task_done)
 
     async def take_step(self, step: Proceed) -> None:

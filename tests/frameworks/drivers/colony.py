@@ -111,10 +111,14 @@ class ColonyDriver(Driver):
     }
     knows_tool_functions = True
     renames: ClassVar = {
-        "warned": ["_get_executor_for_action", "_stop_requested", "_suspend_requested"],
-        "unused": ["_capabilities", "_hook_registry"],
-        "needed": ["_resolve_refs"],
-        "tests": ["a_child_joins"],
+        "warned": [
+            "_get_executor_for_action",
+            "_resolve_refs",
+            "_stop_requested",
+            "_suspend_requested",
+        ],
+        "unused": ["_capabilities", "_hook_registry", "_run_agent_loop"],
+        "tests": ["a_child_joins", "a_guard_that_crashes", "cancelled_during", "a_failing_model"],
     }
     reports_model_name = False
     runs_concurrently = False

@@ -41,9 +41,9 @@ class ExoDriver(Driver):
     wire_formats = (ChatCompletions,)
     knows_tool_functions = True
     renames: ClassVar = {
-        "warned": ["_fn"],
-        "unused": ["_client", "_tool_context_param"],
-        "needed": ["_resolve_provider"],
+        "warned": ["_call_llm", "_fn"],
+        "unused": ["_client", "_execute_tools", "_run_inner", "_tool_context_param"],
+        "tests": ["a_guard_that_crashes", "a_rewrite_reaches", "a_tool_that_raises", "error_value"],
     }
     is_published = False
     uses_openai_client = True

@@ -54,8 +54,14 @@ class MantisDriver(Driver):
     wire_formats = (ChatCompletions,)
     knows_tool_functions = True
     renames: ClassVar = {
-        "warned": ["_provider_hint", "_stop_cause"],
-        "needed": ["_AssistantAssembler", "_as_block_content", "_merge_usage", "_stringify"],
+        "warned": ["_preflight_call", "_resolve_ask", "_stop_cause", "_stream_with_fallback"],
+        "unused": ["_AssistantAssembler", "_invoke", "_provider_stream", "_record_result"],
+        "tests": [
+            "a_guard_that_crashes",
+            "a_rewrite_reaches",
+            "a_tool_that_raises",
+            "tools_function",
+        ],
     }
 
     def options(self):

@@ -67,7 +67,7 @@ class SumoSpaceDriver(Driver):
     }
     wire_formats = (ChatCompletions,)
     knows_tool_functions = True
-    renames: ClassVar = {"unused": ["_model"], "needed": ["_execute_react"]}
+    renames: ClassVar = {"unused": ["_execute_react", "_model"]}
     calls_tools_together = False
     uses_openai_client = True
 

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 from polymathera.colony import system
-from polymathera.colony.agents.base import Agent
+from polymathera.colony.agents.base import Agent, AgentManagerBase
 from polymathera.colony.agents.models import Action, AgentMetadata, AgentState, Ref
+from polymathera.colony.agents.patterns.actions.policies import ActionDispatcher
 from polymathera.colony.agents.patterns.actions.repl import REPLCapability
 from polymathera.colony.cluster.models import InferenceRequest
 from polymathera.colony.distributed.ray_utils.serving.handle import DeploymentHandle
@@ -17,7 +18,7 @@ from polymathera.colony.distributed.ray_utils.serving.models import DeploymentRe
 from ray import cloudpickle
 
 import agent_otel as ao
-from agent_otel.adapters.colony import AgentOtelCapability
+from agent_otel.adapters.colony import ADAPTER, AgentOtelCapability
 from tests.frameworks.drivers.base import ModelFailure
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call
@@ -314,3 +315,55 @@ async def test_cache_writes_are_priced_by_the_lifetime_that_colony_has_priced(
     billed = written_and_said + 100 * 3 / 1e6 if write_rate else None
     [call] = exported().model_calls
     assert call.attributes.get("agent_otel.cost_usd") == pytest.approx(billed)
+
+
+@pytest.fixture
+def without_the_loop(monkeypatch):
+    """As in a release whose manager has no `_run_agent_loop`."""
+    with monkeypatch.context() as patch:
+        patch.delattr(AgentManagerBase, "_run_agent_loop")
+        ADAPTER.choose_routes()
+    yield
+    ADAPTER.choose_routes()
+
+
+async def test_without_the_loop_a_limit_and_a_suspension_end_the_run(
+    without_the_loop, driver, model, tools, exported
+):
+    async def rest() -> str:
+        """Give way to another agent."""
+        await resting.suspend("no room")
+        return "later"
+
+    resting = ao.instrument(driver.build([rest]))
+    await driver.run(resting, one_call(model, "rest").prompt)
+    await driver.run(ao.instrument(driver.build_limited(tools.all, steps=2)), endless(model).prompt)
+
+    assert [outcome(run) for run in exported().runs] == ["paused", "stopped"]
+
+
+async def test_without_the_loop_a_run_ends_with_its_task(
+    without_the_loop, driver, exported, operations
+):
+    async def stopped_before_any_step():
+        await agent.start()
+        await agent.stop()
+
+    agent = ao.instrument(driver.build())
+    await asyncio.create_task(stopped_before_any_step())
+    await operations.all_ended()
+
+    assert outcome(exported().run()) == "ok"
+
+
+async def test_a_reference_that_cannot_be_resolved_for_guards_is_refused(
+    driver, tools, crashes, monkeypatch
+):
+    monkeypatch.delattr(ActionDispatcher, "_resolve_refs")
+    hooks = ao.Hooks()
+    hooks.before(ao.ToolCall)(lambda call: True)
+    parameters = {"key": [Ref.result("pin", "output.value")]}
+    action = Action(action_id="1", agent_id="a", action_type="lookup", parameters=parameters)
+    with pytest.raises(ao.HookError, match="references"):
+        await ao.instrument(driver.build(tools.all), hooks=hooks).action_policy.dispatch(action)
+    crashes.clear()
