@@ -17,8 +17,8 @@ from ...core.internal import outcomes
 from ..frameworks import CREWAI
 from ..loops import LoopAdapter
 from ..patching import Seam
-from . import delegation, events, models, people, runs, tools
-from .loop import CrewLoop
+from . import delegation, events, human_input, models, runs, tools
+from .run import CrewLoop
 
 outcomes.register_control_flow(HookAborted, outcomes.REJECTED)
 outcomes.register_control_flow(LLMCallBlockedError, outcomes.REJECTED, "before_llm_call")
@@ -37,7 +37,7 @@ class CrewAIAdapter(LoopAdapter):
             *models.seams(),
             *tools.seams(),
             *delegation.seams(),
-            *people.seams(),
+            *human_input.seams(),
             *events.seams(),
         ]
 

@@ -9,7 +9,7 @@ from typing import Any, Final
 from ...core.internal import ToolCall
 from ..base import InvalidArguments
 from ..patching import Seam
-from .loop import call_here, contain
+from .run import call_here, contain
 
 _FAILURE: Final = "crewai.delegation"  # In the state of a call that delegates.
 

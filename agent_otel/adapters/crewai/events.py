@@ -11,7 +11,7 @@ from crewai.tools.tool_failure import ToolFailureReason
 from ...core.internal import ModelCall, ToolCall, outcomes, phases
 from ..base import InvalidArguments, UnknownTool
 from ..patching import Seam
-from .loop import CrewLoop, call_here, contain
+from .run import CrewLoop, call_here, contain
 from .models import record_usage
 
 _ERRORS: Final = {

@@ -17,7 +17,7 @@ from ..hosted import refuse_hosted
 from ..loops import LoopAdapter
 from ..patching import Seam
 from ..providers import gateway_model, provider_name
-from .loop import CrewLoop, call_here, contain, halt
+from .run import CrewLoop, call_here, contain, halt
 
 Send = Callable[[Any], Any]
 

@@ -18,7 +18,7 @@ from ..loops import LoopAdapter
 from ..patching import Seam
 from ..private import peek
 from . import delegation, models
-from .loop import CrewLoop, Halt
+from .run import CrewLoop, Halt
 
 # Each way in, and its first parameter. The others, such as `Crew.kickoff_async`, call these.
 _ENTRIES: Final = {

@@ -16,8 +16,8 @@ from ...core.internal import Reject, Signal, ToolCall, field, outcomes, phases, 
 from ..base import refusal
 from ..patching import Seam
 from .delegation import hidden_failure
-from .loop import CrewLoop, Halt, call_here, contain
-from .people import asked_a_person
+from .run import CrewLoop, Halt, call_here, contain
+from .human_input import asked_a_person
 
 
 class _Used(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, Final
 from ...core import internal
 from ...core.internal import run_sync
 from ..patching import Seam
-from .loop import CrewLoop
+from .run import CrewLoop
 
 _EXECUTOR: Final = "crewai.agents.agent_executor:AgentExecutor"
 _ASKED: Final = "_agent_otel_asked_a_person"
