@@ -63,6 +63,8 @@ class Route:
     _: KW_ONLY
     # What this route cannot do, and why. A hook that needs it fails closed with that reason.
     lacks: Mapping[Capability, str] = field(default_factory=dict)
+    # The detail that it misses besides, as a noun phrase for the warning that it is a fallback.
+    loses: str | None = None
     # Registers callbacks with the framework. It passes what removes them to `on_undo`.
     install: Callable[[Patches], object] | None = None
     is_chosen: bool = field(default=False, init=False)
@@ -126,6 +128,8 @@ class Choice:
             if missing and route.lacks:
                 lost = "; ".join(capability.value.lower() for capability in route.lacks)
                 self._warn(feature, f"{self._cause(missing[0])}, so we cannot: {lost}")
+            elif missing and route.loses:
+                self._warn(feature, f"{self._cause(missing[0])}, so we lose {route.loses}")
             return
         cause = self._cause(missing[-1])
         if Run in feature.sees:
