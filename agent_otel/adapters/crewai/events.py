@@ -1,77 +1,75 @@
-"""What CrewAI says about the call in progress, heard on the thread that makes it."""
+"""Reads CrewAI's events about the call in progress, on the thread that emits them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, Final
 
-from crewai.events.types import llm_events, tool_usage_events
-from crewai.tools.tool_failure import ToolFailureReason
+from crewai.events import (
+    LLMCallCompletedEvent,
+    LLMStreamChunkEvent,
+    ToolUsageErrorEvent,
+    ToolUsageFinishedEvent,
+)
 
-from ...core.internal import ModelCall, ToolCall, outcomes, phases
-from ..base import InvalidArguments, UnknownTool
-from ..patching import Seam
-from .run import CrewLoop, call_here, contain
+from ...core import internal
+from ...kit import (
+    InvalidArguments,
+    ModelCall,
+    Reading,
+    Seam,
+    ToolCall,
+    UnknownTool,
+    limit,
+    note_chunk,
+    outcomes,
+    record,
+)
 from .models import record_usage
+from .run import Method, call_here, contain
 
-_ERRORS: Final = {
-    ToolFailureReason.INVALID_INPUT: InvalidArguments,
-    ToolFailureReason.UNKNOWN_TOOL: UnknownTool,
-}
-_NO_SUCH_ACTION: Final = "these are the only available Actions"
+# By the value of a `ToolFailureReason`.
+_ERRORS: Final = {"invalid_input": InvalidArguments, "unknown_tool": UnknownTool}
 
 
-def seams() -> list[Seam]:
-    return [Seam("crewai.events.event_bus:CrewAIEventsBus.emit", _overhearing, ("source", "event"))]
+def seam() -> Seam:
+    return Seam("crewai.events.event_bus:CrewAIEventsBus.emit", _reading, ("source", "event"))
 
 
-def _overhearing(emit: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(bus: Any, source: Any, event: Any) -> Any:
+def as_error(failure: Any) -> Any:
+    """What to record for a `ToolFailure`."""
+    return _ERRORS.get(failure.reason.value, str)(failure.message)
+
+
+def _reading(emit: Method) -> Method:
+    def wrapper(bus: Any, source: Any, event: Any) -> Any:
         with contain:
-            if call := call_here(ModelCall):
-                _hear_of_model(call, event)
-            elif isinstance(event, tool_usage_events.ToolUsageEvent):
-                _hear_of_tool(event)
+            if model_call := call_here(ModelCall):
+                _read_model_event(model_call, event)
+            elif tool_call := call_here(ToolCall):
+                _read_tool_event(tool_call, event)
         return emit(bus, source, event)
 
-    return watched
+    return wrapper
 
 
-def _hear_of_model(call: ModelCall, event: Any) -> None:
-    if isinstance(event, llm_events.LLMStreamChunkEvent):
-        call._note_chunk()
-        call._limits = {**call._limits, "output": "it has already been streamed"}
-    elif isinstance(event, llm_events.LLMCallCompletedEvent):
+def _read_model_event(call: ModelCall, event: Any) -> None:
+    if isinstance(event, LLMStreamChunkEvent):
+        note_chunk(call)
+        limit(call, "it has already been streamed", "output")
+    elif isinstance(event, LLMCallCompletedEvent):
         record_usage(event.usage)
-        if event.response_id:
-            call.attributes["gen_ai.response.id"] = event.response_id
+        reason = event.finish_reason
         # For the Responses API it gives the status, where the provider has given the reason.
-        if event.finish_reason and not (event.finish_reason == "incomplete" and call._responses):
-            call.attributes["gen_ai.response.finish_reasons"] = [event.finish_reason]
+        if reason == "incomplete" and internal.provider_responses(call):
+            reason = None
+        record(call, Reading(response_id=event.response_id, finish_reason=reason))
 
 
-def _hear_of_tool(event: Any) -> None:
-    failure = getattr(event, "failure", None)
-    if (call := call_here(ToolCall)) is None:
-        # A request in text that names no tool, or cannot be read, reaches nothing that is wrapped.
-        loop = CrewLoop.here()
-        if loop and failure and failure.reason in _ERRORS and failure != loop.recorded_failure:
-            phases.report(
-                loop.adopt(ToolCall(event.tool_name, event.tool_args)), _as_error(failure)
-            )
-    elif isinstance(event, tool_usage_events.ToolUsageErrorEvent):
+def _read_tool_event(call: ToolCall, event: Any) -> None:
+    if isinstance(event, ToolUsageErrorEvent):
         call.fail(event.error if isinstance(event.error, Exception) else str(event.error))
-    elif failure is not None and call.outcome is None:
-        call.fail(_as_error(failure))
-    elif _is_success(event) and call.outcome == outcomes.ERROR:  # Of CrewAI's own second attempt.
-        call.outcome = call.error = None
-
-
-def _is_success(event: Any) -> bool:
-    return isinstance(event, tool_usage_events.ToolUsageFinishedEvent) and event.failure is None
-
-
-def _as_error(failure: Any) -> Any:
-    if _NO_SUCH_ACTION in failure.message:  # CrewAI files it with requests that it cannot read.
-        return UnknownTool(failure.message)
-    return _ERRORS.get(failure.reason, str)(failure.message)
+    elif (failure := getattr(event, "failure", None)) is not None:
+        if call.outcome is None:
+            call.fail(as_error(failure))
+    elif isinstance(event, ToolUsageFinishedEvent) and call.outcome == outcomes.ERROR:
+        call.outcome = call.error = None  # CrewAI's own retry has succeeded.

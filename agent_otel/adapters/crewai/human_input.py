@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-import asyncio
+import inspect
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Final
 
-from ...core import internal
-from ...core.internal import run_sync
-from ..patching import Seam
-from .run import CrewLoop
+from ...kit import Feature, Route, Seam, current, during
+from .run import EXECUTOR, LEGACY_EXECUTOR, CrewRun, Method, if_legacy
 
-_EXECUTOR: Final = "crewai.agents.agent_executor:AgentExecutor"
 _ASKED: Final = "_agent_otel_asked_a_person"
 
 
-def seams() -> list[Seam]:
+def features() -> list[Feature]:
+    questions = [
+        Seam(f"crewai.hooks:{context}.request_human_input", during(CrewRun, _asking))
+        for context in ("ToolCallHookContext", "LLMCallHookContext")
+    ]
+    # The first two call the provider of feedback, which has the agent work again by the others.
+    asks = ("_handle_human_feedback", "_ahandle_human_feedback")
+    feedback = [
+        *(Seam(f"{EXECUTOR}.{name}", _within(_waiting)) for name in asks),
+        Seam(f"{EXECUTOR}.kickoff_async", _within(_working), is_undocumented=True),
+        *if_legacy(
+            *(Seam(f"{LEGACY_EXECUTOR}.{name}", _within(_waiting)) for name in asks),
+            Seam(f"{LEGACY_EXECUTOR}._invoke_loop", _within(_working)),
+            Seam(f"{LEGACY_EXECUTOR}._ainvoke_loop", _within(_working)),
+        ),
+    ]
     return [
-        Seam("crewai.hooks.tool_hooks:ToolCallHookContext.request_human_input", _noting_question),
-        Seam("crewai.hooks.llm_hooks:LLMCallHookContext.request_human_input", _noting_question),
-        # Any provider of feedback is called by the first two, and has the agent work by the others.
-        Seam(f"{_EXECUTOR}._handle_human_feedback", partial(_within, _waiting)),
-        Seam(f"{_EXECUTOR}._ahandle_human_feedback", partial(_within, _waiting)),
-        Seam(f"{_EXECUTOR}._invoke_loop", partial(_within, _working)),
-        Seam(f"{_EXECUTOR}._ainvoke_loop", partial(_within, _working)),
+        Feature("the time spent on a hook's question", [Route(questions)]),
+        Feature("the time spent on a task's feedback", [Route(feedback)]),
     ]
 
 
@@ -33,47 +39,43 @@ def asked_a_person(hook_context: Any) -> bool:
     return _ASKED in vars(hook_context)
 
 
-def _noting_question(ask: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(ctx: Any, *args: Any, **options: Any) -> Any:
-        if CrewLoop.here() is None or (op := internal.current()) is None:
-            return ask(ctx, *args, **options)
-        vars(ctx)[_ASKED] = True
-        with op.waiting():
-            return ask(ctx, *args, **options)
-
-    return watched
+def _asking(active: CrewRun, ask: Method, context: Any, /, *args: Any, **options: Any) -> Any:
+    vars(context)[_ASKED] = True
+    with (current() or active.run).waiting():
+        return ask(context, *args, **options)
 
 
-def _within(
-    state: Callable[[CrewLoop], AbstractContextManager[None]], method: Callable[..., Any]
-) -> Callable[..., Any]:
-    is_async = asyncio.iscoroutinefunction(method)
+def _within(state: Callable[[CrewRun], AbstractContextManager[None]]) -> Method:
+    def call(active: CrewRun, method: Method, /, *args: Any, **kwargs: Any) -> Any:
+        with state(active):
+            return method(*args, **kwargs)
 
-    async def watched(*args: Any, **kwargs: Any) -> Any:
-        loop = CrewLoop.here()
-        with state(loop) if loop else nullcontext():
-            result = method(*args, **kwargs)
-            return await result if is_async else result
+    async def acall(active: CrewRun, method: Method, /, *args: Any, **kwargs: Any) -> Any:
+        with state(active):
+            return await method(*args, **kwargs)
 
-    return watched if is_async else lambda *args, **kwargs: run_sync(watched(*args, **kwargs))
+    def wrap(method: Method) -> Any:
+        return during(CrewRun, acall if inspect.iscoroutinefunction(method) else call)(method)
+
+    return wrap
 
 
 @contextmanager
-def _waiting(loop: CrewLoop) -> Iterator[None]:
+def _waiting(active: CrewRun) -> Iterator[None]:
     try:
-        with ExitStack() as loop.wait:
-            loop.wait.enter_context(loop.run.waiting())
+        with ExitStack() as active.wait:
+            active.wait.enter_context(active.run.waiting())
             yield
     finally:
-        loop.wait = None
+        active.wait = None
 
 
 @contextmanager
-def _working(loop: CrewLoop) -> Iterator[None]:
-    if (wait := loop.wait) is not None:
+def _working(active: CrewRun) -> Iterator[None]:
+    if (wait := active.wait) is not None:
         wait.close()
     try:
         yield
     finally:
-        if wait is not None and loop.wait is wait:
-            wait.enter_context(loop.run.waiting())
+        if wait is not None and active.wait is wait:
+            wait.enter_context(active.run.waiting())

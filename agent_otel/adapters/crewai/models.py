@@ -2,164 +2,164 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import inspect
 from typing import Any, Final
 
-from crewai.llms.base_llm import BaseLLM
-from crewai.types.usage_metrics import UsageMetrics
+from crewai import BaseLLM
 
 from ...core import internal
-from ...core.internal import ModelCall, Reject, Usage, run_sync
-from .. import bills, clients
-from ..hosted import refuse_hosted
-from ..loops import LoopAdapter
-from ..patching import Seam
-from ..providers import gateway_model, provider_name
-from .run import CrewLoop, call_here, contain, halt
+from ...kit import (
+    Adapter,
+    Feature,
+    ModelCall,
+    Reading,
+    Route,
+    Seam,
+    Step,
+    Usage,
+    during,
+    entered,
+    field,
+    gateway_model,
+    provider_name,
+    record,
+    refuse_hosted,
+    run_sync,
+    steps_taken,
+)
+from ...kit.recorders import LATE_RESPONSES
+from .run import CrewRun, HookRaised, Method, call_here, contain, wrap_subclasses
 
-Send = Callable[[Any], Any]
-
-# In a call's state.
-_ASKED: Final = "crewai.llm"
+# Keys in a call's state.
+_LLM: Final = "crewai.llm"
 _LATE_USAGE: Final = "crewai.late_usage"
 
-
-def seams() -> list[Seam]:
-    return [Seam("crewai.llms.base_llm:BaseLLM._track_token_usage_internal", _overhearing_usage)]
-
-
-def wrap_model_classes(adapter: LoopAdapter, kind: Any = BaseLLM) -> None:
-    """Each provider has its own `call`, and is imported only when somebody uses it."""
-    for subclass in kind.__subclasses__():
-        adapter.wrap_once(subclass, "call", _wrap_call)
-        adapter.wrap_once(subclass, "acall", _wrap_call)
-        wrap_model_classes(adapter, subclass)
+_CALL: Final = Seam("crewai:BaseLLM.call", parameters=("messages", "from_agent"))
+_NORMALISE: Final = Seam(
+    "crewai.types.usage_metrics:UsageMetrics.from_provider_dict", is_undocumented=True
+)
 
 
-def _wrap_call(method: Callable[..., Any]) -> Any:
-    is_async = asyncio.iscoroutinefunction(method)
-
-    async def call(llm: Any, *args: Any, **options: Any) -> Any:
-        loop, outer = CrewLoop.here(), call_here(ModelCall)
-        if outer and outer.state[_ASKED] is not llm:
-            _refuse_hosted(llm)
-            _delegate(outer, llm)
-        if loop is None or outer:  # A subclass may be calling its parent.
-            result = method(llm, *args, **options)
-            return await result if is_async else result
-        messages, *rest = args or (options.pop("messages", None),)
-
-        def send(messages: Any) -> Any:
-            return method(llm, messages, *rest, **options)
-
-        is_turn = internal.entered() is loop.run and options.get("from_agent") is loop.run.instance
-        return await (_take_turn if is_turn else _ask)(loop, llm, messages, send, is_async)
-
-    return call if is_async else lambda *args, **options: run_sync(call(*args, **options))
+def features() -> list[Feature]:
+    totals = Seam("crewai:BaseLLM._track_token_usage_internal", during(CrewRun, _adding_usage))
+    return [
+        Feature("model calls", [Route([_CALL])], sees=(ModelCall, Step)),
+        Feature("a custom LLM's cached and reasoning tokens", [Route([_NORMALISE])]),
+        Feature("a custom LLM's tokens that no event reports", [Route([totals])]),
+    ]
 
 
-async def _take_turn(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
-    """Ask the model, again each time that a hook vetoes finishing: CrewAI would stop there."""
-    agent, veto = loop.run.instance, None
-    for _ in range(max(agent.max_iter, 1)):
-        with _halting():
-            step = await loop.begin_step(messages, wait)
+def wrap_model_classes(adapter: Adapter[CrewRun]) -> None:
+    if _CALL.value:
+        wrap_subclasses(adapter.patches, BaseLLM, {"call", "acall"}, during(CrewRun, _call))
+
+
+def _call(active: CrewRun, method: Method, llm: Any, /, *args: Any, **options: Any) -> Any:
+    if (outer := call_here(ModelCall)) is not None:
+        if outer.state[_LLM] is not llm:  # Else a subclass is calling its parent.
+            _refuse_hosted(active, llm)
+            _begin_next_request(outer, llm)
+        return method(llm, *args, **options)
+    wait = inspect.iscoroutinefunction(inspect.unwrap(method))
+    messages, *rest = args or (options.pop("messages", None),)
+
+    def send(call: ModelCall) -> Any:
         try:
-            answer = await _ask(loop, llm, step.messages, send, wait)
-        except Exception as error:
-            await loop.end_step(wait, error)
-            raise
-        with _halting():
-            veto = await loop.answered(step, answer, _is_final(agent, answer), wait)
-        if veto is None:
-            return step.output
-        # This list is the agent's own history.
-        messages.append({"role": "assistant", "content": str(answer)})
-        messages.append({"role": "user", "content": veto})
-    with _halting():
-        raise Reject(str(veto), final=True)
+            return method(llm, call.messages, *rest, **options)
+        finally:
+            _report_late_usage(active, call)
+
+    def ask(messages: Any) -> Any:
+        active.raise_deferred()
+        _refuse_hosted(active, llm)
+        call = active.cancel_with_run(ModelCall(*_identify(llm), messages))
+        call.state[_LLM] = llm
+        return active.call(call, send) if wait else active.call_sync(call, send)
+
+    if entered() is not active.run or options.get("from_agent") is not active.run.instance:
+        return ask(messages)
+    turn = _take_turn(active, messages, ask, wait)
+    return turn if wait else run_sync(turn)
 
 
-async def _ask(loop: CrewLoop, llm: Any, messages: Any, send: Send, wait: bool) -> Any:
-    _refuse_hosted(llm)
-    call = clients.listen(loop.adopt(ModelCall(*_identify(llm), messages)), loop.attachment)
-    call.state[_ASKED] = llm
+async def _take_turn(active: CrewRun, history: Any, ask: Method, wait: bool) -> Any:
+    agent = active.run.instance
+
+    def is_final(answer: Any) -> bool:
+        if agent.planning_enabled or isinstance(answer, list):  # A plan goes on after each answer.
+            return False
+        # Models without function calling ask for a tool in text.
+        is_action = isinstance(answer, str) and "Action Input" in answer
+        return not is_action or "Final Answer" in answer
+
+    def follow_up(answer: Any, reason: str) -> Any:
+        # In place, because this list is the agent's own.
+        history.append({"role": "assistant", "content": str(answer)})
+        history.append({"role": "user", "content": reason})
+        return history
+
+    limit = steps_taken(active.run) + agent.max_iter
     try:
-        return await loop.perform(call, lambda: send(call.messages), wait)
-    finally:
-        if (usage := call.state.get(_LATE_USAGE)) is not None:
-            _add_remainder(loop, call, usage)
+        return await active.take_turn(history, ask, is_final, follow_up, limit, wait)
+    except HookRaised as carrier:
+        # Older releases catch it, and retry the task or go on with the plan.
+        if isinstance(carrier.__cause__, Exception):
+            active.defer(carrier.__cause__)
+        raise
 
 
-def _refuse_hosted(llm: Any) -> None:
-    with _halting():
+def _refuse_hosted(active: CrewRun, llm: Any) -> None:
+    with active.carrying():
         refuse_hosted([{"type": name} for name in getattr(llm, "builtin_tools", None) or ()])
 
 
-@contain
-def _add_remainder(loop: CrewLoop, cancelled: ModelCall, usage: Usage) -> None:
-    """A thread finishes its request even if the run is cancelled, and that is paid for."""
-    call = ModelCall(cancelled.name, cancelled.provider, parent=cancelled.parent)
-    call.response_model = cancelled.response_model
-    call._record_responses(cancelled.state.get(bills.HEARD_LATE, ()))
-    loop.report_remainder(call, call.usage or usage)
+def _identify(llm: Any) -> tuple[str, str | None]:
+    model = str(field(llm, "model"))
+    if field(llm, "is_litellm") and "/" in model:
+        return gateway_model(model)
+    return model, provider_name(field(llm, "provider"))
 
 
 @contain
-def _delegate(call: ModelCall, llm: Any) -> None:
-    """An LLM that routes or falls back: each request adds up, at its own model's price."""
-    call._set_attempt_aside()
+def _begin_next_request(call: ModelCall, llm: Any) -> None:
+    """For an LLM that routes or falls back: each request adds up, at its own model's price."""
+    internal.next_attempt(call)
     call.response_model, call.provider = _identify(llm)
 
 
-def _identify(llm: Any) -> tuple[str, str | None]:
-    if llm.is_litellm and "/" in llm.model:
-        return gateway_model(llm.model)
-    return llm.model, provider_name(llm.provider)
-
-
-@contextmanager
-def _halting() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise halt(error) from error
-
-
-def _is_final(agent: Any, answer: Any) -> bool:
-    if agent.planning_enabled or isinstance(answer, list):  # A plan goes on after each answer.
-        return False
-    # Models without function calling ask for a tool in text.
-    return not isinstance(answer, str) or "Action Input" not in answer or "Final Answer" in answer
-
-
-def _overhearing_usage(track: Callable[..., Any]) -> Callable[..., Any]:
+def _adding_usage(active: CrewRun, add: Method, llm: Any, /, *args: Any, **options: Any) -> Any:
     """Some calls emit no event with their usage, but all of them add it to the LLM's total."""
-
-    def watched(llm: Any, usage_data: Any) -> Any:
-        record_usage(usage_data)
-        return track(llm, usage_data)
-
-    return watched
+    record_usage(next(iter((*args, *options.values())), None))
+    return add(llm, *args, **options)
 
 
 @contain
 def record_usage(reported: Any) -> None:
-    call = internal.entered()
-    if not (isinstance(call, ModelCall) and _ASKED in call.state):
+    call = entered()
+    if not (isinstance(call, ModelCall) and _LLM in call.state):
         return
-    if (counts := UsageMetrics.from_provider_dict(reported)) and counts.total_tokens:
-        usage = Usage(
-            counts.prompt_tokens,
-            counts.completion_tokens,
-            # CrewAI fills in zeros where the provider said nothing.
-            counts.cached_prompt_tokens or None,
-            counts.cache_creation_tokens or None,
-            counts.reasoning_tokens or None,
-        )
-        if not call._end_ns:
-            bills.tell(call, usage, details={"usage": reported})
-        elif not call._usage:
-            call.state[_LATE_USAGE] = usage
+    counts = _NORMALISE.value(reported) if _NORMALISE.value else reported
+    usage = Usage(
+        field(counts, "prompt_tokens", "input_tokens") or 0,
+        field(counts, "completion_tokens", "output_tokens") or 0,
+        # CrewAI fills in zeros where the provider said nothing.
+        field(counts, "cached_prompt_tokens") or None,
+        field(counts, "cache_creation_tokens") or None,
+        field(counts, "reasoning_tokens") or None,
+    )
+    if not (usage.input_tokens or usage.output_tokens):
+        return
+    if not internal.end_ns(call):
+        record(call, Reading(usage=usage, details={"usage": reported}))
+    elif not call.usage:
+        call.state[_LATE_USAGE] = usage
+
+
+@contain
+def _report_late_usage(active: CrewRun, cancelled: ModelCall) -> None:
+    """A thread finishes its request even if the run is cancelled, and that is paid for."""
+    if (usage := cancelled.state.get(_LATE_USAGE)) is not None:
+        call = ModelCall(cancelled.name, cancelled.provider, parent=cancelled.parent)
+        call.response_model = cancelled.response_model
+        internal.set_provider_responses(call, cancelled.state.get(LATE_RESPONSES, ()))
+        active.report_remainder(call, usage)

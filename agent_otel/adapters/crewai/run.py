@@ -1,70 +1,77 @@
-"""What the parts of the CrewAI adapter share."""
+"""`CrewRun`, and what the parts of the CrewAI adapter share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, Final
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Final, TypeAlias, TypeVar
 
-from crewai.hooks.dispatch import HookAborted
-
-from ...core import internal
-from ...core.internal import Operation, Run, Stop
-from ..base import Attachment, Containment, Op
+from ...kit import ActiveRun, Attachment, Operation, Patches, Run, Seam, current, entered
 from ..frameworks import CREWAI
-from ..loops import Loop
 
-contain: Final = Containment(f"{CREWAI.name} adapter")
+Op = TypeVar("Op", bound=Operation)
+Method: TypeAlias = Callable[..., Any]
 
-_OWN_ERRORS: Final = object()
+contain: Final = CREWAI.contain
 
-
-class Halt(HookAborted):
-    """Carries what a hook raised to the run's caller. CrewAI retries the task on anything else."""
+_OURS: Final = "crewai.call"
 
 
-class CrewLoop(Loop):
+def optional(path: str) -> Any:
+    """What `module:name` names, or None if this release lacks it."""
+    seam = Seam(path)
+    seam.resolve()
+    return seam.value
+
+
+HookAborted: Final = optional("crewai.hooks.dispatch:HookAborted")
+_Unretried: Any = HookAborted or Exception
+
+# The module of the default executor. Its old path still exists in new releases, but warns.
+_MOVED: Final = "crewai.agents.agent_executor"
+EXECUTORS: Final = _MOVED if optional(_MOVED) else "crewai.experimental.agent_executor"
+EXECUTOR: Final = f"{EXECUTORS}:AgentExecutor"
+# Older releases have a second executor, which `Agent(executor_class=...)` selects.
+LEGACY_EXECUTORS: Final = "crewai.agents.crew_agent_executor"
+LEGACY_EXECUTOR: Final = f"{LEGACY_EXECUTORS}:CrewAgentExecutor"
+
+
+def if_legacy(*seams: Seam) -> tuple[Seam, ...]:
+    return seams if optional(LEGACY_EXECUTOR) else ()
+
+
+class HookRaised(_Unretried):
+    """Carries a hook's exception. CrewAI retries a task on anything but `HookAborted`.
+
+    The kit's `Halt` would not do: on a thread of CrewAI's, it leaves a task's future unresolved.
+    """
+
+
+class CrewRun(ActiveRun):
+    carrier = HookRaised
+    defers_tool_errors = True
+    wraps_signals = True
+
     def __init__(self, attachment: Attachment, run: Run) -> None:
         super().__init__(attachment, run)
-        self.limit: Stop | None = None
-        self.wait: ExitStack | None = None  # While a task's answer is with a person.
-        self.recorded_failure: object = None
+        self.has_reached_limit = False
+        self.wait: ExitStack | None = None  # Open while a person reviews the task's answer.
 
-    async def perform(self, call: Operation, body: Callable[[], Any], wait: bool) -> Any:
-        """Run a call, remembering which exceptions are CrewAI's own rather than a hook's."""
-        own_errors = call.state[_OWN_ERRORS] = []
-
-        def attempt(call: Operation) -> Any:
-            with _noting(own_errors):
-                return body()
-
-        async def awaited_attempt(call: Operation) -> Any:
-            with _noting(own_errors):
-                return await body()
-
-        self.tie(call)
-        try:
-            return await call.acall(awaited_attempt) if wait else call.call(attempt)
-        except Exception as error:
-            if any(error is own for own in own_errors):
-                raise
-            raise halt(error) from error
+    def adopt(self, op: Op) -> Op:
+        if op is not self.run:
+            op.state[_OURS] = True
+        return super().adopt(op)
 
 
 def call_here(kind: type[Op]) -> Op | None:
     """The open call of this adapter's that the running code is directly in."""
-    op = internal.entered()
-    return op if isinstance(op, kind) and _OWN_ERRORS in op.state and not op._end_ns else None
+    op = entered()
+    return op if isinstance(op, kind) and _OURS in op.state and op is current() else None
 
 
-def halt(error: Exception) -> Halt:
-    return Halt(f"agent-otel: a hook raised {type(error).__name__}")
-
-
-@contextmanager
-def _noting(errors: list[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        errors.append(error)
-        raise
+def wrap_subclasses(patches: Patches, kind: Any, names: set[str], wrap: Method) -> None:
+    """Wrap each definition of these methods. Classes are imported lazily, so each run does this."""
+    for name in names & vars(kind).keys():
+        patches.patch_once(kind, name, wrap)
+    for subclass in kind.__subclasses__():
+        wrap_subclasses(patches, subclass, names, wrap)

@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import inspect
 from functools import partial
 from typing import Any, Final
 
-from crewai import Crew
-from crewai.crews.crew_output import CrewOutput
+from crewai import Crew, CrewOutput
 from crewai.lite_agent_output import LiteAgentOutput
 
-from ...core import internal
-from ...core.internal import Run, outcomes, run_sync
-from ..endings import step_limit
-from ..loops import LoopAdapter
-from ..patching import Seam
-from ..private import peek
-from . import delegation, models
-from .run import CrewLoop, Halt
+from ...kit import (
+    Adapter,
+    Call,
+    Feature,
+    Format,
+    Reading,
+    Route,
+    Run,
+    Seam,
+    at_step_limit,
+    during,
+    entered,
+    limit,
+    peek,
+)
+from . import blocking, delegation, events, models, tool_classes
+from .run import EXECUTORS, LEGACY_EXECUTORS, CrewRun, Method, if_legacy
 
-# Each way in, and its first parameter. The others, such as `Crew.kickoff_async`, call these.
+# Each entry point, and its first parameter. The others, such as `Crew.kickoff_async`, call these.
 _ENTRIES: Final = {
     "Crew.kickoff": "inputs",
     "Crew.akickoff": "inputs",
@@ -30,81 +38,101 @@ _ENTRIES: Final = {
     "Agent.aexecute_task": "task",
 }
 _ROLE: Final = "_agent_otel_role"
-_BUILT_FROM_TASK: Final = dict.fromkeys(
-    ("input", "args"), "CrewAI builds the prompt from the task; rewrite the crew's inputs"
-)
+_BUILT_FROM_TASK: Final = "CrewAI builds the prompt from the task; rewrite the crew's inputs"
 
 
-def seams(adapter: LoopAdapter) -> list[Seam]:
-    return [
+def features(adapter: Adapter[CrewRun]) -> list[Feature]:
+    runs = [
         *(
-            Seam(f"crewai:{method}", partial(_wrap_entry, adapter, parameter), (parameter,))
-            for method, parameter in _ENTRIES.items()
+            Seam(f"crewai:{method}", adapter.intercept(Run, partial(_run, adapter, name)), (name,))
+            for method, name in _ENTRIES.items()
         ),
-        Seam("crewai:Agent.interpolate_inputs", _noting_role),
-        Seam("crewai.agents.agent_executor:handle_max_iterations_exceeded", _noting_limit),
+        # `kickoff_for_each` runs copies.
+        Seam("crewai:Crew.copy", adapter.copying),
+        Seam("crewai:Agent.copy", adapter.copying),
+        events.seam(),
+    ]
+
+    def forced_answer(module: str) -> Seam:
+        wrap = during(CrewRun, _noting_limit)
+        return Seam(f"{module}:handle_max_iterations_exceeded", wrap, is_undocumented=True)
+
+    limits = [forced_answer(EXECUTORS), *if_legacy(forced_answer(LEGACY_EXECUTORS))]
+    return [
+        Feature("runs", [Route(runs)], sees=(Run,)),
+        Feature("the outcome `stopped` at max_iter", [Route(limits)]),
     ]
 
 
-def _wrap_entry(adapter: LoopAdapter, parameter: str, method: Callable[..., Any]) -> Any:
-    is_async = asyncio.iscoroutinefunction(method)
+class _Outputs(Format[Any]):
+    def __init__(self, active: CrewRun, is_task: bool) -> None:
+        self._active, self._is_task = active, is_task
 
-    async def enter(target: Any, *args: Any, **options: Any) -> Any:
-        attachment = adapter.attachment_for(target)
-        if attachment is None or _is_same_run(target, parameter, is_async):
-            result = method(target, *args, **options)
-            return await result if is_async else result
-        models.wrap_model_classes(adapter)
-        given, *rest = args or (options.pop(parameter, None),)
-        is_task = parameter == "task"
-        run = attachment.run(
-            _name(target), given.description if is_task else given, instance=target
-        )
-        if is_task:
-            run._limits = _BUILT_FROM_TASK
+    def read(self, op: Run, result: Any) -> Reading:
+        return at_step_limit(result) if self._active.has_reached_limit else Reading(result)
 
-        def start() -> Any:
-            return method(target, given if is_task else run.input, *rest, **options)
+    def read_error(self, op: Run, error: BaseException) -> Reading:
+        return Reading(failure=blocking.rejection_behind(error))
 
-        with delegation.noting_failure():
-            output = await _perform(CrewLoop(attachment, run), start, is_async)
-        return output if is_task else _as_output(output, run)
-
-    return enter if is_async else lambda *args, **options: run_sync(enter(*args, **options))
+    def write(self, op: Run, output: Any, original: Any) -> Any:
+        """Hooks may give plain text where CrewAI returns an object."""
+        if self._is_task or not isinstance(output, str):
+            return output
+        if isinstance(op.instance, Crew):
+            return CrewOutput(raw=output)
+        return LiteAgentOutput(raw=output, agent_role=op.instance.role)
 
 
-async def _perform(loop: CrewLoop, start: Callable[[], Any], wait: bool) -> Any:
-    async def body(run: Run) -> Any:
-        try:
-            with loop.unwrapping_signals():
-                try:
-                    result = await start() if wait else start()
-                except Halt as halt:
-                    raise halt.__cause__ or halt from None
-        except BaseException as error:
-            await loop.end_step(wait, error)
-            raise
-        await loop.end_step(wait)
-        if loop.limit is not None:
-            run.outcome, run.error = outcomes.STOPPED, loop.limit
-        return result
+def _run(
+    adapter: Adapter[CrewRun],
+    parameter: str,
+    method: Method,
+    target: Any,
+    /,
+    *args: Any,
+    **options: Any,
+) -> Call | None:
+    if isinstance(target, Crew):
+        _note_roles(target)
+    if adapter.attachment_for(target) is None or _only_forwards(method, target, parameter):
+        return None
+    name = _name(target)
+    if _is_same_run(target, name):
+        return None
+    given, *rest = args or (options.pop(parameter, None),)
+    is_task = parameter == "task"
+    if (active := adapter.begin_run(target, name, given.description if is_task else given)) is None:
+        return None
+    models.wrap_model_classes(adapter)
+    tool_classes.wrap_tool_classes(adapter)
+    delegation.follow(active.run)
+    if is_task:
+        limit(active.run, _BUILT_FROM_TASK, "input", "args")
 
-    return await loop.run.acall(body) if wait else loop.run.call(lambda run: run_sync(body(run)))
+    def send(run: Run) -> Any:
+        return method(target, given if is_task else run.input, *rest, **options)
+
+    return Call(active, active.run, send, _Outputs(active, is_task))
 
 
-def _is_same_run(target: Any, parameter: str, is_async: bool) -> bool:
-    """Whether this call only leads to another way in, or continues the run that it is in."""
-    if isinstance(target, Crew) and target.stream:
-        return True
-    if parameter == "messages" and not is_async and asyncio._get_running_loop() is not None:
-        return True
-    # A retry, or a copy restored from a checkpoint.
-    run = internal.entered()
-    return (
-        isinstance(run, Run)
-        and CrewLoop in run.state
-        and (type(run.instance), run.name) == (type(target), _name(target))
-    )
+def _only_forwards(method: Method, target: Any, parameter: str) -> bool:
+    """Whether this call returns a stream or a coroutine that will call an entry point again."""
+    if isinstance(target, Crew):
+        return bool(target.stream)
+    if parameter != "messages" or inspect.iscoroutinefunction(method):
+        return False
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
+def _is_same_run(target: Any, name: str) -> bool:
+    """Whether this is a retry, or a copy restored from a checkpoint."""
+    run = entered()
+    if not isinstance(run, Run) or CrewRun not in run.state:
+        return False
+    return (type(run.instance), run.name) == (type(target), name)
 
 
 def _name(target: Any) -> str:
@@ -115,30 +143,14 @@ def _name(target: Any) -> str:
     return str(template or vars(target).get(_ROLE) or target.role or "crew").strip()
 
 
-def _noting_role(interpolate: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(agent: Any, *args: Any, **options: Any) -> Any:
+def _note_roles(crew: Any) -> None:
+    """Keep each role before the kickoff fills in its inputs, if this release does not."""
+    for agent in crew.agents:
         if not hasattr(agent, "_original_role"):
             vars(agent).setdefault(_ROLE, agent.role)
-        return interpolate(agent, *args, **options)
-
-    return watched
 
 
-def _as_output(output: Any, run: Run) -> Any:
-    """Hooks may give plain text where CrewAI returns an object."""
-    if not isinstance(output, str):
-        return output
-    if isinstance(run.instance, Crew):
-        return CrewOutput(raw=output)
-    return LiteAgentOutput(raw=output, agent_role=run.instance.role)
-
-
-def _noting_limit(force_answer: Callable[..., Any]) -> Callable[..., Any]:
+def _noting_limit(active: CrewRun, force_answer: Method, /, *args: Any, **kwargs: Any) -> Any:
     """At its limit CrewAI demands an answer of the model, and reports success."""
-
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        if (loop := CrewLoop.here()) is not None:
-            loop.limit = step_limit()
-        return force_answer(*args, **kwargs)
-
-    return watched
+    active.has_reached_limit = True
+    return force_answer(*args, **kwargs)

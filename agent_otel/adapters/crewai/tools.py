@@ -1,173 +1,121 @@
-"""Running a tool is a `ToolCall`, whether it was asked for by function calling or in text."""
+"""A request for a tool is a `ToolCall`, whether it was made by function calling or in text.
+
+The executors' methods are wrapped, because only they see a call's id, the calls that reach no tool,
+and those that the cache answers. They are private, so `tool_classes` is the fallback.
+"""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Final
 
-from crewai.hooks.dispatch import HookAborted, InterceptionPoint, source_name
-from crewai.tools.structured_tool import CrewStructuredTool
-from crewai.tools.tool_failure import ToolFailure
-from crewai.utilities.agent_utils import NativeToolCallResult, extract_tool_call_info
-from crewai.utilities.string_utils import sanitize_tool_name
+from ...kit import (
+    Adapter,
+    Call,
+    Feature,
+    InvalidArguments,
+    Route,
+    Seam,
+    ToolCall,
+    UnknownTool,
+    during,
+)
+from . import tool_classes
+from .run import EXECUTOR, LEGACY_EXECUTOR, CrewRun, Method, call_here, contain, if_legacy
+from .tool_results import PLAN_RESULT, NativeResults, PlanResults, TextResults
 
-from ...core.internal import Reject, Signal, ToolCall, field, outcomes, phases, run_sync
-from ..base import refusal
-from ..patching import Seam
-from .delegation import hidden_failure
-from .run import CrewLoop, Halt, call_here, contain
-from .human_input import asked_a_person
+_USAGE: Final = "crewai.tools.tool_usage:ToolUsage"
+_PARSE: Final = Seam("crewai.utilities.agent_utils:extract_tool_call_info", is_undocumented=True)
+_SANITISE: Final = Seam("crewai.utilities.string_utils:sanitize_tool_name", is_undocumented=True)
+_NO_SUCH_ACTION: Final = "these are the only available Actions"
 
 
-class _Used(NamedTuple):
-    result: Any  # CrewAI's own; None if the tool did not run, or its result was refused.
-    text: str | None  # What hooks want the model to be told instead.
+def feature(adapter: Adapter[CrewRun]) -> Feature:
+    def seam(path: str, translate: Method, *parameters: str) -> Seam:
+        return Seam(path, adapter.intercept(ToolCall, translate), parameters, is_undocumented=True)
 
-
-def seams() -> list[Seam]:
-    executor = "crewai.agents.agent_executor:AgentExecutor"
-    return [
-        Seam(f"{executor}._execute_single_native_tool_call", _wrap_in_loop, ("tool_call",)),
-        Seam("crewai.agents.step_executor:execute_single_native_tool_call", _wrap_in_plan),
-        Seam("crewai.tools.tool_usage:ToolUsage.use", _wrap_in_text, ("calling", "tool_string")),
-        Seam("crewai.hooks.tool_hooks:dispatch", _noting_refusals, ("point", "ctx")),
+    native = "execute_single_native_tool_call"
+    executors = [
+        seam(f"{EXECUTOR}._{native}", _in_loop, "tool_call"),
+        seam(f"crewai.agents.step_executor:{native}", _in_plan, "tool_call", "original_tools"),
+        seam(f"{_USAGE}.use", _in_text, "calling", "tool_string"),
+        seam(f"{_USAGE}.ause", _in_text, "calling", "tool_string"),
+        *if_legacy(
+            seam(f"{LEGACY_EXECUTOR}._{native}", _in_legacy, "call_id", "func_name", "func_args")
+        ),
+        Seam(f"{_USAGE}.parse_tool_calling", during(CrewRun, _parsing), is_undocumented=True),
+        *(_PARSE, _SANITISE, PLAN_RESULT),
     ]
+    return Feature("tool calls", [Route(executors), tool_classes.route(adapter)], sees=(ToolCall,))
 
 
-def _wrap_in_loop(execute: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(executor: Any, tool_call: Any) -> Any:
-        tools = getattr(executor, "original_tools", None)
-        call, used = _use_native(tool_call, tools, lambda asked: execute(executor, asked))
-        if call is None or used.text is None:
-            return used.result
-        blank = {"call_id": call.call_id, "func_name": call.name, "original_tool": None}
-        return {**(used.result or {**blank, "from_cache": False}), "result": used.text}
-
-    return watched
+def _in_loop(execute: Method, executor: Any, /, tool_call: Any) -> Call | None:
+    tools = executor.original_tools
+    return _native(tool_call, tools, lambda asked: execute(executor, asked), NativeResults())
 
 
-def _wrap_in_plan(execute: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(tool_call: Any, **options: Any) -> Any:
-        tools = options.get("original_tools")
-        call, used = _use_native(tool_call, tools, lambda asked: execute(asked, **options))
-        if call is None or used.text is None:
-            return used.result
-        message = {"role": "tool", "tool_call_id": call.call_id, "name": call.name}
-        return NativeToolCallResult(
-            call.call_id,
-            call.name,
-            used.text,
-            result_as_answer=bool(field(used.result, "result_as_answer")),
-            tool_message={**message, "content": used.text},
-        )
-
-    return watched
+def _in_plan(execute: Method, /, tool_call: Any, **options: Any) -> Call | None:
+    tools = options["original_tools"]
+    return _native(tool_call, tools, lambda asked: execute(asked, **options), PlanResults())
 
 
-def _use_native(
-    tool_call: Any, tools: Any, execute: Callable[[Any], Any]
-) -> tuple[ToolCall | None, _Used]:
-    loop = CrewLoop.here()
-    if loop is None or (asked := extract_tool_call_info(tool_call)) is None:
-        return None, _Used(execute(tool_call), None)
+def _native(tool_call: Any, tools: Any, execute: Method, form: NativeResults) -> Call | None:
+    if (active := CrewRun.current()) is None or (asked := _PARSE.value(tool_call)) is None:
+        return None
     call_id, name, args = asked
-    call = ToolCall(name, args, call_id)
-    _identify(call, tools)
+    call = _new_call(active, ToolCall(name, args, call_id), tools)
     given = call.args
 
-    def send() -> Any:
-        rewritten = {"id": call_id, "name": name, "arguments": call.args}
+    def send(call: ToolCall) -> Any:
+        rewritten = {"id": call_id, "function": {"name": name, "arguments": call.args}}
         return execute(tool_call if call.args is given else rewritten)
 
-    return call, _use(loop, call, send)
+    return Call(active, call, send, form)
 
 
-def _wrap_in_text(use: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(usage: Any, calling: Any, tool_string: str) -> Any:
-        loop, outer = CrewLoop.here(), call_here(ToolCall)
-        if loop is None or (outer and usage in outer.state):  # It calls itself to try again.
-            return use(usage, calling, tool_string)
-        call = ToolCall(sanitize_tool_name(calling.tool_name), calling.arguments)
-        _identify(call, usage.tools)
-        call.state[usage] = True
+def _in_legacy(execute: Method, executor: Any, /, func_args: Any, **options: Any) -> Call | None:
+    if (active := CrewRun.current()) is None:
+        return None
+    call = ToolCall(options["func_name"], func_args, options["call_id"])
+    given = call.args
 
-        def send() -> Any:
-            return use(usage, calling.model_copy(update={"arguments": call.args}), tool_string)
+    def send(call: ToolCall) -> Any:
+        args = func_args if call.args is given else call.args
+        return execute(executor, func_args=args, **options)
 
-        used = _use(loop, call, send)
-        if call.outcome != outcomes.OK and used.result is None and _is_an_answer(usage, call):
-            usage.last_failure = ToolFailure(
-                message=used.text
-            )  # Or the refusal would end the task.
-        loop.recorded_failure = usage.last_failure
-        return used.result if used.text is None else used.text
-
-    return watched
+    return Call(active, _new_call(active, call, executor.original_tools), send, NativeResults())
 
 
-@contain
-def _identify(call: ToolCall, tools: Any) -> None:
-    tool = next((each for each in tools or () if sanitize_tool_name(each.name) == call.name), None)
-    if isinstance(tool, CrewStructuredTool):  # It calls a method of the user's tool.
-        tool = getattr(tool.func, "__self__", tool)
-    # `_run` is what a subclass of `BaseTool` writes.
-    call.instance, call.function = tool, field(tool, "func", "_run")
+def _in_text(use: Method, usage: Any, /, calling: Any, tool_string: str) -> Call | None:
+    active, outer = CrewRun.current(), call_here(ToolCall)
+    if active is None or (outer and usage in outer.state):  # It calls itself to try again.
+        return None
+    call = ToolCall(_SANITISE.value(calling.tool_name), calling.arguments)
+    call.state[usage] = True
+
+    def send(call: ToolCall) -> Any:
+        return use(usage, calling.model_copy(update={"arguments": call.args}), tool_string)
+
+    return Call(active, _new_call(active, call, usage.tools), send, TextResults(usage.agent))
 
 
-def _is_an_answer(usage: Any, call: ToolCall) -> bool:
-    named = (tool for tool in usage.tools if sanitize_tool_name(tool.name) == call.name)
-    return any(tool.result_as_answer for tool in named)
+def _parsing(active: CrewRun, parse: Method, usage: Any, /, *args: Any, **options: Any) -> Any:
+    """A request in text that names no tool, or cannot be read, never reaches `use`."""
+    calling = parse(usage, *args, **options)
+    with contain:
+        if isinstance(calling, Exception):
+            kind = UnknownTool if _NO_SUCH_ACTION in str(calling) else InvalidArguments
+            call = ToolCall(usage.action.tool or "unknown", usage.action.tool_input)
+            active.report(call, kind(str(calling)))
+        elif _find(name := _SANITISE.value(calling.tool_name), usage.tools) is None:
+            active.report(ToolCall(name, calling.arguments), UnknownTool(name))
+    return calling
 
 
-def _use(loop: CrewLoop, call: ToolCall, send: Callable[[], Any]) -> _Used:
-    result = own_output = swallowed = None
-
-    def body() -> None:
-        nonlocal result, own_output, swallowed
-        result = send()
-        own_output = call.output = result if isinstance(result, str) else field(result, "result")
-        if (failure := hidden_failure(call)) is not None:
-            call.fail(failure)
-        # CrewAI has turned it into a result, but an `around` hook expects the exception.
-        if call.outcome == outcomes.ERROR and isinstance(call.error, Exception):
-            swallowed = call.error
-            raise swallowed
-
-    try:
-        output = run_sync(loop.perform(loop.adopt(call), body, False))
-    except Exception as error:
-        if error is swallowed:
-            return _Used(result, None)
-        if isinstance(error, Halt) and isinstance(signal := error.__cause__, Signal):
-            return _Used(None, refusal(signal))  # A Stop sticks, and ends the run at the next step.
-        raise
-    if result is not None and output is own_output:
-        return _Used(result, None)
-    return _Used(result, output if isinstance(output, str) else json.dumps(output, default=str))
+def _new_call(active: CrewRun, call: ToolCall, tools: Any) -> ToolCall:
+    with contain:
+        tool_classes.identify(call, _find(call.name, tools))
+    return active.cancel_with_run(call)
 
 
-def _noting_refusals(dispatch: Callable[..., Any]) -> Callable[..., Any]:
-    """CrewAI reports a call that one of its own hooks blocked as a success."""
-
-    def watched(point: Any, ctx: Any, *args: Any, **options: Any) -> Any:
-        try:
-            return dispatch(point, ctx, *args, **options)
-        except HookAborted as aborted:
-            if point is InterceptionPoint.PRE_TOOL_CALL:
-                _record_refusal(ctx, aborted)
-            raise
-
-    return watched
-
-
-@contain
-def _record_refusal(ctx: Any, aborted: Any) -> None:
-    by = "human" if asked_a_person(ctx) else source_name(aborted.source)
-    if call := call_here(ToolCall):
-        call._executed = False
-        call.reject(aborted.reason, by)
-    elif loop := CrewLoop.here():
-        phases.report(
-            loop.adopt(ToolCall(ctx.tool_name, ctx.tool_input)), Reject(aborted.reason, by)
-        )
+def _find(name: str, tools: Any) -> Any:
+    return next((tool for tool in tools or () if _SANITISE.value(tool.name) == name), None)

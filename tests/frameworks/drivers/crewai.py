@@ -41,8 +41,12 @@ class CrewAIDriver(Driver):
     knows_tool_functions = True
     renames: ClassVar = {
         "warned": ["_original_role"],
-        "needed": ["_track_token_usage_internal"],
-        "tests": ["inputs_filled_into_a_role"],
+        # These are seams, whose loss is warned of once, before the first test.
+        "unused": [
+            *("_execute_single_native_tool_call", "_track_token_usage_internal", "_execute"),
+            *("_handle_human_feedback", "_ahandle_human_feedback", "_invoke_loop", "_ainvoke_loop"),
+        ],
+        "tests": ["inputs_filled_into_a_role", "a_guard_holds_for_a_coworker"],
     }
     runs_concurrently = False
     uses_openai_client = True
@@ -59,7 +63,8 @@ class CrewAIDriver(Driver):
 
     def build(self, tools=(), *, name="worker", **options):
         tools = [each if isinstance(each, BaseTool) else tool(each) for each in tools]
-        options = {"llm": self.llm, **options}
+        # Older releases cache tools' results by default, and tests count how often a tool runs.
+        options = {"llm": self.llm, "cache": False, **options}
         return Agent(role=name, goal="Do the work.", backstory="None.", tools=tools, **options)
 
     async def run(self, agent, prompt):

@@ -1,4 +1,4 @@
-"""However CrewAI waits for a person, that is no stall. The work in between is watched as ever."""
+"""A wait for a person is not a stall, and the work between two waits is still timed."""
 
 import asyncio
 import contextvars
