@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from types import FunctionType
 from typing import Any, Final, TypeAlias
 
 # Takes the original function, and returns the one to put in its place.
@@ -46,6 +47,25 @@ class Patches:
 
         self._undo.append(restore)
 
+    def patch_in_place(self, function: Any, wrap: Wrap) -> None:
+        """Replace the code of an async generator function that programs import by name.
+
+        `patch` would miss the references that they hold already, and so their guards.
+        """
+        function = inspect.unwrap(function)
+        code, keywords = function.__code__, function.__kwdefaults__
+        original = FunctionType(code, function.__globals__, None, function.__defaults__)
+        original.__kwdefaults__ = keywords
+        function.__signature__ = inspect.signature(function)
+        function.__kwdefaults__ = {**(keywords or {}), "_agent_otel_wrapper": wrap(original)}
+        function.__code__ = _forward.__code__
+
+        def restore() -> None:
+            function.__code__, function.__kwdefaults__ = code, keywords
+            del function.__signature__
+
+        self._undo.append(restore)
+
     def patch_once(self, owner: Any, name: str, wrap: Wrap) -> None:
         """As `patch`, for an owner that is found during a run. Repeats do nothing."""
         key = (id(owner), name)
@@ -83,6 +103,21 @@ class _ClassMethod:
             return self._wrapper
         bound = self._method.__get__(None, kind)
         return functools.update_wrapper(self._wrap(bound), bound)
+
+
+def can_patch_in_place(function: Any) -> bool:
+    function = inspect.unwrap(function)
+    return inspect.isasyncgenfunction(function) and not function.__closure__
+
+
+async def _forward(*args: Any, _agent_otel_wrapper: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    """This code runs with the patched function's globals, so it must use none."""
+    items = _agent_otel_wrapper(*args, **kwargs)
+    try:
+        async for item in items:
+            yield item
+    finally:
+        await items.aclose()
 
 
 def _put(owner: Any, name: str, value: Any) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from ..core.internal import ConfigError, Operation, Run, diagnostics
 from .capabilities import Capability
 from .framework import Framework
-from .patching import Patches, Wrap
+from .patching import Patches, Wrap, can_patch_in_place
 
 
 @dataclass(eq=False)
@@ -24,6 +24,7 @@ class Seam:
     parameters: tuple[str, ...] = ()  # Those that the adapter relies on.
     _: KW_ONLY
     is_undocumented: bool = False  # Marks a seam as private although its path looks public.
+    in_place: bool = False  # For an async generator function that programs import by name.
     value: Any = field(default=None, init=False, repr=False)
 
     @property
@@ -43,13 +44,17 @@ class Seam:
                 *self.parameters
             }:
                 return False
+            if self.in_place and not can_patch_in_place(value):
+                return False
         except (ImportError, AttributeError):
             return False
         self.value = value
         return True
 
     def install(self, patches: Patches) -> None:
-        if self.wrap is not None:
+        if self.wrap is not None and self.in_place:
+            patches.patch_in_place(self.value, self.wrap)
+        elif self.wrap is not None:
             module, _, path = self.path.partition(":")
             owner, _, name = path.rpartition(".")
             patches.patch(look_up(f"{module}:{owner}"), name, self.wrap)
