@@ -38,6 +38,10 @@ class Patches:
             wrapper = _ClassMethod(own, wrap, owner, wrapper)
         wrapper = staticmethod(wrapper) if isinstance(own, staticmethod) else wrapper
         wrapper = found.getter(wrapper) if isinstance(found, property) else wrapper
+        self._replace(owner, name, wrapper)
+
+    def _replace(self, owner: Any, name: str, wrapper: Any) -> None:
+        own = vars(owner).get(name, _ABSENT)
         _put(owner, name, wrapper)
 
         def restore() -> None:
@@ -81,6 +85,23 @@ class Patches:
         owner = next((kind for kind in kinds if name in vars(kind)), None)
         if owner is not None and inspect.isfunction(vars(owner)[name]):
             self.patch_once(owner, name, wrap)
+
+    def patch_subclasses(self, base: type, name: str, wrap: Wrap) -> None:
+        """As `patch_class_of`, for `base` and all its subclasses, including later ones."""
+        own = vars(base).get("__init_subclass__", _ABSENT)
+
+        def init_subclass(kind: Any, /, **options: Any) -> None:
+            if own is _ABSENT:
+                super(base, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+            else:
+                own.__get__(None, kind)(**options)
+            self.patch_class_of(kind, name, wrap)
+
+        self._replace(base, "__init_subclass__", classmethod(init_subclass))
+        kinds = [base]
+        while kinds:
+            self.patch_class_of(kind := kinds.pop(), name, wrap)
+            kinds += type.__subclasses__(kind)
 
     def on_undo(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
