@@ -53,6 +53,7 @@ class StreamExchange(Exchange[Iterable[C]], Generic[C]):
                         yield chunk
                     return
                 ticks = _relay(_Relay(self, source))
+                del source  # Else a traceback keeps it, and it is finalised outside its context.
             elif self._holds_all:
                 await phases.perform(op, self._reading(send, None), True)
             else:
@@ -64,9 +65,9 @@ class StreamExchange(Exchange[Iterable[C]], Generic[C]):
                         try:
                             for chunk in self._release():
                                 yield chunk
-                        except GeneratorExit:
-                            raise
                         except BaseException as thrown:
+                            if _is_leaving(thrown):
+                                raise
                             self.pass_through(thrown)
                             turn = ticks.athrow(thrown)
                         else:
@@ -237,6 +238,16 @@ async def _itself(stream: _Relay) -> _Relay:
 
 _relay = streams.async_generator_function(_itself)
 _relay_sync = streams.generator_function(lambda stream: stream)
+
+
+def _is_leaving(thrown: BaseException) -> bool:
+    """A loop that shuts down cancels the task that was to close a dropped stream.
+
+    Forwarding that cancellation would start a clean-up in the source that nothing then awaits.
+    """
+    import asyncio  # Here, as `agent-otel run` imports the kit into every process.
+
+    return isinstance(thrown, GeneratorExit | asyncio.CancelledError)
 
 
 async def _advance(turn: Any) -> bool:
