@@ -1,130 +1,141 @@
-"""Each request to the model is a `ModelCall`; those that an agent makes also begin a `Step`."""
+"""Each request to the model is a `ModelCall`; those that an agent makes also begin a `Step`.
+
+ADK counts an agent's request against `max_llm_calls` just before it sends it. That tells it apart
+from one that a model passes on to another, or that a callback or one of our hooks makes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
-from typing import Any
+from functools import partial
+from typing import Any, Final
 
-from google.adk.agents.run_config import StreamingMode
 from google.adk.models import BaseLlm, LlmResponse
 
-from ...core.internal import ModelCall, Step, ToolCall, Usage, add_known, field, refuse_unseen
-from .. import bills, clients
-from ..frameworks import GOOGLE_ADK
-from ..hosted import refuse_hosted
-from ..patching import Seam
-from ..private import required
-from ..providers import gateway_model, provider_name
-from ..relay import Events, relay_once_judged
-from .loop import AdkLoop, as_content, contain, is_failure
+from ...kit import (
+    Feature,
+    ModelCall,
+    Patches,
+    Reading,
+    Route,
+    Seam,
+    Step,
+    StreamFormat,
+    Turn,
+    Usage,
+    add_known,
+    during,
+    field,
+    gateway_model,
+    note_chunk,
+    provider_name,
+    refuse_hosted,
+)
+from .run import AdkRun, Events, as_content, failure_in
+from .tools import wrap_instance
+
+# Takes the messages and the format, and returns the replies of one model call.
+Ask = Callable[[Any, "_Replies"], Events]
 
 
-def seams() -> list[Seam]:
-    flow = "google.adk.flows.llm_flows.base_llm_flow:BaseLlmFlow"
-    parameters = ("response_generator", "invocation_context", "llm_request")
-    summarizer = "google.adk.apps.llm_event_summarizer:LlmEventSummarizer"
-    required(GOOGLE_ADK, f"{flow}._get_llm")
-    return [
-        Seam(f"{flow}._run_and_handle_error", _wrap_replies, parameters),
-        Seam(f"{summarizer}.maybe_summarize_events", _wrap_summary, ("events",)),
-    ]
+def _count_request(active: AdkRun, count: Any, context: Any) -> Any:
+    counted = count(context)
+    if not field(context.run_config, "support_cfc"):
+        active.on_request = partial(_take_turn, active, partial(count, context))
+    return counted
 
 
-def _wrap_replies(handle: Callable[..., Events]) -> Callable[..., Events]:
-    def watched(flow: Any, replies: Any, ctx: Any, request: Any, *args: Any, **options: Any) -> Any:
-        loop = AdkLoop.here()
-        if loop is not None and ctx.run_config.support_cfc:  # That is a live connection.
-            refuse_unseen("the calls made with ADK's support_cfc", Step, ModelCall, ToolCall)
-        elif loop is not None:
-            refuse_hosted(field(request.config, "tools"))
-            # The generator given has not started, and could serve only one attempt.
-            replies = _take_turn(loop, flow, ctx, request)
-        return handle(flow, replies, ctx, request, *args, **options)
-
-    return watched
+async def _summarize(active: AdkRun, summarize: Any, *args: Any, **options: Any) -> Any:
+    """Compacting a session is a model call outside any turn."""
+    active.on_request = lambda ask, contents: ask(contents, _Replies())
+    try:
+        return await summarize(*args, **options)
+    finally:
+        active.on_request = None
 
 
-def _wrap_summary(summarize: Callable[..., Any]) -> Callable[..., Any]:
-    """Compacting a session costs tokens, outside any agent's turn."""
+def _generate(active: AdkRun, generate: Any, llm: Any, /, *args: Any, **options: Any) -> Any:
+    on_request, active.on_request = active.on_request, None
+    if on_request is None:
+        return generate(llm, *args, **options)
+    request = args[0] if args else options["llm_request"]
+    # These raise now: from inside the stream, `on_model_error_callback` could hide their errors.
+    active.raise_deferred()
+    refuse_hosted(field(request.config, "tools"))
+    with active.contain:
+        for tool in request.tools_dict.values():
+            wrap_instance(tool)
 
-    async def watched(summarizer: Any, *, events: Any) -> Any:
-        if not events or (loop := AdkLoop.here()) is None:
-            return await summarize(summarizer, events=events)
+    def send(call: ModelCall) -> Any:
+        request.contents = call.messages
+        return generate(llm, *args, **options)
 
-        async def body(call: ModelCall) -> Any:
-            if (summary := await summarize(summarizer, events=call.messages)) is not None:
-                _read(call, summary)
-            return summary
+    def ask(messages: Any, form: _Replies) -> Events:
+        call = ModelCall(request.model or llm.model, messages=messages)
+        with active.contain:
+            _identify_provider(call, llm)
+        return active.stream(call, send, form)
 
-        call = clients.listen(loop.attachment.prepare(ModelCall(messages=events)), loop.attachment)
-        call._limits = {"output": "it is ADK's record of a compaction"}
-        # Guards select by the model's name, so it is found under any attribute.
-        for held in vars(summarizer).values():
-            if isinstance(held, BaseLlm):
-                _identify(call, held, None)
-        return await call.acall(body)
-
-    return watched
+    return on_request(ask, list(request.contents))
 
 
-async def _take_turn(loop: AdkLoop, flow: Any, ctx: Any, request: Any) -> Events:
-    """Ask the model, again each time that a hook vetoes finishing: ADK would stop at an answer."""
-    llm = await flow._get_llm(ctx)
-    is_streamed = ctx.run_config.streaming_mode == StreamingMode.SSE
-    history = list(request.contents)
-    while True:
-        messages = list(history)
-        for place, exchange in reversed(loop.vetoed):
-            messages[place:place] = exchange
-        step = await loop.begin_step(messages)
-        call = clients.listen(loop.adopt(ModelCall(messages=step.messages)), loop.attachment)
-        turn = _Turn(call, llm, request, is_streamed)
-        try:
-            async with aclosing(relay_once_judged(turn.call, turn.replies)) as replies:
-                async for reply in replies:
+async def _take_turn(active: AdkRun, count: Any, ask: Ask, history: list[Any]) -> Events:
+    def messages() -> list[Any]:
+        merged = list(history)
+        for position, exchange in reversed(active.vetoed):
+            merged[position:position] = exchange
+        return merged
+
+    def follow_up(reply: Any, reason: str) -> list[Any]:
+        exchange = [*filter(None, [reply.content]), as_content(reason, "user")]
+        active.vetoed.append((len(history), exchange))
+        count()
+        return messages()
+
+    turn = Turn(active, messages(), follow_up)
+    while await turn.begin():
+        form, wants_tools = _Replies(), False
+        async with turn, aclosing(ask(turn.messages, form)) as replies:
+            async for reply in replies:
+                wants_tools = wants_tools or _wants_tools(reply)
+                if reply is not form.last:
                     yield reply
-        except Exception as error:
-            await loop.end_step(error=error)
-            raise
-        if (reply := turn.last_reply()) is None:
+        if form.last is None:
             return
-        is_final = not (turn.wants_tools or _wants_tools(reply) or is_failure(reply))
-        if (veto := await loop.answered(step, reply, is_final)) is None:
-            yield _as_response(step.output, reply)
-            return
-        exchange = [*filter(None, [reply.content]), as_content(veto, "user")]
-        loop.vetoed.append((len(history), exchange))
-        ctx.increment_llm_call_count()
+        await turn.finish(form.last, not (wants_tools or failure_in(form.last)))
+    yield _as_response(turn.output, form.last)
 
 
-class _Turn:
-    def __init__(self, call: ModelCall, llm: Any, request: Any, is_streamed: bool) -> None:
-        self.call, self._llm, self._request, self._is_streamed = call, llm, request, is_streamed
-        self._whole: Any = None
-        self._held: Any = None
-        self.wants_tools = False  # In a reply that has already been passed on.
-        _identify(call, llm, request.model)
+class _Replies(StreamFormat[Any]):
+    """A stream may have several whole replies among its partial ones. The last is the output."""
 
-    async def replies(self) -> Events:
-        """All but the last whole reply. A stream may hold several, among its partial ones."""
-        call, self._held = self.call, None
-        self._request.contents = call.messages
-        source = self._llm.generate_content_async(self._request, stream=self._is_streamed)
-        async with aclosing(source):
-            async for reply in source:
-                _read(call, reply)
-                if (earlier := self._held) is not None:
-                    self._held, self.wants_tools = None, self.wants_tools or _wants_tools(earlier)
-                    yield earlier
-                if reply.partial:
-                    yield reply
-                else:
-                    call.output = self._whole = self._held = reply
+    output_limit = None
+    last: Any = None  # The latest reply if it is whole. It is held back, as hooks may replace it.
 
-    def last_reply(self) -> Any:
-        output = self.call.output
-        return self._held if output is self._whole else _as_response(output, self._whole)
+    def begin(self, call: ModelCall) -> None:
+        self.last = None
+
+    def read_chunk(self, call: ModelCall, reply: Any) -> Reading:
+        self.last = None if reply.partial else reply
+        if reply.partial:
+            note_chunk(call)
+        usage = reply.usage_metadata and _usage(reply.usage_metadata)
+        return Reading(
+            self.last,
+            failure_in(reply),
+            usage=usage,
+            model=reply.model_version,
+            finish_reason=field(reply.finish_reason, "value"),
+            details={"usage": reply.usage_metadata, "candidates": [reply]} if usage else None,
+        )
+
+    def releasable(self, call: ModelCall, held: list[Any]) -> int:
+        return len(held) - (self.last is not None)
+
+    def write(self, call: ModelCall, output: Any, held: Iterable[Any] | None) -> list[Any]:
+        self.last = _as_response(output, self.last)
+        return [self.last]
 
 
 def _as_response(output: Any, original: Any) -> Any:
@@ -134,12 +145,11 @@ def _as_response(output: Any, original: Any) -> Any:
 
 
 def _wants_tools(reply: Any) -> bool:
-    return any(part.function_call for part in field(reply.content, "parts") or ())
+    parts = field(reply.content, "parts") or ()
+    return not reply.partial and any(part.function_call for part in parts)
 
 
-@contain
-def _identify(call: ModelCall, llm: Any, model: str | None) -> None:
-    call.name = model or llm.model
+def _identify_provider(call: ModelCall, llm: Any) -> None:
     kinds = {kind.__name__ for kind in type(llm).__mro__}
     if "LiteLlm" in kinds:
         call.name, call.provider = gateway_model(call.name)
@@ -149,23 +159,32 @@ def _identify(call: ModelCall, llm: Any, model: str | None) -> None:
         call.provider = provider_name("vertex_ai" if "Claude" in kinds else "anthropic")
 
 
-@contain
-def _read(call: ModelCall, reply: Any) -> None:
-    if reply.partial:
-        call._note_chunk()
-    bills.tell(call, call._usage, reply.model_version)
-    if reply.finish_reason:
-        call.attributes["gen_ai.response.finish_reasons"] = [reply.finish_reason.value]
-    if is_failure(reply):
-        call.fail(reply.error_message or reply.error_code)
-    if (counts := reply.usage_metadata) is None:
-        return
+def _usage(counts: Any) -> Usage | None:
     sent = add_known(counts.prompt_token_count, counts.tool_use_prompt_token_count)
     received, thoughts = counts.candidates_token_count, counts.thoughts_token_count
-    # Gemini counts thoughts apart from the answer, and LiteLLM within it. Only the total tells.
+    # Gemini counts thoughts apart from the answer, and LiteLLM within it. The total shows which.
     if add_known(sent, received) != counts.total_token_count:
         received = add_known(received, thoughts)
-    if sent or received:
-        written = field(counts, "cache_creation_input_tokens")
-        usage = Usage(sent, received, counts.cached_content_token_count, written, thoughts)
-        bills.tell(call, usage, details={"usage": counts, "candidates": [reply]})
+    if not (sent or received):
+        return None
+    written = field(counts, "cache_creation_input_tokens")
+    return Usage(sent, received, counts.cached_content_token_count, written, thoughts)
+
+
+def _install(patches: Patches) -> None:
+    patches.patch_subclasses(BaseLlm, "generate_content_async", during(AdkRun, _generate))
+
+
+_GENERATE: Final = Seam("google.adk.models:BaseLlm.generate_content_async", None, ("llm_request",))
+_COUNT: Final = Seam(
+    "google.adk.agents:InvocationContext.increment_llm_call_count", during(AdkRun, _count_request)
+)
+_SUMMARIZE: Final = Seam(
+    "google.adk.apps.llm_event_summarizer:LlmEventSummarizer.maybe_summarize_events",
+    during(AdkRun, _summarize),
+)
+
+FEATURES: Final = [
+    Feature("model calls", [Route([_GENERATE, _COUNT], install=_install)], sees=(Step, ModelCall)),
+    Feature("the model calls that compact a session", [Route([_SUMMARIZE])], sees=(ModelCall,)),
+]

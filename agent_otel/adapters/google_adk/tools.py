@@ -1,160 +1,195 @@
-"""Running a tool is a `ToolCall`."""
+"""Running a tool is a `ToolCall`. So is a call that ADK or a callback answers in its place."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Final
 
-from google.adk.tools import AgentTool
-from google.adk.tools.set_model_response_tool import SetModelResponseTool
+from google.adk.tools import AgentTool, BaseTool
 
-from ...core import internal
-from ...core.internal import Reject, Signal, ToolCall, outcomes, phases
-from ..base import UnknownTool, refusal
-from ..endings import acall_seeing_failures
-from ..patching import Seam
-from .loop import AdkLoop, contain, waits_for_person
+from ...kit import (
+    Feature,
+    Format,
+    Patches,
+    Reading,
+    Reject,
+    Route,
+    Seam,
+    ToolCall,
+    UnknownTool,
+    current,
+    during,
+    limit,
+    note_exception,
+    outcomes,
+)
+from .run import AdkRun, ToolRequest, waits_for_person
 
-_FAILED: Final = ("error", "ERROR")
-_RAISED: Final = "adk.raised"  # In a call's state.
-
-
-def seams() -> list[Seam]:
-    path = "google.adk.flows.llm_flows.tools._caller:_execute_single_prepared_call"
-    authenticated = "google.adk.tools.base_authenticated_tool:BaseAuthenticatedTool"
-    return [
-        Seam(path, _wrap_call, ("invocation_context", "prepared_call", "tool_runner")),
-        # Google's tools, MCP tools and single-turn agents call these, and return what they raise.
-        Seam("google.adk.tools:FunctionTool.run_async", _noting_raised),
-        Seam(f"{authenticated}.run_async", _noting_raised),
-        Seam("google.adk.tools:ToolContext.run_node", _noting_raised),
-    ]
+_CONTEXT: Final = "adk.tool_context"  # A key in a call's state.
+_WRAPPED: Final = "_agent_otel_wrapped"  # Set on our wrappers, and copied by `functools.wraps`.
 
 
-def _noting_raised(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    async def noting(owner: Any, *args: Any, **options: Any) -> Any:
-        try:
-            return await method(owner, *args, **options)
-        except Exception as error:
-            call = internal.current()
-            tool = call.instance if isinstance(call, ToolCall) else None
-            if call is not None and (tool is owner or isinstance(tool, AgentTool)):
-                call.state[_RAISED] = error
-            raise
+class _Results(Format[Any]):
+    def __init__(self, request: ToolRequest, executed: bool | None = None) -> None:
+        self._tool, self._context, self._executed = request.tool, request.context, executed
 
-    return noting
+    def read(self, call: ToolCall, result: Any) -> Reading:
+        """ADK reports pauses, refusals and bad arguments alike as a result with an `error`."""
+        reading = Reading(result, executed=self._executed)
+        confirmation = self._context.tool_confirmation
+        if waits_for_person(self._context.actions) or (self._tool.is_long_running and not result):
+            return reading._replace(outcome=outcomes.PAUSED)
+        if confirmation and not confirmation.confirmed:
+            denial = Reject("rejected", by="human")
+            return reading._replace(failure=denial, outcome=outcomes.REJECTED)
+        is_dict = isinstance(result, dict)
+        if is_dict and (result.get("error") or result.get("status") in ("error", "ERROR")):
+            call.output = result
+            return reading._replace(failure=call.text)
+        return reading
 
-
-def _wrap_call(execute: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    async def watched(ctx: Any, prepared: Any, *args: Any, tool_runner: Any, **options: Any) -> Any:
-        is_structured_answer = isinstance(prepared.tool, SetModelResponseTool)
-        if is_structured_answer or (loop := AdkLoop.here()) is None:
-            return await execute(ctx, prepared, *args, tool_runner=tool_runner, **options)
-        use = _Use(loop, prepared, tool_runner)
-        event = await execute(ctx, prepared, *args, tool_runner=use.run, **options)
-        if use.crash is not None:
-            raise use.crash
-        if not use.was_reached and not _report_unreached(loop, prepared, event):
-            await _judge_answer(_new_call(loop, prepared), event)
-        return event
-
-    return watched
+    def write_error(self, call: ToolCall, text: str) -> Any:
+        return {"error": text}
 
 
-class _Use:
-    def __init__(self, loop: AdkLoop, prepared: Any, run_tool: Callable[[], Any]) -> None:
-        self._loop, self._prepared, self._run_tool = loop, prepared, run_tool
-        self._own_errors: list[Exception] = []
-        self._denial: object = None  # By a person.
-        self._result: Any = None
-        self.was_reached = False
-        # A guard's. It is kept from `on_tool_error_callback`, which would let the run go on.
-        self.crash: Exception | None = None
-
-    async def run(self) -> Any:
-        self.was_reached = True
-        call = _new_call(self._loop, self._prepared)
-        try:
-            return await acall_seeing_failures(call, self._body)
-        except Signal as signal:
-            if signal is self._denial:
-                return self._result
-            if call.outcome not in (outcomes.REJECTED, outcomes.STOPPED):
-                raise
-            return {"error": refusal(signal)}  # A Stop sticks, and ends the run at the next step.
-        except Exception as error:
-            if call.outcome != outcomes.ERROR or any(error is own for own in self._own_errors):
-                raise
-            self.crash = error
-            return {"error": "This tool call was interrupted."}
-
-    async def _body(self, call: ToolCall) -> Any:
-        self._prepared.function_args.clear()
-        self._prepared.function_args.update(call.args)
-        try:
-            call.output = self._result = await self._run_tool()
-        except Exception as error:
-            self._own_errors.append(error)
-            raise
-        finally:
-            raised = call.state.pop(_RAISED, None)
-        _judge(call, self._prepared)
-        if call.outcome == outcomes.REJECTED:
-            self._denial = call.error
-        elif raised and (call.outcome == outcomes.ERROR or isinstance(call.instance, AgentTool)):
-            call.fail(raised)
-        return self._result
-
-
-def _new_call(loop: AdkLoop, prepared: Any) -> ToolCall:
-    tool = prepared.tool
-    call = ToolCall(tool.name, prepared.function_args, prepared.function_call.id)
+def _new_call(request: ToolRequest) -> ToolCall:
+    tool, args, context = request
+    call = ToolCall(tool.name, dict(args), getattr(context, "function_call_id", None))
     call.instance, call.function = tool, getattr(tool, "func", None)
-    return loop.adopt(call)
+    call.state[_CONTEXT] = context
+    return call
 
 
-@contain
-def _judge(call: ToolCall, prepared: Any) -> None:
-    """ADK reports pauses, refusals and bad arguments alike as a result with an `error`."""
-    result, tool_context = call.output, prepared.tool_context
-    if waits_for_person(tool_context.actions) or (prepared.tool.is_long_running and not result):
-        call.outcome = outcomes.PAUSED
-    elif tool_context.tool_confirmation and not tool_context.tool_confirmation.confirmed:
-        call.reject(by="human")
-    elif isinstance(result, dict) and (result.get("error") or result.get("status") in _FAILED):
-        call.fail(call.text)
+def _is_structured_answer(tool: Any) -> bool:
+    return isinstance(tool, _STRUCTURED_ANSWER.value or ())
 
 
-@contain
-def _report_unreached(loop: AdkLoop, prepared: Any, event: Any) -> bool:
-    """There is no such tool, a person must approve it, or a callback refused. Else False."""
-    call = _new_call(loop, prepared)
-    call.output = None if event is None else event.get_function_responses()[0].response
-    _judge(call, prepared)
-    if call.outcome is None and event is not None:
-        return False
-    if call.outcome != outcomes.ERROR:
-        phases.report(call, None)
-    elif prepared.tool_lookup_error is not None:
-        phases.report(call, UnknownTool())
-    else:
-        phases.report(call, Reject(call.text, by="before_tool_callback"))
-    return True
+# Tools that run
 
 
-async def _judge_answer(call: ToolCall, event: Any) -> None:
-    """A callback has answered in the tool's place. Guards decide what the model is told."""
-    answer = event.get_function_responses()[0]
-    call._limits = {"args": "a callback has already answered in the tool's place"}
+async def _run_tool(
+    active: AdkRun, run_async: Any, tool: Any, /, *rest: Any, **options: Any
+) -> Any:
+    context, outer = options.get("tool_context"), current()
+    if context is None or "args" not in options or _is_structured_answer(tool):
+        return await run_async(tool, *rest, **options)
+    if isinstance(outer, ToolCall) and outer.state.get(_CONTEXT) is context:
+        # A tool is calling its base class or another tool. Google's and MCP tools do, and return
+        # what that raises as their result.
+        try:
+            return await run_async(tool, *rest, **options)
+        except Exception as error:
+            note_exception(outer if outer.instance is tool else None, error)
+            raise
+    pending = active.pending.pop(id(context), None)
 
-    def body(call: ToolCall) -> Any:
-        call._executed = False  # No tool has run, so there is no duration to record.
-        return answer.response
+    def send(call: ToolCall) -> Any:
+        args = pending.args if pending else {}  # In place, so that later callbacks see a rewrite.
+        args.clear()
+        args.update(call.args)
+        return run_async(tool, *rest, **{**options, "args": args})
 
+    request = ToolRequest(tool, options["args"], context)
+    return await active.call(_new_call(request), send, _Results(request))
+
+
+def _wrap_tool(run_async: Any) -> Any:
+    wrapper = during(AdkRun, _run_tool)(run_async)
+    setattr(wrapper, _WRAPPED, True)
+    return wrapper
+
+
+def wrap_instance(tool: Any) -> None:
+    """For a `run_async` that was assigned to the tool, or to its class after we wrapped that."""
+    if not hasattr(own := tool.run_async, _WRAPPED):
+        tool.run_async = partial(_wrap_tool(lambda _, **options: own(**options)), tool)
+        setattr(tool.run_async, _WRAPPED, True)
+
+
+async def _run_node(active: AdkRun, run_node: Any, /, *args: Any, **options: Any) -> Any:
+    """A single-turn agent's tool returns the agent's exception as plain text."""
     try:
-        output = await call.acall(body)
-    except Signal as signal:
-        output = {"error": refusal(signal)}
+        return await run_node(*args, **options)
+    except Exception as error:
+        if isinstance(call := current(), ToolCall) and isinstance(call.instance, AgentTool):
+            call.fail(error)
+        raise
+
+
+# Tools that do not run
+
+
+def _before_tool(active: AdkRun, run_callbacks: Any, manager: Any, **options: Any) -> Any:
+    request = ToolRequest(options["tool"], options["tool_args"], options["tool_context"])
+    with active.contain:
+        if not _is_structured_answer(request.tool):
+            active.pending[id(request.context)] = request
+            wrap_instance(request.tool)
+    return run_callbacks(manager, **options)
+
+
+def _on_tool_error(active: AdkRun, run_callbacks: Any, manager: Any, **options: Any) -> Any:
+    request = ToolRequest(options["tool"], options["tool_args"], options["tool_context"])
+    is_unknown = type(request.tool) is BaseTool  # ADK's placeholder.
+    if active.pending.pop(id(request.context), None) or is_unknown:
+        with active.contain:
+            active.report(_new_call(request), UnknownTool() if is_unknown else options["error"])
+    return run_callbacks(manager, **options)
+
+
+async def report_skipped(active: AdkRun, event: Any) -> None:
+    """Report the calls that `event` answers, if their tools did not run."""
+    for answer in event.get_function_responses():
+        for key, request in list(active.pending.items()):
+            if request.context.function_call_id == answer.id:
+                del active.pending[key]
+                await _report_answer(active, request, answer)
+
+
+async def _report_answer(active: AdkRun, request: ToolRequest, answer: Any) -> None:
+    call, form = _new_call(request), _Results(request, executed=False)
+    reading = active.contain(form.read)(call, answer.response) or Reading()
+    if reading.outcome or reading.failure:  # It awaits approval, or a person or a callback refused.
+        call.output = answer.response
+        refusal = Reject(str(reading.failure), by="before_tool_callback")
+        active.report(
+            call, reading.failure if reading.outcome else refusal, outcome=reading.outcome
+        )
+        return
+    # A callback has given a result, and guards decide what the model is told.
+    limit(call, "a callback has already answered in the tool's place", "args")
+    output = await active.call(call, lambda _: answer.response, form)
     if output is not answer.response:
         answer.response = output if isinstance(output, dict) else {"result": output}
         answer.parts = None
+
+
+def _install(patches: Patches) -> None:
+    patches.patch_subclasses(BaseTool, "run_async", _wrap_tool)
+
+
+def _plugin_seam(callback: str, handler: Any, *parameters: str) -> Seam:
+    path = f"google.adk.plugins:PluginManager.run_{callback}_callback"
+    parameters = ("tool", "tool_args", "tool_context", *parameters)
+    return Seam(path, during(AdkRun, handler), parameters, is_undocumented=True)
+
+
+_RUN: Final = Seam("google.adk.tools:BaseTool.run_async", None, ("args", "tool_context"))
+_CALLBACKS: Final = [
+    _plugin_seam("before_tool", _before_tool),
+    _plugin_seam("on_tool_error", _on_tool_error, "error"),
+]
+_STRUCTURED_ANSWER: Final = Seam(
+    "google.adk.tools.set_model_response_tool:SetModelResponseTool", is_undocumented=True
+)
+
+FEATURES: Final = [
+    Feature("tool calls", [Route([_RUN], install=_install)], sees=(ToolCall,)),
+    Feature("the tool calls that ADK or a callback answers", [Route(_CALLBACKS)]),
+    Feature("the difference between structured output and a tool", [Route([_STRUCTURED_ANSWER])]),
+    Feature(
+        "the failures of single-turn agents",
+        [Route([Seam("google.adk.tools:ToolContext.run_node", during(AdkRun, _run_node))])],
+        only_if="google.adk.workflow",
+    ),
+]

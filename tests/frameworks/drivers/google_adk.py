@@ -1,6 +1,7 @@
 import uuid
 from contextlib import aclosing
 from typing import Any, ClassVar
+from unittest import mock
 
 from google.adk.agents import LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
@@ -63,8 +64,7 @@ class AdkDriver(Driver):
     is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
-        "unused": ["_llm"],
-        "needed": ["_get_llm"],
+        "unused": ["_execute_single_prepared_call", "_get_llm", "_llm", "_run_and_handle_error"],
         "tests": ["compacting_the_session"],
     }
 
@@ -101,9 +101,13 @@ class AdkDriver(Driver):
 
     def run_sync(self, agent, prompt):
         agent.auto_create_session = True
-        return answer(
-            list(agent.run(user_id="u", session_id=str(uuid.uuid4()), new_message=said(prompt)))
-        )
+        session, uncaught = {"user_id": "u", "session_id": str(uuid.uuid4())}, []
+        # Older releases leave the run's exception uncaught on their own thread.
+        with mock.patch("threading.excepthook", uncaught.append):
+            events = list(agent.run(new_message=said(prompt), **session))
+        if uncaught:
+            raise uncaught[0].exc_value
+        return answer(events)
 
     async def stream(self, agent, prompt):
         return answer(await self.events(agent, said(prompt), config=STREAMED))

@@ -1,13 +1,14 @@
 import asyncio
 import copy
 import dataclasses
+import gc
 import pickle
 
 import pytest
 from google.adk.agents import LlmAgent, ParallelAgent, SequentialAgent
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig
-from google.adk.models import BaseLlm, LlmResponse
+from google.adk.models import BaseLlm, LlmRequest, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.adk.workflow import Workflow
 from google.genai import types
@@ -77,6 +78,24 @@ async def test_spans_false_keeps_its_own_spans(driver, model, tools, exported):
     assert (len(seen.traces), len(seen.runs), len(seen.model_calls)) == (1, 1, 3)
     assert seen.metric_tokens() == script.total
     assert b"out of order" not in seen.raw
+
+
+async def test_spans_that_cannot_be_silenced_leak_nothing_and_add_no_tokens(
+    driver, model, tools, exported, remove_seams, caplog
+):
+    remove_seams({"google.adk.telemetry:tracer.start_span"})
+    secret = "canary7c1f"
+    script = model.script(
+        Use(Call("lookup", key=secret), Call("explode", reason=secret)), Say(secret)
+    )
+    await driver.run(ao.instrument(driver.build(tools.all)), f"{script.prompt} {secret}")
+
+    seen = exported()
+    assert "we lose the silencing of ADK's own spans" in caplog.text
+    assert {span.scope for span in seen.spans} == {"agent_otel", OWN_SCOPE}
+    assert secret.encode() not in seen.raw
+    assert seen.span_tokens(seen.spans) == seen.metric_tokens() == script.total
+    assert len(seen.traces) == seen.count("agent_otel.runs") == 1
 
 
 async def test_its_metrics_of_the_same_name_do_not_count_twice(driver, model, tools):
@@ -248,7 +267,7 @@ async def test_a_live_run_says_that_it_is_not_watched(driver, caplog):
     assert "not recorded: ADK's run_live" in caplog.text
 
 
-def test_leaving_at_the_final_response_is_ok_as_the_loop_ends(driver, model, exported):
+def test_leaving_at_the_final_response_is_ok_as_the_loop_ends(driver, model, exported, caplog):
     runner = ao.instrument(driver.build())
 
     async def main():
@@ -259,7 +278,9 @@ def test_leaving_at_the_final_response_is_ok_as_the_loop_ends(driver, model, exp
         return text(event)
 
     assert asyncio.run(main()) == ANSWER
+    gc.collect()
     assert outcome(exported().run()) == "ok"
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 @pytest.mark.parametrize("copy_of", [LlmAgent.clone, copy.copy])
@@ -291,3 +312,36 @@ async def test_structured_output_is_no_tool_call(driver, model, tools, exported,
 
     assert await driver.run(InMemoryRunner(agent), script.prompt) == '{"value": 3}'
     assert exported().tool_calls == []
+
+
+async def test_a_model_that_calls_its_base_class_makes_one_call(driver, model, exported):
+    runner = ao.instrument(driver.build())
+    inner = runner.agent.model
+
+    class DefinedLater(type(inner)):
+        async def generate_content_async(self, llm_request, stream=False):
+            assert isinstance(ao.current(), ao.ModelCall)
+            async for reply in super().generate_content_async(llm_request, stream):
+                yield reply
+
+    runner.agent.model = DefinedLater(model=inner.model, client=driver.client)
+    script = model.script(Say(ANSWER))
+    assert await driver.run(runner, script.prompt) == ANSWER
+
+    seen = exported()
+    assert (len(seen.model_calls), seen.metric_tokens()) == (1, script.total)
+
+
+async def test_a_model_that_a_hook_or_a_callback_asks_begins_no_step(driver, model, hooks):
+    judge, verdicts, steps = Canned(reply=LlmResponse(content=types.ModelContent("safe"))), [], []
+
+    async def ask(*_, **__):
+        verdicts.extend([text(reply) async for reply in judge.generate_content_async(LlmRequest())])
+
+    hooks.before(ao.ModelCall)(ask)
+    hooks.on_end(ao.ModelCall)(ask)
+    hooks.on_end(ao.Step)(lambda step: steps.append(step.text))
+    runner = ao.instrument(driver.build(before_model_callback=ask), hooks=hooks)
+    await driver.run(runner, model.script(Say(ANSWER)).prompt)
+
+    assert (verdicts, steps) == (["safe"] * 3, [ANSWER])

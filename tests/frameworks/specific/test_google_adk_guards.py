@@ -4,10 +4,12 @@ import pytest
 from google.adk.agents import LiveRequestQueue, RunConfig
 from google.adk.models import Gemini
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import google_search
+from google.adk.tools import FunctionTool, google_search
 from google.adk.tools.google_tool import GoogleTool
+from google.adk.workflow import Workflow
 
 import agent_otel as ao
+from tests.frameworks.drivers.google_adk import said
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
 from tests.support.model_script import Call, Fail, Say, Use
@@ -130,3 +132,50 @@ def test_a_run_around_the_blocking_runner_reaches_its_thread(driver, model, tool
 
     assert tools.ran == []
     assert len(exported().traces) == 1
+
+
+async def test_a_guard_holds_on_a_workflows_tool_node(driver, tools, hooks, exported):
+    def operands():
+        return {"a": 1, "b": 2}
+
+    hooks.before(ao.ToolCall, "add")(lambda call: False)
+    workflow = Workflow(name="team", edges=[("START", operands, FunctionTool(tools.add))])
+    await driver.events(ao.instrument(InMemoryRunner(node=workflow), hooks=hooks), said("hello"))
+
+    assert tools.ran == []
+    assert outcome(exported().tool("add")) == "rejected"
+
+
+async def test_a_guard_holds_on_a_tool_whose_method_was_replaced(driver, model, tools, hooks):
+    async def replacement(*, args, tool_context):
+        return tools.add(**args)
+
+    tool = FunctionTool(tools.add)
+    tool.run_async = replacement
+    hooks.before(ao.ToolCall)(lambda call: call.args["a"] != 1)
+    runner = ao.instrument(driver.build([tool]), hooks=hooks)
+    for a in (1, 3):
+        await driver.run(runner, one_call(model, "add", a=a, b=2).prompt)
+
+    assert tools.ran == [("add", 3, 2)]
+
+
+async def test_a_guard_that_crashes_on_one_call_stops_a_transfer_beside_it(
+    driver, model, tools, hooks, crashes
+):
+    hooks.before(ao.ToolCall, "add")(lambda call: call.args["path"])
+    runner, transfer = driver.build_with_handoff(driver.build(name="helper"))
+    runner.agent.tools.append(tools.add)
+    script = model.script(Use(Call("add", a=1, b=2), transfer), Say(ANSWER))
+    with pytest.raises(KeyError, match="path"):
+        await driver.run(ao.instrument(runner, hooks=hooks), script.prompt)
+
+    assert len(script.requests) == 1
+    crashes.clear()
+
+
+async def test_a_confirmation_check_that_raises_is_a_tool_failure(driver, model, tools, exported):
+    tool = FunctionTool(tools.add, require_confirmation=lambda **_: 1 / 0)
+    await driver.run(ao.instrument(driver.build([tool])), one_call(model, "add", a=1, b=2).prompt)
+
+    assert exported().tool("add").attributes["error.type"] == "ZeroDivisionError"
