@@ -31,7 +31,7 @@ OPENAI_AGENTS: Final = _built_in(
     title="OpenAI Agents SDK",
     targets="Agent",
     packages=("agents",),
-    marker_module="guardrail",  # Many applications have a package of their own called `agents`.
+    marker_module="strict_schema",  # Many applications have their own package called `agents`.
 )
 
 PYDANTIC_AI: Final = _built_in(

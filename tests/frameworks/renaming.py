@@ -11,7 +11,8 @@ from importlib.machinery import SourceFileLoader
 import pytest
 
 PACKAGES, NAMES = (os.environ[key].split() for key in ("RENAMED_IN", "RENAMED"))
-_USES = re.compile(rf"\b({'|'.join(NAMES)})\b")
+# Files keep their names, so a module that shares a name with an attribute is still imported by it.
+_USES = re.compile(rf"\b({'|'.join(NAMES)})\b(?! import )")
 _MISSING = re.compile(r"has no (?:\w+[.:])*(\w+)")  # A name, or the last one of a seam's path.
 _get_code = SourceFileLoader.get_code
 _warned = set()

@@ -6,15 +6,13 @@ from typing import Any, Final
 
 import agents
 
-from ..hosted import refuse_hosted
+from ...kit import refuse_hosted
 
 # Any other class, such as one that a later release adds, is taken to be hosted.
-_LOCAL: Final = (
-    agents.FunctionTool,
-    agents.CustomTool,
-    agents.ComputerTool,
-    agents.LocalShellTool,
-    agents.ApplyPatchTool,
+_LOCAL: Final = tuple(
+    getattr(agents, name)
+    for name in ("FunctionTool", "CustomTool", "ComputerTool", "LocalShellTool", "ApplyPatchTool")
+    if hasattr(agents, name)
 )
 
 

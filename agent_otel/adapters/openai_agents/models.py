@@ -1,4 +1,7 @@
-"""Model calls. Each attempt that the SDK makes is one."""
+"""Model calls. Each attempt that the SDK makes is one.
+
+The SDK looks at a model's class, so the methods of each class are wrapped when it is first used.
+"""
 
 from __future__ import annotations
 
@@ -6,243 +9,297 @@ import asyncio
 import inspect
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import partial
 from typing import Any, Final
+from weakref import WeakSet
 
+import agents
 import wrapt
-from agents import ModelBehaviorError, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai import AsyncAzureOpenAI
 
-from ...core import internal
-from ...core.internal import ModelCall, ToolCall, Usage, context, field, phases
-from .. import bills, clients, private
-from ..base import UnknownTool, _attaching
-from ..patching import PatchingAdapter, Seam
-from ..private import peek
-from ..providers import provider_name
+from ...kit import (
+    Adapter,
+    Feature,
+    Format,
+    ModelCall,
+    Reading,
+    Route,
+    Seam,
+    Step,
+    StreamFormat,
+    ToolCall,
+    UnknownTool,
+    Usage,
+    entered,
+    field,
+    gateway_model,
+    inside,
+    note_chunk,
+    peek,
+    unconfirmed_tier,
+)
+from .handoffs import AgentRun, ExpectedRequest, HandoffChain, current_chain
 from .hosted import refuse_hosted_tools
-from .journey import Turn, current_turn
 from .temporal import is_stub
 
-_PARAMETERS: Final = ("instructions", "input", "settings", "tools", "schema", "handoffs")
-_TIMEOUT: Final = "agents.util._error_tracing:get_current_task_model_timeout_error"
+_PARAMETERS: Final = ("instructions", "input", "model_settings", "tools", "schema", "handoffs")
 _FAILURE_EVENTS: Final = ("error", "response.error", "response.failed", "response.incomplete")
+_TIMEOUT: Final = Seam("agents.util._error_tracing:get_current_task_model_timeout_error")
+
+_wrappers: Final[WeakSet[Any]] = WeakSet()
 
 
-def seams(adapter: PatchingAdapter) -> list[Seam]:
-    return [Seam("agents.run_internal.run_loop:get_model", partial(_wrap_get_model, adapter))]
+# Finding the model
 
 
-def _wrap_get_model(adapter: PatchingAdapter, original: Any) -> Any:
-    """The SDK looks at a model's class, so each class is wrapped when met."""
-    wrappers: dict[type, dict[str, Any]] = {}
+def watch_provider(adapter: Adapter[AgentRun], run_config: Any) -> None:
+    provider = field(run_config, "model_provider") or agents.MultiProvider
+    adapter.patches.patch_class_of(provider, "get_model", _wrap_provider)
 
+
+def _wrap_provider(original: Any) -> Any:
     def get_model(*args: Any, **kwargs: Any) -> Any:
         model = original(*args, **kwargs)
-        if (turn := current_turn.get()) is not None:
-            turn.model = model
-            if type(model) not in wrappers:
-                wrap(type(model))
-            ours = wrappers[type(model)]
-            if not all(_is_bound(model, name, ours.get(name)) for name in _METHODS):
-                return _Replaced(model, adapter)
+        if (chain := current_chain.get()) is not None:
+            chain.provided_model = model
         return model
-
-    def wrap(kind: type) -> None:
-        with _attaching:
-            if kind not in wrappers:
-                ours = wrappers[kind] = {}
-                for name, wrapper in _METHODS.items():
-                    if inspect.isfunction(getattr(kind, name, None)):
-                        adapter.patches.patch(kind, name, partial(wrapper, adapter))
-                        ours[name] = getattr(kind, name)
 
     return get_model
 
 
-def _is_bound(model: Any, name: str, function: Any) -> bool:
-    method = getattr(model, name, None)
-    return inspect.ismethod(method) and method.__func__ is function and method.__self__ is model
+def expect_request(chain: HandoffChain, agent: Any, run_config: Any, input: Any) -> None:
+    """The loop is about to ask its model. Fails closed if that call would not be seen."""
+    chain.request = ExpectedRequest(agent, input, id(entered()))
+    if (active := chain.active) is None or REPLACED_METHODS.is_present:
+        return
+    model = field(run_config, "model") or agent.model
+    model = model if isinstance(model, agents.Model) else chain.provided_model
+    if not _watch(chain, model):
+        active.refuse_unseen(f"the calls of this {type(model).__name__}", Step, ModelCall)
+
+
+def refuse_if_missed(chain: HandoffChain) -> None:
+    if (active := chain.active) is not None and chain.request and not chain.request.was_seen:
+        active.refuse_unseen("further calls of this agent's model", Step, ModelCall)
+
+
+def _watch(chain: HandoffChain, model: Any) -> bool:
+    """Wrap the methods of `model`'s class. Returns whether they are those that `model` uses."""
+    for name, wrap in _METHODS.items():
+        chain.adapter.patches.patch_class_of(model, name, wrap)
+    methods = (getattr(model, name, None) for name in _METHODS)
+    return all(
+        inspect.ismethod(method) and method.__self__ is model and method.__func__ in _wrappers
+        for method in methods
+    )
+
+
+def _wrap_get_model(original: Any) -> Any:
+    def get_model(*args: Any, **kwargs: Any) -> Any:
+        model, chain = original(*args, **kwargs), current_chain.get()
+        if chain is None or chain.active is None or _watch(chain, model):
+            return model
+        return _Replaced(model)
+
+    return get_model
 
 
 class _Replaced(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    """Stands in for a model whose methods are not those of its class, and leaves it as it is."""
-
-    def __init__(self, model: Any, adapter: PatchingAdapter) -> None:
-        super().__init__(model)
-        self._self_adapter = adapter
+    """A proxy for a model whose methods are not those of its class. The model is not changed."""
 
     def get_response(self, *args: Any, **kwargs: Any) -> Any:
-        return self._watch("get_response")(self.__wrapped__, *args, **kwargs)
+        return self._call("get_response", args, kwargs)
 
     def stream_response(self, *args: Any, **kwargs: Any) -> Any:
-        return self._watch("stream_response")(self.__wrapped__, *args, **kwargs)
+        return self._call("stream_response", args, kwargs)
 
-    def _watch(self, name: str) -> Any:
+    def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def send(model: Any, *args: Any, **kwargs: Any) -> Any:
             return getattr(model, name)(*args, **kwargs)
 
-        return _METHODS[name](self._self_adapter, send)
+        return _METHODS[name](send)(self.__wrapped__, *args, **kwargs)
 
 
-def _turn_of(model: Any) -> Turn | None:
-    """None for a call that is not the loop's own: one through `super()`, or one in a tool."""
-    turn = current_turn.get()
-    if turn is not None and turn.model is model and turn.scope is internal.entered():
-        return turn
-    return None
+# Calling it
 
 
 class _Request:
-    """The arguments of `get_response` or `stream_response`, which the SDK passes both ways."""
+    """A call of `get_response` or `stream_response`. The SDK passes their arguments both ways."""
 
-    __slots__ = ("_args", "_kwargs", "named")
+    def __init__(self, method: Any, model: Any, args: tuple[Any, ...], kwargs: Any) -> None:
+        self._method, self._model, self._args, self._kwargs = method, model, args, kwargs
+        self.named = dict(zip(_PARAMETERS, args, strict=False), **kwargs)
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._args, self._kwargs = args, kwargs
-        self.named = dict(zip(_PARAMETERS, args, strict=False), **kwargs) if args else kwargs
+    def owner(self) -> AgentRun | None:
+        """The run whose loop makes this call, if any."""
+        chain = current_chain.get()
+        if chain is None or not (chain.request and chain.request.matches(self.named.get("input"))):
+            return None
+        return chain.active
 
-    def send(self, method: Any, model: Any, input: Any) -> Any:
-        if len(self._args) > 1:
-            return method(model, self._args[0], input, *self._args[2:], **self._kwargs)
-        return method(model, *self._args, **{**self._kwargs, "input": input})
+    async def begin(self, active: AgentRun) -> ModelCall:
+        expected, step = active.chain.request, active.step
+        assert expected is not None
+        if step is None or not expected.was_seen:  # A retry stays in its step.
+            step = await active.begin_step(self.named["input"])
+        expected.was_seen = True
+        with inside(step):  # For the hooks of an agent that was handed to.
+            refuse_hosted_tools(self.named.get("tools"))
+        return ModelCall(*_name_and_provider(self._model), step.messages)
+
+    def send(self, call: ModelCall) -> Any:
+        args, kwargs = self._args, self._kwargs
+        if len(args) > 1:
+            return self._method(self._model, args[0], call.messages, *args[2:], **kwargs)
+        return self._method(self._model, *args, **{**kwargs, "input": call.messages})
+
+    def details(self, response: Any, raw_usage: Any) -> dict[str, Any]:
+        settings = self.named.get("model_settings")
+        asked = field(field(settings, "extra_args"), "service_tier")
+        asked = asked or field(field(settings, "extra_body"), "service_tier")
+        tier = field(response, "service_tier") or unconfirmed_tier(asked)
+        return {"output": response.output, "usage": raw_usage, "service_tier": tier}
+
+    def report_unknown_tools(self, active: AgentRun, response: Any) -> None:
+        asked = [item for item in field(response, "output") or () if item.type == "function_call"]
+        if not asked:
+            return
+        tools, handoffs = self.named["tools"], self.named["handoffs"]
+        known = {tool.name for tool in tools} | {handoff.tool_name for handoff in handoffs}
+        # The SDK makes up the first for LiteLLM's structured output, and reroutes the second.
+        made_up = ("json_tool_call", "apply_patch")
+        for item in asked:
+            if item.name not in known and not item.name.startswith(made_up):
+                call = ToolCall(item.name, item.arguments, item.call_id)
+                active.report(call, UnknownTool(item.name))
 
 
-def _wrap_whole(adapter: PatchingAdapter, original: Any) -> Any:
+def _wrap_whole(original: Any) -> Any:
     async def get_response(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if (turn := _turn_of(model)) is None:
+        request = _Request(original, model, args, kwargs)
+        if (active := request.owner()) is None:
             return await original(model, *args, **kwargs)
-        request = _Request(args, kwargs)
-
-        async def body(call: ModelCall) -> Any:
-            # The SDK's zeros stand for "unknown": the core must not read them.
-            bills.tell(call, Usage())
-            try:
-                response = await request.send(original, model, call.messages)
-            except BaseException as error:
-                await _note_failure(call, error)
-                raise
-            with adapter.contain:
-                bills.tell(call, _usage(response.usage), details=_details(response, request))
-                if response.response_id:
-                    call.attributes["gen_ai.response.id"] = response.response_id
-            return response
-
-        response = await (await _new_call(turn, request)).acall(body)
-        with adapter.contain:
-            _report_invented(turn, response.output, request)
+        response = await active.call(await request.begin(active), request.send, _Responses(request))
+        with active.contain:
+            request.report_unknown_tools(active, response)
         return response
 
+    _wrappers.add(get_response)
     return get_response
 
 
-def _wrap_stream(adapter: PatchingAdapter, original: Any) -> Any:
+def _wrap_stream(original: Any) -> Any:
     def stream_response(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if (turn := _turn_of(model)) is None:
+        request = _Request(original, model, args, kwargs)
+        if (active := request.owner()) is None:
             return original(model, *args, **kwargs)
-        return relay(turn, model, _Request(args, kwargs))
+        return stream(active, request)
 
-    async def relay(turn: Turn, model: Any, request: _Request) -> AsyncGenerator[Any, None]:
-        async def body(call: ModelCall) -> AsyncGenerator[Any, None]:
-            source = request.send(original, model, call.messages)
-            try:
-                async for event in source:
-                    if getattr(event, "type", None) == "response.completed":
-                        call.output = event.response
-                    yield event
-                    if call.attributes.get("gen_ai.response.id") == FAKE_RESPONSES_ID:
-                        del call.attributes["gen_ai.response.id"]
-            except BaseException as error:
-                await _note_failure(call, error)
-                raise
-            finally:
-                if hasattr(source, "aclose"):
-                    await source.aclose()
-
-        call = await _new_call(turn, request)
-        call._limits = {"output": "its events have already been streamed"}
-        async with aclosing(await call.acall(body)) as events:
+    async def stream(active: AgentRun, request: _Request) -> AsyncGenerator[Any, None]:
+        call = await request.begin(active)
+        async with aclosing(active.stream(call, request.send, _Events(request))) as events:
             async for event in events:
-                if getattr(event, "type", None) in _FAILURE_EVENTS:
-                    # The SDK raises on reading it, and all that we would see is being closed.
-                    await phases.close(call, True, event.type)
                 yield event
-        with adapter.contain:
-            _report_invented(turn, getattr(call.output, "output", ()), request)
+        with active.contain:
+            request.report_unknown_tools(active, call.output)
 
+    _wrappers.add(stream_response)
     return stream_response
 
 
 _METHODS: Final = {"get_response": _wrap_whole, "stream_response": _wrap_stream}
 
 
-async def _new_call(turn: Turn, request: _Request) -> ModelCall:
-    messages = await turn.messages(request.named["input"])
-    frame = context.enter(turn.step)  # The hooks of an agent that was handed to are in force there.
-    try:
-        refuse_hosted_tools(request.named.get("tools"))
-    finally:
-        context.leave(frame)
-    model = turn.model
-    name, provider = getattr(model, "model", None), None
+def _name_and_provider(model: Any) -> tuple[str, str | None]:
+    name = getattr(model, "model", None)
     if is_stub(model):
         name = peek(model, "model_name", "the name of a workflow's model")
     if not isinstance(name, str):
-        name = type(model).__name__
-    elif isinstance(model, OpenAIResponsesModel | OpenAIChatCompletionsModel):
-        is_azure = isinstance(
-            peek(model, "_client", "whether a model is Azure's"), AsyncAzureOpenAI
+        return type(model).__name__, None
+    if isinstance(model, agents.OpenAIResponsesModel | agents.OpenAIChatCompletionsModel):
+        client = peek(model, "_client", "whether a model is Azure's")
+        return name, "azure.ai.openai" if isinstance(client, AsyncAzureOpenAI) else "openai"
+    return gateway_model(name)  # LiteLLM and any-llm
+
+
+# Reading its answer
+
+
+class _Responses(Format[Any]):
+    def __init__(self, request: _Request) -> None:
+        self._request = request
+
+    def read(self, op: ModelCall, result: Any) -> Reading:
+        details = self._request.details(result, field(result, "raw_usage"))
+        usage = _usage(result.usage)
+        return Reading(result, usage=usage, response_id=result.response_id, details=details)
+
+    def read_error(self, op: ModelCall, error: BaseException) -> Reading | None:
+        return _read_error(error)
+
+
+class _Events(StreamFormat[Any]):
+    def __init__(self, request: _Request) -> None:
+        self._request = request
+
+    def read_chunk(self, op: ModelCall, chunk: Any) -> Reading | None:
+        note_chunk(op)
+        kind = getattr(chunk, "type", None)
+        failure = kind if kind in _FAILURE_EVENTS else None
+        if failure is None and kind != "response.completed":
+            return None
+        if (response := field(chunk, "response")) is None:
+            return Reading(failure=failure)
+        return Reading(
+            None if failure else response,
+            failure,
+            usage=_usage(response.usage),
+            model=response.model,
+            response_id=None if response.id == FAKE_RESPONSES_ID else response.id,
+            details=self._request.details(response, response.usage),
         )
-        provider = "azure.ai.openai" if is_azure else "openai"
-    elif "/" in name:  # LiteLLM and any-llm
-        prefix, name = name.split("/", 1)
-        provider = provider_name(prefix)
-    call = turn.journey.child(ModelCall(name, provider, messages))
-    return clients.listen(call, turn.journey.attachment) if turn.journey.attachment else call
+
+    def read_error(self, op: ModelCall, error: BaseException) -> Reading | None:
+        return _read_error(error)
+
+    def is_done(self, op: ModelCall) -> bool:
+        """The SDK raises on reading a failure event, and closes the stream."""
+        return op.error is not None or op.output is not None
 
 
-async def _note_failure(call: ModelCall, error: BaseException) -> None:
-    if isinstance(error, ModelBehaviorError):
+def _read_error(error: BaseException) -> Reading | None:
+    if isinstance(error, agents.ModelBehaviorError):
         spent = peek(error, "_terminal_usage", "the usage of a failed call")
-        if spent is not None:
-            bills.tell(call, _usage(spent))
-    # The SDK enforces its timeout by cancelling, but a model that never answers has failed.
-    if isinstance(error, asyncio.CancelledError):
-        timeout = private.find(_TIMEOUT, "a model call that times out is recorded as cancelled")
-        if timeout and (late := timeout()):
-            await phases.close(call, False, late)
-
-
-def _details(response: Any, request: _Request) -> dict[str, Any]:
-    settings = request.named.get("settings") or request.named.get("model_settings")
-    asked = field(field(settings, "extra_args"), "service_tier")
-    asked = asked or field(field(settings, "extra_body"), "service_tier")
-    raw = field(response, "raw_usage")
-    return {"output": response.output, "usage": raw, "service_tier": bills.unconfirmed(asked)}
+        return None if spent is None else Reading(usage=_usage(spent))
+    if isinstance(error, asyncio.CancelledError) and TIMEOUTS.is_present:
+        # The SDK enforces its timeout by cancelling, but a model that never answers has failed.
+        return Reading(failure=_TIMEOUT.value())
+    return None
 
 
 def _usage(usage: Any) -> Usage:
-    if not (usage.input_tokens or usage.output_tokens):
-        return Usage()
+    if usage is None or not (usage.input_tokens or usage.output_tokens):
+        return Usage()  # The SDK's zeros stand for "unknown".
     sent = usage.input_tokens_details
     return Usage(
         usage.input_tokens,
         usage.output_tokens,
-        sent.cached_tokens,
-        getattr(sent, "cache_write_tokens", None),
-        usage.output_tokens_details.reasoning_tokens,
+        field(sent, "cached_tokens"),
+        field(sent, "cache_write_tokens"),
+        field(usage.output_tokens_details, "reasoning_tokens"),
     )
 
 
-def _report_invented(turn: Turn, output: Any, request: _Request) -> None:
-    asked = [item for item in output if item.type == "function_call"]
-    if not asked:
-        return
-    tools, handoffs = request.named["tools"], request.named["handoffs"]
-    known = {tool.name for tool in tools} | {handoff.tool_name for handoff in handoffs}
-    for item in asked:
-        # The SDK makes up the first for LiteLLM's structured output, and reroutes the second.
-        if item.name not in known and not item.name.startswith(("json_tool_call", "apply_patch")):
-            call = turn.journey.child(ToolCall(item.name, item.arguments, item.call_id))
-            phases.report(call, UnknownTool(item.name))
+REPLACED_METHODS: Final = Feature(
+    "the calls of a model whose methods were replaced on the object",
+    [
+        Route([Seam("agents.run_internal.run_loop:get_model", _wrap_get_model)]),
+        Route([Seam("agents.run:AgentRunner._get_model", _wrap_get_model)]),
+    ],
+)
+
+TIMEOUTS: Final = Feature(
+    "the failure of a model call that times out, which is recorded as cancelled",
+    [Route([_TIMEOUT])],
+    only_if="agents:ModelTimeoutError",
+)

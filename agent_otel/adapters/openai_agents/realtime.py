@@ -5,23 +5,21 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ...core.internal import ModelCall, Run, Step, ToolCall, refuse_unseen
-from ..base import Adapter
-from ..patching import Seam
-from .journey import current_journey
+from ...kit import ALL_CALLS, Adapter, Feature, Route, Seam, refuse_unseen
+from .handoffs import AgentRun, active_run
 
 
-def seams(adapter: Adapter) -> list[Seam]:
-    return [Seam("agents.realtime:RealtimeSession.__aenter__", partial(_wrap_connect, adapter))]
+def feature(adapter: Adapter[AgentRun]) -> Feature:
+    connect = Seam("agents.realtime:RealtimeSession.__aenter__", partial(_wrap_connect, adapter))
+    return Feature("the refusal of guarded realtime sessions", [Route([connect])])
 
 
-def _wrap_connect(adapter: Adapter, original: Any) -> Any:
+def _wrap_connect(adapter: Adapter[AgentRun], original: Any) -> Any:
     async def connect(session: Any) -> Any:
-        journey = current_journey.get()
-        attachment = journey.attachment if journey and journey.runs else adapter.everywhere
-        if attachment is not None and attachment.active:
-            what = "an OpenAI Agents realtime session"
-            refuse_unseen(what, Run, Step, ModelCall, ToolCall, hooks=attachment.hooks)
+        active = active_run()
+        attachment = adapter.everywhere if active is None else active.attachment
+        if attachment.active:
+            refuse_unseen("an OpenAI Agents realtime session", *ALL_CALLS, hooks=attachment.hooks)
         return await original(session)
 
     return connect

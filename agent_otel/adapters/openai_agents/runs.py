@@ -1,213 +1,276 @@
-"""Runs, hand-offs and turns."""
+"""Calls of the SDK's `Runner`, whole or streamed, and how each ends."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
-from agents import FunctionTool, RunContextWrapper, RunResult, RunState
-from agents.items import InputItem
-from agents.run_internal.run_steps import (
-    NextStepFinalOutput,
-    NextStepInterruption,
-    NextStepRunAgain,
-    QueueCompleteSentinel,
-)
+import agents
+from agents.lifecycle import RunHooksBase
 
-from ...core.internal import (
+from ...kit import (
+    ALL_CALLS,
+    Adapter,
+    Feature,
+    Format,
     HookError,
-    ModelCall,
+    Reading,
     Reject,
+    Route,
     Run,
-    Step,
+    Seam,
     ToolCall,
+    at_step_limit,
     field,
+    inside,
+    limit,
     outcomes,
-    phases,
-    refuse_unseen,
+    peek,
+    set_pause_key,
+    set_resume_key,
 )
-from ..base import Adapter
-from ..endings import step_limit, stop_behind
-from ..patching import Seam
-from ..private import peek
-from .journey import Journey, Turn, current_journey, current_turn
+from . import models
+from .handoffs import AgentRun, HandoffChain, current_chain
+from .run_hooks import Observer
+from .steps import STREAMED
 
-_STREAMED = "its text has already been streamed"
+# Runs the SDK's loop on an input, and returns its result.
+Loop = Callable[[Any], Awaitable[Any]]
+
+_END_OF_EVENTS: Final = Seam("agents.result:QueueCompleteSentinel", is_undocumented=True)
+_GUARDRAIL_TASKS: Final = ("_input_guardrails_task", "_output_guardrails_task")
 
 
-def seams(adapter: Adapter) -> list[Seam]:
-    return [
-        Seam(
-            "agents.run:AgentRunner.run", partial(_wrap_run, adapter), ("starting_agent", "input")
+def feature(adapter: Adapter[AgentRun]) -> Feature:
+    parameters = ("starting_agent", "input")
+    seams = [
+        Seam("agents.run:AgentRunner.run", partial(_wrap_run, adapter), parameters),
+        Seam("agents.run:AgentRunner.run_streamed", partial(_wrap_streamed, adapter), parameters),
+        *(
+            Seam(f"agents.lifecycle:RunHooksBase.{name}", parameters=("agent",))
+            for name in vars(Observer)
+            if name.startswith("on_")
         ),
-        Seam(
-            "agents.run:start_streaming",
-            partial(_wrap_streamed_run, adapter),
-            ("starting_input", "streamed_result", "starting_agent", "run_state"),
-        ),
-        Seam("agents.run:run_single_turn", _wrap_turn, ("bindings",)),
-        Seam("agents.run_internal.run_loop:run_single_turn_streamed", _wrap_turn, ("bindings",)),
     ]
+    return Feature("runs and their calls", [Route(seams)], sees=ALL_CALLS)
 
 
-def _wrap_run(adapter: Adapter, original: Any) -> Any:
+def _wrap_run(adapter: Adapter[AgentRun], original: Any) -> Any:
     async def run(runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
-        state = input if isinstance(input, RunState) else None
-        invocation = _Invocation(adapter, starting_agent, input, state, options)
-        output = await invocation.perform(
-            lambda given: original(runner, starting_agent, given, **options)
-        )
-        result = invocation.result
-        if result is None:  # An `around` hook answered in the agent's place.
-            context = RunContextWrapper(options.get("context"))
-            result = RunResult(input, [], [], output, [], [], [], [], context, starting_agent)
-        result.final_output = output
-        return result
+        invocation = _Invocation(adapter, starting_agent, input, options)
+        with invocation.current():
+            return await invocation.perform(
+                lambda given: original(runner, starting_agent, given, **options)
+            )
 
     return run
 
 
-def _wrap_streamed_run(adapter: Adapter, original: Any) -> Any:
+def _wrap_streamed(adapter: Adapter[AgentRun], original: Any) -> Any:
+    def run_streamed(runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+        invocation = _Invocation(adapter, starting_agent, input, options)
+        start = partial(original, runner, starting_agent, input, **options)
+        with invocation.current():
+            if _BESIDE_THE_LOOP.is_chosen:
+                return invocation.follow(start)
+            invocation.chain.run_loop = invocation.run_loop
+            return start()
+
+    return run_streamed
+
+
+def _wrap_loop(original: Any) -> Any:
     async def start_streaming(**options: Any) -> None:
-        stream, began = options["streamed_result"], False
-        state = options["run_state"] if options.get("is_resumed_state") else None
-        invocation = _Invocation(
-            adapter, options["starting_agent"], options["starting_input"], state, options, stream
-        )
-
-        async def loop(given: Any) -> Any:
-            nonlocal began
-            if began:
-                raise HookError("an around hook cannot repeat a streamed run")
-            began = True
-            await original(**{**options, "starting_input": given})
-            return stream
-
-        try:
-            stream.final_output = await invocation.perform(loop)
-        finally:
-            if not began:
-                _release_reader(stream)
+        if (chain := current_chain.get()) is None or (run_loop := chain.run_loop) is None:
+            await original(**options)
+        else:
+            chain.run_loop = None
+            await run_loop(original, options)
 
     return start_streaming
 
 
+class _Invocation(Format[Any]):
+    """One call of the `Runner`. It adds our `RunHooks` to `options`."""
+
+    def __init__(
+        self, adapter: Adapter[AgentRun], agent: Any, input: Any, options: dict[str, Any]
+    ) -> None:
+        self._agent, self._input, self._context = agent, input, options.get("context")
+        self._state = input if isinstance(input, getattr(agents, "RunState", ())) else None
+        self._stream: Any = None
+        self._has_begun = False
+        self._outer = current_chain.get()
+        if self._state is not None:
+            input = peek(self._state, "_original_input", "a resumed run's input")
+        self.chain = HandoffChain(adapter, input, _session_id(options))
+        self._first = self.chain.new_run(agent)
+        config, own = options.get("run_config"), options.get("hooks")
+        models.watch_provider(adapter, config)
+        if own is None or isinstance(own, RunHooksBase):  # The SDK raises for any other.
+            options["hooks"] = Observer(self.chain, config, own)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        token = current_chain.set(self.chain)
+        try:
+            yield
+        finally:
+            current_chain.reset(token)
+
+    async def perform(self, loop: Loop) -> Any:
+        first = self._first
+        try:
+            if self._outer is not None:
+                await self._outer.wait_until_admitted()
+            if first is None:
+                return await self._attempt(loop, None)
+            if self._stream is not None:
+                limit(first.run, STREAMED, "output")
+            if self._state is not None:
+                limit(first.run, "it resumes a paused run", "input")
+                with first.contain:
+                    waiting = self._state.get_interruptions()
+                    set_resume_key(first.run, _pause_key(first.run, waiting))
+            return await first.call(first.run, partial(self._attempt, loop), self)
+        except Exception as error:
+            if self._stream is not None:
+                _raise_to_reader(self._stream, error)
+            raise
+        finally:
+            # The SDK's tasks and the user's result may keep this context, and so the chain.
+            self.chain.runs.clear()
+            self.chain.is_over, self._first = True, None
+
+    async def _attempt(self, loop: Loop, run: Run | None) -> Any:
+        if self._has_begun and self._stream is not None:
+            raise HookError("an around hook cannot repeat a streamed run")
+        try:
+            if self._state is not None:
+                for agent in _paused_agents(self._state):
+                    await self.chain.reach(agent)
+            self._has_begun = True
+            result = await loop(run.input if run and self._state is None else self._input)
+            await self.chain.end_handoffs(self._first, result, self)
+            return result
+        except BaseException as error:
+            if (cause := await self.chain.fail_handoffs(self._first, error, self)) is error:
+                raise
+            raise cause from None
+
+    # Streamed runs
+
+    async def run_loop(self, original: Any, options: dict[str, Any]) -> None:
+        """Run in place of the SDK's loop, in its task."""
+        stream = self._stream = options["streamed_result"]
+
+        async def loop(given: Any) -> Any:
+            await original(
+                **({**options, "starting_input": given} if self._state is None else options)
+            )
+            return stream
+
+        try:
+            await self.perform(loop)
+        finally:
+            if not self._has_begun:
+                _release_reader(stream)
+
+    def follow(self, start: Callable[[], Any]) -> Any:
+        """Let the SDK start its loop, which our `RunHooks` hold back, and run beside it."""
+        admitted = self.chain.admitted = asyncio.Event()
+        with inside(self._first.run) if self._first else nullcontext():
+            stream = self._stream = start()
+        if self._first is not None:
+            limit(self._first.run, "the SDK has already read it", "input")
+        # `run_loop_task`, which had a private name at first. The reader awaits and cancels it.
+        name, task = next(each for each in vars(stream).items() if asyncio.isfuture(each[1]))
+
+        async def loop(given: Any) -> Any:
+            admitted.set()
+            await task
+            return stream
+
+        ours = vars(stream)[name] = asyncio.create_task(self.perform(loop))
+        ours.add_done_callback(lambda _: task.cancel())
+        return stream
+
+    # The result
+
+    def read(self, op: Run, result: Any) -> Reading:
+        """A pause returns normally, and so does a stream's loop, whose reader does the raising."""
+        output = result.final_output
+        if waiting := getattr(result, "interruptions", None):
+            _note_pause(op, waiting)
+            return Reading(output, outcome=outcomes.PAUSED)
+        if self._stream is None:
+            return Reading(output)
+        if any(check.output.tripwire_triggered for check in result.input_guardrail_results):
+            tripped = Reject("an input guardrail tripped", by="guardrail")
+            return Reading(output, tripped, outcomes.REJECTED)
+        if (failure := self._guardrail_failure()) is not None or output is not None:
+            return Reading(output, failure)
+        if result.max_turns is not None and result.current_turn > result.max_turns:
+            return at_step_limit()
+        mode = peek(result, "_cancel_mode", "the cancellation of a stream", "none")
+        return Reading(outcome=None if mode == "none" else outcomes.CANCELLED)
+
+    def read_error(self, op: Run, error: BaseException) -> Reading | None:
+        if self._stream is not None and isinstance(error, asyncio.CancelledError):
+            return Reading(failure=self._guardrail_failure())
+        return None
+
+    def write(self, op: Run, output: Any, original: Any) -> Any:
+        result = original or self._stream
+        if result is None:  # An `around` hook has answered in the agent's place.
+            context = agents.RunContextWrapper(self._context)
+            return agents.RunResult(
+                self._input, [], [], output, [], [], [], [], context, self._agent
+            )
+        result.final_output = output
+        return result
+
+    def _guardrail_failure(self) -> BaseException | None:
+        """A stream's guardrails run in tasks, whose exceptions may reach only the reader."""
+        for name in _GUARDRAIL_TASKS:
+            task = peek(self._stream, name, "the failure of a stream's guardrail")
+            if task and task.done() and not task.cancelled() and task.exception():
+                return task.exception()  # type: ignore[no-any-return]
+        return None
+
+
+def _raise_to_reader(stream: Any, error: Exception) -> None:
+    """Older releases look for the task's exception too early, if a hook has delayed the task."""
+    if not peek(stream, "_stored_exception", "a late failure of a stream", error):
+        stream._stored_exception = error  # noqa: SLF001, RUF100
+
+
 def _release_reader(stream: Any) -> None:
-    """It is waiting for a loop that never ran."""
+    """The reader is waiting for events from a loop that never ran."""
     stream.is_complete = True
     if (events := peek(stream, "_event_queue", "the end of a stream")) is not None:
-        events.put_nowait(QueueCompleteSentinel())
+        events.put_nowait(_END_OF_EVENTS.value())
     else:  # Not at once: that would cancel this task, whose exception the reader must get.
         stream.run_loop_task.add_done_callback(lambda _: stream.cancel())
 
 
-class _Invocation:
-    """One call of the `Runner`. `state` is the paused run that it resumes."""
+def _note_pause(run: Run, waiting: list[Any]) -> None:
+    set_pause_key(run, _pause_key(run, waiting))
+    caller = run.parent
+    if (
+        isinstance(caller, ToolCall)
+        and isinstance(caller.instance, agents.FunctionTool)
+        and peek(caller.instance, "_is_agent_tool", "the pause of an agent used as a tool")
+    ):
+        caller.outcome = outcomes.PAUSED
 
-    def __init__(
-        self,
-        adapter: Adapter,
-        agent: Any,
-        input: Any,
-        state: Any,
-        options: dict[str, Any],
-        stream: Any = None,
-    ) -> None:
-        self._contain = adapter.contain
-        self._agent, self._input, self._state, self._stream = agent, input, state, stream
-        asked = input if state is None else peek(state, "_original_input", "a resumed run's input")
-        self._journey = Journey(adapter, asked, _session_id(options))
-        self.result: Any = None
 
-    async def perform(self, loop: Callable[[Any], Awaitable[Any]]) -> Any:
-        """Run `loop(input)`, and return the final output."""
-        journey, state = self._journey, self._state
-        run = journey.new_run(self._agent)
-        token = current_journey.set(journey)
-        try:
-            if run is None:
-                return await self._attempt(loop, None)
-            journey.runs.append(run)
-            if self._stream is not None:
-                run._limits = {"output": _STREAMED}
-            if state is not None:
-                run._limits = {**run._limits, "input": "it resumes a paused run"}
-                with self._contain:
-                    run._resumes = _pause_key(run, state.get_interruptions())
-            return await run.acall(partial(self._attempt, loop))
-        finally:
-            # The SDK's tasks and the user's result may keep this context, and so the journey.
-            journey.runs.clear()
-            current_journey.reset(token)
-
-    async def _attempt(self, loop: Callable[[Any], Awaitable[Any]], run: Run | None) -> Any:
-        journey, keep = self._journey, 0 if run is None else 1
-        try:
-            if self._state is not None:
-                for agent in _paused_agents(self._state):
-                    await journey.reach(agent)
-            is_fresh = run is not None and self._state is None
-            result = self.result = await loop(run.input if run and is_fresh else self._input)
-            if journey.runs:
-                journey.runs[-1]._raise_if_stopped()
-        except BaseException as error:
-            stop = stop_behind(error, journey.runs[-1]) if journey.runs else None
-            crash = self._contain(self._guardrail_crash)(error)
-            await journey.unwind(keep, None, stop or crash or error)
-            if run is not None and crash is not None:
-                await phases.close(run, False, crash)
-            if stop is None or stop is error:
-                raise
-            raise stop from None
-
-        outcome = None
-        with self._contain:
-            outcome = self._outcome(result)
-        if run is not None and outcome is not None:
-            run.outcome = outcome
-            if outcome == outcomes.PAUSED:
-                self._pause(run)
-            elif outcome == outcomes.STOPPED:
-                run.error = step_limit()
-            elif outcome == outcomes.REJECTED:
-                run.error = Reject("an input guardrail tripped", by="guardrail")
-        return await journey.unwind(keep, result.final_output, None, outcome)
-
-    def _guardrail_crash(self, error: BaseException) -> BaseException | None:
-        """A stream's input guardrail that raises cancels the loop, and tells only the reader."""
-        if self._stream is None or not isinstance(error, asyncio.CancelledError):
-            return None
-        checks: asyncio.Task[None] | None
-        checks = peek(self._stream, "_input_guardrails_task", "the crash of an input guardrail")
-        return checks.exception() if checks and checks.done() and not checks.cancelled() else None
-
-    def _outcome(self, result: Any) -> str | None:
-        """A pause returns normally, and so does a stream's loop, whose reader does the raising."""
-        if result.interruptions:
-            return outcomes.PAUSED
-        if self._stream is None:
-            return None
-        if any(check.output.tripwire_triggered for check in result.input_guardrail_results):
-            return outcomes.REJECTED
-        if result.final_output is not None:
-            return None
-        if result.max_turns is not None and result.current_turn > result.max_turns:
-            return outcomes.STOPPED
-        mode = peek(result, "_cancel_mode", "the cancellation of a stream", "none")
-        return None if mode == "none" else outcomes.CANCELLED
-
-    def _pause(self, run: Run) -> None:
-        with self._contain:
-            run._pauses_as = _pause_key(run, self.result.interruptions)
-            caller = run.parent
-            if (
-                isinstance(caller, ToolCall)
-                and isinstance(caller.instance, FunctionTool)
-                and peek(caller.instance, "_is_agent_tool", "the pause of an agent used as a tool")
-            ):
-                caller.outcome = outcomes.PAUSED
+def _pause_key(run: Run, waiting: list[Any]) -> tuple[Any, ...]:
+    """The ids of the calls that wait are all that survives in a stored `RunState`."""
+    return run.name, frozenset(item.call_id for item in waiting)
 
 
 def _paused_agents(state: Any) -> list[Any]:
@@ -226,56 +289,18 @@ def _session_id(options: dict[str, Any]) -> str | None:
     return found
 
 
-def _pause_key(run: Run, interruptions: list[Any]) -> tuple[Any, ...]:
-    """The ids of the calls that wait are all that survives in a stored `RunState`."""
-    return run.name, frozenset(item.call_id for item in interruptions)
+def _loop_route(path: str) -> Route:
+    loop = Seam(path, _wrap_loop, ("starting_input", "streamed_result"), is_undocumented=True)
+    return Route([loop, _END_OF_EVENTS])
 
 
-def _wrap_turn(original: Any) -> Any:
-    async def run_turn(*args: Any, **kwargs: Any) -> Any:
-        journey, turn = current_journey.get(), None
-        if journey is not None:
-            agent = (kwargs.get("bindings") or args[1]).public_agent
-            await journey.reach(agent)
-            turn = Turn(journey) if journey.runs else None
-        token = current_turn.set(turn)
-        try:
-            result = await original(*args, **kwargs)
-            if turn is not None and turn.step._start_ns:
-                await _end_step(turn.step, result, agent, is_streamed=bool(args))
-            elif turn is not None:
-                refuse_unseen(f"further calls of {type(turn.model).__name__}", Step, ModelCall)
-            return result
-        except BaseException as error:
-            if turn is not None:
-                await turn.abort(error)
-            raise
-        finally:
-            current_turn.reset(token)
-            if journey is not None:
-                journey.step = None
+_BESIDE_THE_LOOP: Final = Route()
 
-    return run_turn
-
-
-async def _end_step(step: Step, result: Any, agent: Any, is_streamed: bool) -> None:
-    next_step = result.next_step
-    step.final = isinstance(next_step, NextStepFinalOutput)
-    step.output = next_step.output if step.final else result.model_response
-    if is_streamed or not step.final:
-        step._limits = {"output": _STREAMED if is_streamed else "its tools have already run"}
-    try:
-        await step.aend(
-            outcome=outcomes.PAUSED if type(next_step) is NextStepInterruption else None
-        )
-    except Reject as veto:
-        if veto.final or not step.final:
-            raise
-        reason = InputItem(agent, {"role": "user", "content": veto.reason})
-        result.new_step_items.append(reason)
-        if result.session_step_items is not None:
-            result.session_step_items.append(reason)
-        result.next_step = NextStepRunAgain()
-    else:
-        if step.final:
-            next_step.output = step.output
+STREAMING: Final = Feature(
+    "streamed runs",
+    [
+        _loop_route("agents.run:start_streaming"),
+        _loop_route("agents.run:AgentRunner._start_streaming"),
+        _BESIDE_THE_LOOP,
+    ],
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..private import peek
+from ...kit import peek
 
 
 def is_stub(model: Any) -> bool:

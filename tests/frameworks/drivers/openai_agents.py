@@ -41,6 +41,24 @@ class OpenAIAgentsDriver(Driver):
     framework = OPENAI_AGENTS
     if not hasattr(agents, "RunState"):
         lacks: ClassVar = {"build_with_approval": "this release cannot pause for approval"}
+    renames: ClassVar = {
+        "warned": [
+            "_cancel_mode",
+            "_client",
+            "_current_agent",
+            "_event_queue",
+            "_function_tool_arguments",
+            "_input_guardrails_task",
+            "_is_agent_tool",
+            "_original_input",
+            "_output_guardrails_task",
+            "_stored_exception",
+            "_terminal_usage",
+        ],
+        "unused": ["_FunctionToolInvocationResult", "_invoke_function_tool_with_metadata"],
+        "needed": [],
+        "tests": ["private_names"],
+    }
     wire_formats = ALL_WIRE_FORMATS  # Three of them through LiteLLM.
     is_served_by_fastapi = True
     uses_openai_client = True

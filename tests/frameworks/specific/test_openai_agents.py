@@ -1,5 +1,7 @@
 import asyncio
 import inspect
+import subprocess
+import sys
 from unittest.mock import Mock
 
 import agents
@@ -15,12 +17,12 @@ from agents import (
     input_guardrail,
     tool_input_guardrail,
 )
-from agents.run_internal import run_loop
 from agents.testing import ModelStep, ScriptedModel, assistant_message
 from openai.types.responses import ResponseCustomToolCall
 
 import agent_otel as ao
 from agent_otel.adapters.openai_agents import ADAPTER
+from agent_otel.kit.seams import Choice
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call, workload
 from tests.support.model_script import Call, Hang, Say, Use
@@ -294,9 +296,59 @@ async def test_a_session_names_the_conversation(driver, model, exported):
 
 
 def test_a_release_that_has_moved_a_seam_is_refused(monkeypatch):
-    monkeypatch.setattr(run_loop, "run_single_turn_streamed", lambda something_else: None)
-    with pytest.raises(ao.ConfigError, match=r"has changed .*run_single_turn_streamed"):
-        type(ADAPTER)(ADAPTER.framework)
+    monkeypatch.setattr(agents.run.AgentRunner, "run_streamed", lambda something_else: None)
+    with pytest.raises(ao.ConfigError, match=r"has no .*run_streamed"):
+        Choice(ADAPTER.framework, ADAPTER.features()[:1])
+
+
+def test_an_apps_own_agents_package_is_not_taken_for_the_sdk(tmp_path):
+    (tmp_path / "agents").mkdir()
+    for name in ("__init__", "agent", "guardrail", "handoffs", "run", "tool"):
+        (tmp_path / "agents" / f"{name}.py").touch()
+    program = """if True:
+        import sys
+        from agent_otel.adapters.frameworks import OPENAI_AGENTS
+        sys.path[:] = sys.argv[1:]
+        assert not OPENAI_AGENTS.is_installed()
+    """
+    assert ADAPTER.framework.is_installed()
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True, timeout=120)
+
+
+def test_the_users_run_hooks_get_every_call(driver, model, tools):
+    def calls(attach):
+        own = Mock(agents.lifecycle.RunHooksBase)
+        agent, hand_over = driver.build_with_handoff(driver.build(tools.all, name="helper"))
+        script = model.script(Use(hand_over), Use(Call("add", a=1, b=2)), Say(ANSWER))
+        asyncio.run(Runner.run(attach(agent), script.prompt, hooks=own))
+        return [name for name, *_ in own.method_calls]
+
+    expected = calls(lambda agent: agent)
+    assert {"on_handoff", "on_tool_end", "on_agent_end"} <= set(expected)
+    assert calls(ao.instrument) == expected
+
+
+async def test_a_guardrails_own_model_call_is_no_step(driver, model, exported):
+    aside, agent = model.script(Say("harmless")), driver.build()
+
+    @input_guardrail
+    async def ask(context, agent, input):
+        settings, tracing = ModelSettings(), agents.ModelTracing.DISABLED
+        await agent.model.get_response(None, aside.prompt, settings, [], None, [], tracing)
+        return GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    agent.input_guardrails, script = [ask], model.script(Say(ANSWER))
+    assert await driver.run(ao.instrument(agent), script.prompt) == ANSWER
+    assert aside.finished
+    assert exported().span_tokens() == script.total
+
+
+async def test_a_stream_with_tracing_off_is_not_grouped(driver, model, exported):
+    config, prompt = agents.RunConfig(tracing_disabled=True), model.script(Say(ANSWER)).prompt
+    result = Runner.run_streamed(ao.instrument(driver.build()), prompt, run_config=config)
+    async for _ in result.stream_events():
+        pass
+    assert exported().run().parent_id is None
 
 
 async def test_a_run_that_paused_after_a_hand_off_resumes_there(driver, model, tools, exported):
