@@ -28,6 +28,8 @@ from ...kit import (
 from . import messages, tools
 from .run import AGENT, MantisRun
 
+_WRAPPED: Final = "agent_otel_wrapped"
+
 
 def wrap_provider(active: MantisRun) -> None:
     """A provider can be of any class, and can pass the attribute on from another provider."""
@@ -35,13 +37,22 @@ def wrap_provider(active: MantisRun) -> None:
         return
     patches, provider = active.attachment.adapter.patches, active.run.instance.provider
     active.provider = getattr(provider.stream, "__self__", None)
-    if "stream" in getattr(provider, "__dict__", ()):
-        patches.patch_once(provider, "stream", _STREAMING)
-        return
-    patches.patch_class_of(active.provider, "stream", _STREAMING)
-    if not hasattr(provider.stream, "__wrapped__") and patches.is_active:
+    patches.patch_class_of(active.provider, "stream", _wrap_stream)
+    if not _is_wrapped(provider) and hasattr(provider, "__dict__"):
+        patches.patch_once(provider, "stream", _wrap_stream)
+    if not _is_wrapped(provider) and patches.is_active:
         with active.carrying():
             refuse_unseen("the calls of a provider whose `stream` is not a method", ModelCall)
+
+
+def _wrap_stream(stream: Any) -> Any:
+    wrapper = during(MantisRun, _model_call)(stream)
+    setattr(wrapper, _WRAPPED, True)
+    return wrapper
+
+
+def _is_wrapped(provider: Any) -> bool:
+    return getattr(provider.stream, _WRAPPED, None) is True
 
 
 async def _turn(active: MantisRun, ask: Any, agent: Any, history: list[Any]) -> AsyncIterator[Any]:
@@ -62,7 +73,9 @@ def _model_call(active: MantisRun, stream: Any, /, *args: Any, **options: Any) -
     active.raise_deferred()
     tools.wrap_functions(active)
     agent = active.run.instance
-    name = field(agent.backend_capability, "provider_hint") or field(agent.provider, "name")
+    name = field(field(agent, "backend_capability"), "provider_hint") or field(
+        agent.provider, "name"
+    )
     call = ModelCall(options.get("model"), provider_name(name), options["messages"])
     if current() is active.run:
         active.latest_call = call
@@ -87,7 +100,7 @@ def _without(options: dict[str, Any], *names: str) -> dict[str, Any]:
 class _Response(ResponseStream[Any]):
     def __init__(self, active: MantisRun) -> None:
         hooks = active.hooks_for(ModelCall)
-        is_shown = active.streams_events or active.run.instance.on_event is not None
+        is_shown = active.streams_events or field(active.run.instance, "on_event") is not None
         super().__init__(hooks, is_live=is_shown and current() is active.run)
         # Mantis starts a tool while the model is still answering, before guards know the cost.
         self._delays_tools = bool(hooks.after or active.hooks_for(ToolCall).before)
@@ -118,11 +131,12 @@ def _usage(usage: Any) -> Usage | None:
     return Usage(usage.input_tokens, usage.output_tokens, *cached)
 
 
-_STREAMING: Final = during(MantisRun, _model_call)
 _PROVIDER: Final = Seam("mantis_agent.providers.base:Provider.stream", None, ("model", "messages"))
 _TURN: Final = Seam(f"{AGENT}._stream_with_fallback", during(MantisRun, _turn), ("messages",))
 
-CALLS: Final = Feature("model calls", [Route([_PROVIDER])], sees=(ModelCall,))
+CALLS: Final = Feature(
+    "model calls", [Route([_PROVIDER, Seam(f"{AGENT}.provider")])], sees=(ModelCall,)
+)
 FEATURES: Final = (
     CALLS,
     Feature(

@@ -257,7 +257,11 @@ def assigned(inner):
     return SimpleNamespace(stream=inner.stream)
 
 
-@pytest.mark.parametrize("wrap", [Narrow, Proxy, assigned])
+def static(inner):
+    return type("Static", (), {"stream": staticmethod(inner.stream)})()
+
+
+@pytest.mark.parametrize("wrap", [Narrow, Proxy, assigned, static])
 async def test_any_provider_is_guarded_and_counted_once(driver, model, tools, exported, wrap):
     hooks, agent = ao.Hooks(), driver.build(tools.all)
 
