@@ -90,7 +90,10 @@ class ExoDriver(Driver):
 
         return delegate
 
-    if PACKAGE == "exo":  # Orbiter has neither error values nor approvals.
+    if PACKAGE == "orbiter":
+        lacks["failing_tool"] = "Orbiter has no error values"
+        lacks["build_with_approval"] = "Orbiter has no approvals"
+    else:
 
         def failing_tool(self, message):
             def refuse() -> str:

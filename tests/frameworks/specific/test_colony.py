@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from polymathera.colony import system
-from polymathera.colony.agents.base import Agent, AgentManagerBase
+from polymathera.colony.agents.base import Agent
 from polymathera.colony.agents.models import Action, AgentMetadata, AgentState, Ref
 from polymathera.colony.agents.patterns.actions.policies import ActionDispatcher
 from polymathera.colony.agents.patterns.actions.repl import REPLCapability
@@ -18,7 +18,7 @@ from polymathera.colony.distributed.ray_utils.serving.models import DeploymentRe
 from ray import cloudpickle
 
 import agent_otel as ao
-from agent_otel.adapters.colony import ADAPTER, AgentOtelCapability
+from agent_otel.adapters.colony import AgentOtelCapability
 from tests.frameworks.drivers.base import ModelFailure
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call
@@ -318,13 +318,8 @@ async def test_cache_writes_are_priced_by_the_lifetime_that_colony_has_priced(
 
 
 @pytest.fixture
-def without_the_loop(monkeypatch):
-    """As in a release whose manager has no `_run_agent_loop`."""
-    with monkeypatch.context() as patch:
-        patch.delattr(AgentManagerBase, "_run_agent_loop")
-        ADAPTER.choose_routes()
-    yield
-    ADAPTER.choose_routes()
+def without_the_loop(remove_seams):
+    remove_seams({"polymathera.colony.agents.base:AgentManagerBase._run_agent_loop"})
 
 
 async def test_without_the_loop_a_limit_and_a_suspension_end_the_run(
