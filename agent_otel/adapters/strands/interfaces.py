@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -30,29 +31,47 @@ def after_callbacks(**handlers: Callable[[Any], object]) -> Seam:
 
 
 class Method:
-    """An abstract method, whose implementations are wrapped as runs come to use them."""
+    """An abstract method, whose implementations are wrapped as runs come to use them.
+
+    Wrappers on instances and on local classes are never removed, because to remember them would
+    keep alive what a server makes for each request. Outside a run they do nothing.
+    """
 
     def __init__(self, base: type, name: str, wrap: Callable[[Any], Any]) -> None:
         self._base, self._name, self._wrap = base, name, wrap
 
-    def wrap_subclasses(self, patches: Patches) -> None:
+    def wrap_subclasses(self, patches: Patches, *others: type) -> None:
+        """`others` have the method without being subclasses."""
+        for other in others:
+            self._wrap_class(patches, other)
         kinds: list[type] = self._base.__subclasses__()
         while kinds:
             kinds += (kind := kinds.pop()).__subclasses__()
-            patches.patch_class_of(kind, self._name, self._marked)
+            self._wrap_class(patches, kind)
 
     def wrap_for(self, patches: Patches, value: Any) -> None:
         """Also covers a method that is set on the instance, or that `__getattr__` supplies."""
-        patches.patch_class_of(value, self._name, self._marked)
+        self._wrap_class(patches, type(value))
         method = getattr(value, self._name, None)
-        if method is not None and patches.is_active and getattr(method, _WRAPPED, 0) is not True:
-            # Never undone, since that would keep the instance alive. Outside runs it does nothing.
-            wrapper = self._wrap(functools.wraps(method)(lambda _, *a, **k: method(*a, **k)))
-            bound = functools.update_wrapper(functools.partial(wrapper, value), method)
+        if method is not None and patches.is_active and not _is_wrapped(method):
+            unbound = functools.wraps(method)(lambda _, *args, **options: method(*args, **options))
+            bound = functools.update_wrapper(functools.partial(self._wrap(unbound), value), method)
             vars(bound)[_WRAPPED] = True
             vars(value)[self._name] = bound
+
+    def _wrap_class(self, patches: Patches, kind: type) -> None:
+        if _is_wrapped(getattr(kind, self._name, None)):
+            return
+        if "<locals>" in kind.__qualname__ and inspect.isfunction(vars(kind).get(self._name)):
+            Patches().patch(kind, self._name, self._marked)
+        else:
+            patches.patch_class_of(kind, self._name, self._marked)
 
     def _marked(self, original: Any) -> Any:
         wrapper = self._wrap(original)
         setattr(wrapper, _WRAPPED, True)
         return wrapper
+
+
+def _is_wrapped(method: Any) -> bool:
+    return getattr(method, _WRAPPED, False) is True  # A mock has every attribute.

@@ -213,10 +213,10 @@ async def _as_chunks(events: Events) -> Events:
 _STREAM: Final = Method(Model, "stream", during(StrandsRun, _stream))
 
 
-def wrap_models(patches: Patches) -> None:
+def wrap_models(patches: Patches, model: Any) -> None:
     """A summary or a tool may use any model, so every class that exists is wrapped."""
     if _CALLS.is_present:
-        _STREAM.wrap_subclasses(patches)
+        _STREAM.wrap_subclasses(patches, type(model))
 
 
 def _before_request(event: Any) -> None:

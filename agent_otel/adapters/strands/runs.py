@@ -82,7 +82,7 @@ def _begin(adapter: Adapter[StrandsRun], agent: Any, given: Any) -> StrandsRun |
     if active is not None:
         if is_agent:
             models.add_middleware(agent)
-        models.wrap_models(adapter.patches)
+        models.wrap_models(adapter.patches, getattr(agent, "model", None))
         answers.wrap_models(adapter.patches)
         if (outer := StrandsRun.current()) is not None:
             outer.cancel_with_run(active.run)
@@ -161,7 +161,7 @@ class _Results(StreamFormat[Any]):
         return Reading(output, outcome=_OUTCOMES.get(ending))
 
     def write(self, op: Run, output: Any, original: Iterable[Any] | None) -> list[Any]:
-        last = next(filter(_has_result, original or ()), {})
+        last: Any = next(filter(_has_result, original or ()), {})
         if isinstance(op.instance, Agent) and not isinstance(output, AgentResult):
             message = as_message(output)
             if last:

@@ -1,7 +1,10 @@
 """Models and tools are seen through their interfaces, however they are implemented.
 
-These cases use only what the oldest supported release has, and run as if there were no middleware.
+These cases use only what the oldest supported release has, and most run without middleware.
 """
+
+import gc
+import weakref
 
 import pytest
 from opentelemetry import trace
@@ -15,6 +18,7 @@ from agent_otel.kit import seams
 from agent_otel.kit.adapter import adapter_for
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
+from tests.frameworks.waiting import until
 from tests.support.model_script import Call, Say, Use
 
 MIDDLEWARE = "strands.middleware"
@@ -131,7 +135,12 @@ async def test_a_veto_becomes_a_new_prompt_in_the_same_run(driver, model, hooks,
     assert [outcome(span) for span in exported().runs] == ["ok"]
 
 
-async def test_a_request_beside_the_loop_is_a_call_and_no_step(driver, model, hooks, exported):
+@pytest.mark.parametrize("paths", [(), (MIDDLEWARE,)], ids=["middleware", "none"])
+async def test_a_request_beside_the_loop_is_a_call_and_no_step(
+    driver, model, hooks, exported, without, paths
+):
+    without(*paths)
+
     async def ask_aside(event):
         messages = [{"role": "user", "content": [{"text": aside.prompt}]}]
         assert [chunk async for chunk in event.agent.model.stream(messages=messages)]
@@ -230,3 +239,23 @@ def test_a_tool_call_that_no_run_covers_fails_closed(driver, tools, hooks, crash
 
     assert tools.ran == []
     crashes.clear()
+
+
+async def test_a_tool_class_made_for_one_request_is_guarded_and_not_kept(driver, model, hooks):
+    async def serve():
+        class Local(Plain):
+            def stream(self, *args, **options):
+                return super().stream(*args, **options)
+
+        script = one_call(model, "plain")
+        await driver.run(driver.build([Local()]), script.prompt)
+        assert script.told("a secret")
+        return weakref.ref(Local)
+
+    judged = []
+    hooks.before(ao.ToolCall)(lambda call: judged.append(call.name))
+    ao.instrument(hooks=hooks)
+    kind = await serve()
+
+    assert judged == ["plain"]
+    await until(lambda: (gc.collect(), kind())[1] is None)
