@@ -80,12 +80,14 @@ def test_a_rewritten_result_is_the_tasks_answer(driver, tools, hooks, asking):
 
 
 def test_a_guard_judges_a_cached_call(driver, tools, hooks, asking, exported):
-    verdicts = iter([True, False])
+    verdicts = iter([True, True, True, False])
     hooks.before(ao.ToolCall)(lambda call: next(verdicts))
-    agent = ao.instrument(driver.build(tools.all, cache=True), hooks=hooks)
-    driver.run_sync(agent, asking(*[Call("add", a=1, b=2)] * 2).prompt)
+    crew = ao.instrument(crew_of(driver.build(tools.all, cache=True), cache=True), hooks=hooks)
+    script = asking(*(Call("add", a=a, b=2) for a in (1, 3, 1, 3)))
+    crew.kickoff({"prompt": script.prompt})
 
-    assert [outcome(span) for span in exported().tool_calls] == ["ok", "rejected"]
+    assert tools.ran == [("add", 1, 2), ("add", 3, 2)]
+    assert [outcome(span) for span in exported().tool_calls] == ["ok"] * 3 + ["rejected"]
 
 
 def test_a_guards_crash_ends_the_task_without_a_retry(driver, tools, hooks, asking, crashes):
