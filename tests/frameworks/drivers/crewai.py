@@ -40,12 +40,12 @@ class CrewAIDriver(Driver):
     is_served_by_fastapi = True
     knows_tool_functions = True
     renames: ClassVar = {
-        "warned": ["_original_role"],
-        # These are seams, whose loss is warned of once, before the first test.
-        "unused": [
-            *("_execute_single_native_tool_call", "_track_token_usage_internal", "_execute"),
-            *("_handle_human_feedback", "_ahandle_human_feedback", "_invoke_loop", "_ainvoke_loop"),
+        "warned": [
+            *("_execute", "_execute_single_native_tool_call", "_handle_human_feedback"),
+            *("_original_role", "_track_token_usage_internal"),
         ],
+        # These go with `_handle_human_feedback`, and a feature warns only of its first lost seam.
+        "unused": ["_ahandle_human_feedback", "_invoke_loop", "_ainvoke_loop"],
         "tests": ["inputs_filled_into_a_role", "a_guard_holds_for_a_coworker"],
     }
     runs_concurrently = False
