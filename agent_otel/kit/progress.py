@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Final
 
 from ..core import internal
-from ..core.internal import Operation, Reject, Run, Signal, Step, outcomes, refuse_unseen
+from ..core.internal import Operation, Reject, Run, Signal, Step, outcomes, refuse_unseen, run_sync
 from .attachment import Attachment, Op
 
 _NOT_FINISHED: Final = (outcomes.PAUSED, outcomes.CANCELLED)
@@ -75,6 +75,12 @@ class RunProgress:
                 self.veto = veto
                 return veto.reason
         return None
+
+    def begin_step_sync(self, messages: Any) -> Step:
+        return run_sync(self.begin_step(messages, wait=False))
+
+    def finish_step_sync(self, output: Any, final: bool) -> str | None:
+        return run_sync(self.finish_step(output, final, wait=False))
 
     async def end_step(self, wait: bool = True, error: BaseException | None = None) -> None:
         step, self.step = self.step, None

@@ -125,6 +125,7 @@ def generator_function(
                 try:
                     resume, value = source.send, ((yield item) if has_item else None)
                 except GeneratorExit:
+                    stream.is_left = True
                     with stream:
                         source.close()
                     raise
