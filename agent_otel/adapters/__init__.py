@@ -10,7 +10,7 @@ from ..kit import Framework
 from ..kit.adapter import Adapter, adapter_for
 from ..kit.attachment import EXCEPT_MODEL_CALLS, Spans
 from . import skipping, unattached
-from .frameworks import FRAMEWORKS, all_frameworks
+from .frameworks import FRAMEWORKS, BrokenEntryPoint, all_frameworks
 
 __all__ = ["FRAMEWORKS", "attach_everywhere", "instrument", "uninstrument"]
 
@@ -105,4 +105,9 @@ def _adapter_of(target: object) -> Adapter[Any]:
 
 
 def _supported() -> str:
-    return ", ".join(f"{framework.title} ({framework.targets})" for framework in all_frameworks())
+    return ", ".join(
+        f"not {each.title} ({each.reason})"
+        if isinstance(each, BrokenEntryPoint)
+        else f"{each.title} ({each.targets})"
+        for each in all_frameworks()
+    )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from typing import Any, Final
 
-from ..core.internal import diagnostics
+from ..core.internal import ConfigError, diagnostics
 from ..kit import Capability, Framework
 from .versions import VERSIONS
 
@@ -135,19 +136,68 @@ FRAMEWORKS: Final = (
 )
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BrokenEntryPoint(Framework):
+    """Takes the place of a `Framework` that could not be loaded, so that guards fail closed.
+
+    Its packages are unknown, so it counts as installed and imported. `distribution` is the
+    adapter's own.
+    """
+
+    reason: str
+
+    def is_installed(self) -> bool:
+        return True
+
+    def check_version(self) -> None:
+        raise ConfigError(self.reason)
+
+
 @cache
 def all_frameworks() -> tuple[Framework, ...]:
     """Ours, then those that installed packages declare by entry point."""
-    found = {framework.name: framework for framework in FRAMEWORKS}
-    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
+    found = list(FRAMEWORKS)
+    # Sorted, so that every machine chooses the same one of two adapters for a framework.
+    for entry in sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.value):
         try:
-            framework = entry.load()
-            if not isinstance(framework, Framework):
-                raise TypeError(f"it is a {type(framework).__name__}, not a Framework")
-            if found.setdefault(framework.name, framework) is not framework:
-                raise ValueError(f"{framework.name!r} has an adapter already")
+            framework = _load(entry)
+            if same := next((other for other in found if _covers(other, framework)), None):
+                diagnostics.warn_once(
+                    entry.value,
+                    f"agent-otel: the adapter {entry.value} is left out: "
+                    f"{same.title} has an adapter already",
+                )
+            elif any(other.name == framework.name for other in found):
+                raise ValueError(f"the name {framework.name!r} is taken by another framework")
+            else:
+                found.append(framework)
         except Exception as error:  # One broken package must not detach the other frameworks.
-            diagnostics.warn_once(
-                entry.value, f"agent-otel: the adapter {entry.value} is left out: {error!r}"
-            )
-    return tuple(found.values())
+            found.append(_broken(entry, error))
+    return tuple(found)
+
+
+def _load(entry: metadata.EntryPoint) -> Framework:
+    framework = entry.load()
+    if not isinstance(framework, Framework):
+        raise TypeError(f"it is a {type(framework).__name__}, not a Framework")
+    # Text would be read as one package for each letter, and the framework would never be found.
+    if not (isinstance(framework.packages, tuple | list) and framework.packages):
+        raise TypeError("its `packages` must be a tuple of package names")
+    return framework
+
+
+def _covers(first: Framework, second: Framework) -> bool:
+    """Whether both would attach to the same agents, which would count each call twice."""
+    return first.marker_module == second.marker_module and {*second.packages} <= {*first.packages}
+
+
+def _broken(entry: metadata.EntryPoint, error: Exception) -> Framework:
+    return BrokenEntryPoint(
+        name=entry.value,
+        title=entry.name,
+        adapter=entry.value,
+        targets="",
+        packages=(),
+        distribution=entry.dist.name if entry.dist else None,
+        reason=f"the adapter {entry.value} cannot be loaded: {type(error).__name__}: {error}",
+    )

@@ -23,6 +23,9 @@ def on_import(framework: Framework, act: Callable[[], None]) -> None:
 
 
 def is_imported(framework: Framework) -> bool:
+    """A broken entry point names no packages, so we must assume that its framework is in use."""
+    if not framework.packages:
+        return True
     return any(name in sys.modules for name in _entry_modules(framework))
 
 

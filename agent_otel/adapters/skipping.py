@@ -23,19 +23,19 @@ def named(setting: str, names: str | Iterable[str]) -> set[Framework]:
         names = names.replace(",", " ").split()
     if not isinstance(names, Iterable):
         raise ConfigError(f"{setting} takes a list of names, not a {type(names).__name__}")
-    known = {
-        _normal(alias): framework
-        for framework in all_frameworks()
-        for alias in (framework.name, framework.distribution, *framework.packages)
-        if alias
-    }
     found = set()
     for name in names:
-        if (framework := known.get(_normal(name))) is None:
+        matches = {each for each in all_frameworks() if _normal(name) in _aliases(each)}
+        if not matches:
             choices = ", ".join(framework.name for framework in all_frameworks())
             raise ConfigError(f"{setting}: no framework is called {name!r}; use {choices}")
-        found.add(framework)
+        found |= matches
     return found
+
+
+def _aliases(framework: Framework) -> set[str]:
+    names = (framework.name, framework.distribution, *framework.packages)
+    return {_normal(name) for name in names if name}
 
 
 def _normal(name: object) -> str:

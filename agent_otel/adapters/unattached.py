@@ -1,6 +1,6 @@
 """Frameworks that `instrument()` could not attach to. Their agents would run past every guard.
 
-So once one is imported and a guard is registered, whichever comes last is refused.
+So once such a framework is imported and a guard is registered, the later of the two raises.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ import sys
 from functools import cache, partial
 
 from agent_otel import adapters
-from agent_otel.adapters.frameworks import all_frameworks
+from agent_otel.adapters.frameworks import BrokenEntryPoint, all_frameworks
 from agent_otel.adapters.importing import on_import
 from agent_otel.core.internal import ConfigError, diagnostics
 from agent_otel.kit import Adapter, Framework
@@ -63,7 +63,11 @@ def _attach_on_import() -> None:
         diagnostics.warn_once("skip", f"agent-otel: nothing is skipped: {error}")
         skipped = set()
     for framework in all_frameworks():
-        if framework not in skipped:
+        if framework in skipped:
+            continue
+        if isinstance(framework, BrokenEntryPoint):  # There is no import to wait for.
+            adapters.attach_everywhere([framework])
+        else:
             on_import(framework, partial(_attach, framework))
 
 
