@@ -34,7 +34,7 @@ FREEZES := $(addprefix freeze-,$(FROZEN_APPS))
 LOCKS := tests/frameworks/frozen
 
 .PHONY: versions test-frameworks $(FRAMEWORK_TESTS) test-claude-on-mcp-1 \
-	test-frozen $(FROZEN_TESTS) $(FREEZES) test-adapter
+	test-frozen $(FROZEN_TESTS) $(FREEZES) test-adapter test-example-adapter
 
 TWO_AT_A_TIME := --jobs=2 --keep-going --output-sync=target --old-file=venv
 # Runs a command with loopback as its only network, and no variable or file of the developer's.
@@ -57,7 +57,7 @@ versions: venv ## Write all that is generated from agent_otel/adapters/versions.
 # The newest releases
 
 test-frameworks: venv
-	$(MAKE) $(TWO_AT_A_TIME) $(FRAMEWORK_TESTS) test-claude-on-mcp-1
+	$(MAKE) $(TWO_AT_A_TIME) $(FRAMEWORK_TESTS) test-claude-on-mcp-1 test-example-adapter
 
 test-framework-claude_agent_sdk test-claude-on-mcp-1: LAUNCHER = $(SANDBOX)
 
@@ -109,3 +109,13 @@ test-adapter: venv
 	$(if $(and $(ADAPTER),$(DRIVER)),,$(error give ADAPTER=/path/to/project DRIVER=/path/to/driver.py))
 	$(call install_environment,'$(ADAPTER)')
 	$(CONTRACT) tests/frameworks '--driver=$(DRIVER)' $(PYTEST_ARGS)
+
+# The adapter of docs/adapters.md: the contract as its author would run it, then its own tests.
+EXAMPLE := examples/smolagents_adapter
+test-example-adapter: ENVIRONMENT = $(FRAMEWORK_ENVS)/example-adapter
+test-example-adapter: LAUNCHER = $(SANDBOX)
+test-example-adapter: venv
+	$(MAKE) --old-file=venv test-adapter 'ADAPTER=./$(EXAMPLE)[test]' \
+		DRIVER=$(EXAMPLE)/tests/driver.py 'ENVIRONMENT=$(ENVIRONMENT)' 'LAUNCHER=$(LAUNCHER)'
+	PYTHONPATH=$(CURDIR) $(LAUNCHER) $(ENVIRONMENT)/bin/python -m pytest -q -p no:cacheprovider \
+		$(EXAMPLE)/tests

@@ -31,6 +31,7 @@ def assert_ended_as(seen, expected):
     assert [s.name for s in seen.spans if s.scope == "agent_otel" and s.status == "ERROR"] == []
 
 
+@pytest.mark.needs("is_async")
 async def test_cancelled_during_a_model_call(driver, model, tools, exported, operations):
     script = model.script(Hang())
     task = asyncio.create_task(
@@ -45,6 +46,7 @@ async def test_cancelled_during_a_model_call(driver, model, tools, exported, ope
     assert outcome(seen.model_calls[-1]) == "cancelled"
 
 
+@pytest.mark.needs("is_async")
 async def test_cancelled_during_a_tool(driver, model, exported, operations):
     entered, released = threading.Event(), threading.Event()
 

@@ -68,6 +68,9 @@ class Driver:
     reveals_tool_exceptions = True
     """False if a tool's exception can only ever be seen as text, so that its class is lost."""
 
+    is_async = True
+    """False if it only blocks, so that `run` uses a thread, which cancelling cannot stop."""
+
     runs_concurrently = True
     """Whether one agent object may serve several runs at once."""
 
