@@ -30,6 +30,7 @@ def python(tmp_path, receiver):
             offline = {
                 "OPENAI_BASE_URL": model.url,
                 "OPENAI_API_KEY": "unused",
+                "HF_HUB_OFFLINE": "1",
                 "LANGSMITH_TRACING": "false",
             }
             done = subprocess.run(

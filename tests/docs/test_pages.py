@@ -1,6 +1,7 @@
 """Every Python sample in the manual runs, and every link in it leads somewhere."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,16 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglo
 # The samples of each page of the manual of 0.1.0. Programs were written from them: do not edit.
 RELEASED = sorted(Path(__file__).with_name("released").glob("*.txt"))
 # The samples of these pages have tests of their own, which also check the traces.
-TRACED = README, OVERVIEW, LANGCHAIN = [
-    ROOT / name for name in ("README.md", "docs/frameworks.md", "docs/frameworks/langchain.md")
+TRACED = README, OVERVIEW, LANGCHAIN, ADAPTERS = [
+    ROOT / name
+    for name in (
+        "README.md",
+        "docs/frameworks.md",
+        "docs/frameworks/langchain.md",
+        "docs/adapters.md",
+    )
 ]
+EXAMPLE_ADAPTER = ROOT / "examples" / "smolagents_adapter"
 
 
 def samples(page):
@@ -76,3 +84,26 @@ def test_the_samples_of_attaching_give_traces(python, receiver, tmp_path):
 def test_the_langchain_samples_give_traces(python, receiver, tmp_path):
     run_samples(samples(LANGCHAIN), python, tmp_path)
     assert receiver.span("invoke_agent summarise")
+
+
+def test_the_samples_for_adapter_authors_are_parts_of_the_example():
+    *parts, _usage = re.findall(
+        r"^```(?:python|toml)\n(.*?)^```", ADAPTERS.read_text(), re.M | re.S
+    )
+    files = [EXAMPLE_ADAPTER / "pyproject.toml", *EXAMPLE_ADAPTER.glob("smolagents_otel/*.py")]
+    source = "".join(file.read_text() for file in files)
+    assert parts
+    assert [part for part in parts if part not in source] == []
+
+
+def test_the_samples_for_adapter_authors_give_a_trace(python, receiver, tmp_path):
+    # Installed only beside the sample, so that no other test finds its entry point.
+    shutil.copytree(EXAMPLE_ADAPTER / "smolagents_otel", tmp_path / "smolagents_otel")
+    (installed := tmp_path / "smolagents_otel-0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: smolagents-otel\n")
+    (installed / "entry_points.txt").write_text(
+        "[agent_otel.adapters]\nsmolagents = smolagents_otel:SMOLAGENTS\n"
+    )
+    run_samples(samples(ADAPTERS), python, tmp_path)
+    calls = receiver.children(receiver.span("invoke_agent analyst"))
+    assert {span.name for span in calls} == {"chat gpt-4o-mini"}

@@ -11,7 +11,7 @@ import click
 import yaml
 
 import agent_otel
-from agent_otel import policies, reference, testing
+from agent_otel import kit, policies, reference, testing
 from agent_otel.cli import main
 from agent_otel.telemetry.catalog import METRICS
 from agent_otel.telemetry.handle import Telemetry
@@ -52,6 +52,7 @@ def python_names():
             yield path + (signature(value) if has_signature else "")
             if inspect.isclass(value):
                 yield from members(path, value)
+    yield from (f"{kit.__name__}.{name}" for name in sorted(kit.__all__))
     yield from members("agent_otel.setup()", Telemetry)
 
 
