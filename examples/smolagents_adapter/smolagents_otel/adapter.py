@@ -83,7 +83,7 @@ def run(original, agent, task, stream=False, *args, **kwargs):
 
 def ask(original, model, messages, *args, **kwargs):
     if not (active := SmolRun.current()) or isinstance(kit.current(), ModelCall):
-        return None  # The second case is a subclass that calls `super().generate`.
+        return None  # As when a subclass calls `super().generate`: that is one call.
     if kit.current() is active.run:  # Else a tool or a hook is asking.
         messages = active.begin_step_sync(messages).messages
     call = ModelCall(model.model_id, None, messages)
