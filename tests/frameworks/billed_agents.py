@@ -165,6 +165,4 @@ def _google_adk(driver, bill, origin):
         from google.adk.models.anthropic_llm import AnthropicLlm
 
         return driver.build(model=AnthropicLlm(model=bill.model))
-    from google.adk.models import Gemini as GeminiLlm
-
-    return driver.build(model=GeminiLlm(model=bill.model, client=driver.client))
+    return driver.build(model=driver.gemini(bill.model))

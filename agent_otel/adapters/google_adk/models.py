@@ -7,7 +7,7 @@ from one that a model passes on to another, or that a callback or one of our hoo
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, Final
 
@@ -154,7 +154,8 @@ def _identify_provider(call: ModelCall, llm: Any) -> None:
     if "LiteLlm" in kinds:
         call.name, call.provider = gateway_model(call.name)
     elif "Gemini" in kinds:
-        call.provider = provider_name("vertex_ai" if llm.api_client.vertexai else "gemini")
+        with suppress(ValueError):  # The client has no key, and the request will say so.
+            call.provider = provider_name("vertex_ai" if llm.api_client.vertexai else "gemini")
     elif "AnthropicLlm" in kinds:
         call.provider = provider_name("vertex_ai" if "Claude" in kinds else "anthropic")
 

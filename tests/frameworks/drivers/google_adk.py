@@ -75,13 +75,12 @@ class AdkDriver(Driver):
         self.client = Client(api_key="unused", vertexai=False, http_options=options)
         self.config = RunConfig()
 
+    def gemini(self, name=REQUEST_MODEL):
+        kind = Gemini if "client" in Gemini.model_fields else GeminiWithClient
+        return kind(model=name, client=self.client)
+
     def agent(self, tools=(), *, name="worker", **options):
-        gemini = Gemini if "client" in Gemini.model_fields else GeminiWithClient
-        options = {
-            "model": gemini(model=REQUEST_MODEL, client=self.client),
-            "on_tool_error_callback": tell_the_model,
-            **options,
-        }
+        options = {"model": self.gemini(), "on_tool_error_callback": tell_the_model, **options}
         return LlmAgent(name=name, tools=list(tools), **options)
 
     def build(self, tools=(), **options):

@@ -8,7 +8,7 @@ import pytest
 from google.adk.agents import LlmAgent, ParallelAgent, SequentialAgent
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig
-from google.adk.models import BaseLlm, LlmRequest, LlmResponse
+from google.adk.models import BaseLlm, Gemini, LlmRequest, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.adk.workflow import Workflow
 from google.genai import types
@@ -80,9 +80,11 @@ async def test_spans_false_keeps_its_own_spans(driver, model, tools, exported):
     assert b"out of order" not in seen.raw
 
 
+@pytest.mark.parametrize("schema", ["1", "2"])  # The first has prompts in its spans.
 async def test_spans_that_cannot_be_silenced_leak_nothing_and_add_no_tokens(
-    driver, model, tools, exported, remove_seams, caplog
+    driver, model, tools, exported, remove_seams, caplog, monkeypatch, schema
 ):
+    monkeypatch.setenv("ADK_TELEMETRY_SCHEMA_VERSION_OPT_IN", schema)
     remove_seams({"google.adk.telemetry:tracer.start_span"})
     secret = "canary7c1f"
     script = model.script(
@@ -345,3 +347,15 @@ async def test_a_model_that_a_hook_or_a_callback_asks_begins_no_step(driver, mod
     await driver.run(runner, model.script(Say(ANSWER)).prompt)
 
     assert (verdicts, steps) == (["safe"] * 3, [ANSWER])
+
+
+async def test_a_client_that_cannot_be_made_fails_the_call_and_not_the_adapter(driver, exported):
+    class Keyless(Gemini):
+        @property
+        def api_client(self):
+            raise ValueError("no API key")
+
+    with pytest.raises(ValueError, match="no API key"):
+        await driver.run(ao.instrument(driver.build(model=Keyless())), "hello")
+
+    assert [outcome(span) for span in exported().model_calls] == ["error"]

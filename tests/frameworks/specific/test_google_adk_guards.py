@@ -110,8 +110,7 @@ async def test_a_live_connection_is_not_opened_past_a_guard(driver, hooks, crash
 
 
 async def test_a_guard_on_a_hosted_tool_fails_closed(driver, model, hooks, crashes):
-    llm = Gemini(model="gemini-2.5-flash", client=driver.client)
-    runner = driver.build([google_search], model=llm)
+    runner = driver.build([google_search], model=driver.gemini("gemini-2.5-flash"))
     ao.instrument(runner, hooks=[hooks, ao.policies.budget(steps=5)])
     assert await driver.run(runner, model.script(Say(ANSWER)).prompt) == ANSWER
 
