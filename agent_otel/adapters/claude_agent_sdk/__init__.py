@@ -1,56 +1,25 @@
 """The Claude Agent SDK, whose loop runs in another process, Claude Code.
 
-Its hooks see tools but no model call, and its messages go only to the caller, who may read them
-late or never. So each connection gets hooks of ours, and its transport is listened to.
+The SDK's hooks see tools but no model calls, and its caller may read messages late or never. So
+each connection gets a copy of the options that has our hooks, and its transport is wrapped.
 """
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, Final
 
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
+import anyio
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, CLIConnectionError, ResultMessage
 
-from ...core.internal import context, phases
-from ...kit import (
-    ALL_CALLS,
-    Adapter,
-    Attachment,
-    ConfigError,
-    Feature,
-    ModelCall,
-    Route,
-    Run,
-    Seam,
-    Step,
-    ToolCall,
-    entered,
-    peek,
-    refuse_unseen,
-)
+from ...kit import ALL_CALLS, Adapter, Attachment, ConfigError, Feature, Route, Seam, run_sync
 from ..frameworks import CLAUDE_AGENT_SDK
 from . import in_process
 from .agent_run import AgentRun
-from .connection import ESSENTIALS, Connection
-from .extras import Extras
+from .connection import Connection, as_prompt_stream
 from .options import carried, carry, drop, wrap_assignment
-from .runs import new_run
-
-
-@dataclass
-class _Launch:
-    """A connection from before its process starts."""
-
-    attachment: Attachment
-    options: Any
-    extras: Extras = field(default_factory=Extras)
-    connection: Connection | None = None
-
-
-_launching: Final[ContextVar[_Launch | None]] = ContextVar("launching", default=None)
 
 
 class ClaudeAgentSDKAdapter(Adapter[AgentRun]):
@@ -58,7 +27,7 @@ class ClaudeAgentSDKAdapter(Adapter[AgentRun]):
         return isinstance(target, ClaudeAgentOptions | ClaudeSDKClient)
 
     def attach(self, target: Any, attachment: Attachment) -> Any:
-        if isinstance(target, ClaudeSDKClient) and peek(target, "_query", "a connected client"):
+        if isinstance(target, ClaudeSDKClient) and _is_connected(target):
             raise ConfigError(
                 "this ClaudeSDKClient is already connected, and Claude Code takes hooks only when "
                 "it starts: instrument the client or its options first"
@@ -92,93 +61,112 @@ class ClaudeAgentSDKAdapter(Adapter[AgentRun]):
         return target
 
     def features(self) -> list[Feature]:
-        transport = "claude_agent_sdk._internal.transport.subprocess_cli:SubprocessCLITransport"
-        command = Seam(f"{transport}._build_command", _wrap_command)
-        connections = [
+        def query(path: str, is_undocumented: bool) -> Route:
+            parameters = ("prompt", "options", "transport")
+            seam = Seam(
+                path, self._wrap_query, parameters, is_undocumented=is_undocumented, in_place=True
+            )
+            return Route([seam])
+
+        client = [
+            Seam("claude_agent_sdk:ClaudeSDKClient.connect", self._wrap_connect, ("prompt",)),
+            Seam("claude_agent_sdk:ClaudeSDKClient.receive_messages", _wrap_receive),
             Seam(
-                "claude_agent_sdk._internal.client:InternalClient.process_query",
-                self._wrap_query,
-                ("prompt", "options"),
+                "claude_agent_sdk:ClaudeSDKClient.receive_response",
+                partial(_wrap_receive, is_response=True),
             ),
+            Seam("claude_agent_sdk:ClaudeSDKClient.get_server_info"),
             Seam("claude_agent_sdk:ClaudeAgentOptions.__setattr__", wrap_assignment),
-            Seam("claude_agent_sdk:ClaudeSDKClient.connect", self._wrap_connect),
-            Seam("claude_agent_sdk._internal.query:Query.start", self._wrap_start),
+            Seam("claude_agent_sdk:Transport"),
+        ]
+        # One function by two names. Another library may have replaced it under the public one.
+        queries = [
+            query("claude_agent_sdk.query:query", is_undocumented=True),
+            query("claude_agent_sdk:query", is_undocumented=False),
         ]
         return [
-            Feature("runs and their calls", [Route(connections)], sees=ALL_CALLS),
-            Feature("each model call's output tokens", [Route([command])]),
+            Feature("a client's runs", [Route(client)], sees=ALL_CALLS),
+            Feature("the runs of query()", queries, sees=ALL_CALLS),
             *in_process.features(),
         ]
 
     def _wrap_query(self, original: Any) -> Any:
-        async def process_query(
-            client: Any, prompt: Any, options: Any, *args: Any, **kwargs: Any
-        ) -> AsyncIterator[Any]:
-            async with aclosing(original(client, prompt, options, *args, **kwargs)) as messages:
-                with self._connecting(self.attachment_for(options), options):
-                    message = await anext(messages, None)
-                while message is not None:
-                    yield message
-                    message = await anext(messages, None)
+        def query(*, prompt: Any, options: Any = None, **rest: Any) -> Any:
+            if (attachment := self.attachment_for(options)) is None:
+                return original(prompt=prompt, options=options, **rest)
+            connection = Connection(attachment, options or ClaudeAgentOptions())
+            options = connection.prepare(rest.get("transport"))
+            messages = original(prompt=as_prompt_stream(prompt), options=options, **rest)
+            return _relay_query(connection, messages)
 
-        return process_query
+        return query
 
     def _wrap_connect(self, original: Any) -> Any:
-        async def connect(client: Any, *args: Any, **kwargs: Any) -> Any:
-            attachment = self.own_attachment(client) or self.attachment_for(client.options)
-            with self._connecting(attachment, client.options):
-                return await original(client, *args, **kwargs)
+        async def connect(client: Any, prompt: Any = None, *args: Any, **kwargs: Any) -> Any:
+            options = client.options
+            if (attachment := self.own_attachment(client) or self.attachment_for(options)) is None:
+                return await original(client, prompt, *args, **kwargs)
+            connection = Connection(attachment, options, client)
+            client.options = connection.prepare(_custom_transport(client))
+            try:
+                with connection.opening():
+                    return await original(client, as_prompt_stream(prompt), *args, **kwargs)
+            finally:
+                client.options = options
 
         return connect
 
-    @contextmanager
-    def _connecting(self, attachment: Attachment | None, options: Any) -> Iterator[None]:
-        launch = None if attachment is None else _Launch(attachment, options)
-        token = _launching.set(launch)
-        try:
-            yield
-        except Exception as error:
-            if launch is not None and not (launch.connection and launch.connection.runs.has_run):
-                phases.report(new_run(launch.attachment, options, None), error)
-            raise
-        finally:
-            _launching.reset(token)
 
-    def _wrap_start(self, original: Any) -> Any:
-        async def start(query: Any) -> Any:
-            if (launch := _launching.get()) is None:
-                return await original(query)
-            self._connect(launch, query)
-            # The task that starts here also serves later prompts, and calls the user's callbacks.
-            here, op = context.snapshot(), entered()
-            if op is not None and op.outcome is None:
-                context.swap_in(context.leased(context.Lease(op), here[1]))
-            try:
-                return await original(query)
-            finally:
-                context.swap_in(here)
-
-        return start
-
-    def _connect(self, launch: _Launch, query: Any) -> None:
-        if moved := [name for name in ESSENTIALS if not hasattr(query, name)]:
-            what = f"the work of a claude-agent-sdk that has changed Query.{moved[0]}"
-            refuse_unseen(what, Run, Step, ModelCall, ToolCall, hooks=launch.attachment.hooks)
-            return
-        launch.connection = Connection(
-            self, launch.attachment, launch.options, query, launch.extras
-        )
-        launch.connection.attach()
+def _is_connected(client: ClaudeSDKClient) -> bool:
+    """`get_server_info` returns what the handshake stored, and so never suspends."""
+    try:
+        run_sync(ClaudeSDKClient.get_server_info(client))
+    except CLIConnectionError:
+        return False
+    return True
 
 
-def _wrap_command(original: Any) -> Any:
-    def build_command(transport: Any, *args: Any, **kwargs: Any) -> Any:
-        command, launch = original(transport, *args, **kwargs), _launching.get()
-        # A tool's task still has the context of the launch that it came from.
-        is_launching = launch is not None and launch.connection is None
-        return launch.extras.ask_for(transport, command) if launch and is_launching else command
+def _custom_transport(client: ClaudeSDKClient) -> Any:
+    """The client keeps it under a private name, and it need not be a subclass of `Transport`."""
+    found = [each for each in vars(client).values() if hasattr(each, "end_input")]
+    # A client that is connected already also holds that connection's transport.
+    return found[0] if len(found) > _is_connected(client) else None
 
-    return build_command
+
+async def _relay_query(
+    connection: Connection, messages: AsyncGenerator[Any, None]
+) -> AsyncIterator[Any]:
+    async with aclosing(messages):
+        with connection.opening():
+            message = await anext(messages, None)
+        while (error := connection.take_error(message)) is None:
+            if message is None:
+                return
+            yield message
+            message = await anext(messages, None)
+        # Closing the SDK's generator would leave Claude Code running until garbage collection.
+        with anyio.CancelScope() as scope, suppress(Exception):
+            scope.cancel()
+            async for _ in messages:
+                pass
+    raise error
+
+
+def _wrap_receive(original: Any, is_response: bool = False) -> Any:
+    async def receive(client: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        connection, message = Connection.of(client), None
+        async with aclosing(original(client, *args, **kwargs)) as messages:
+            async for message in messages:
+                if connection and (error := connection.take_error(message)) is not None:
+                    raise error
+                yield message
+        ends_at_result = is_response and not client.options.wait_for_background_agents
+        if ends_at_result and isinstance(message, ResultMessage):
+            return  # The stream has not ended, so a later prompt's error is for a later call.
+        if connection and (error := connection.take_error(None)) is not None:
+            raise error
+
+    return receive
 
 
 ADAPTER: Final = ClaudeAgentSDKAdapter(CLAUDE_AGENT_SDK, AgentRun)

@@ -104,7 +104,8 @@ class AgentRun(ActiveRun):
         guards = self.hooks_for(ModelCall)
         if self._expected is None and (guards.before or guards.around):
             self._asked_at, call = 0, self._ledger.watch(self._new_call(None))
-            self._expected = await call.astart()
+            await self.start(call)
+            self._expected = call
             self._named = anyio.Event() if not call.name and _unasked(call) else None
 
     async def wait_for_models_guards(self) -> None:
@@ -234,7 +235,7 @@ class AgentRun(ActiveRun):
         call = ToolCall(name, args, call_id, parent=self.run)
         if server is not None:
             call.attributes[MCP_SERVER] = server
-        return self.attachment.prepare(call)
+        return call
 
     def move_to_background(self) -> None:
         """It then outlives the tool call that started it, which would otherwise close it."""
@@ -262,7 +263,7 @@ class AgentRun(ActiveRun):
                 step.final = error is None and outcome is None and not self.requested
                 await step.aend(error, outcome)
         except Exception as refusal:
-            await self.run.aend(refusal)
+            await self.fail(self.run, refusal)
             raise
         await self.run.aend(error, outcome)
 
@@ -277,8 +278,7 @@ class AgentRun(ActiveRun):
     def _new_call(self, model: str | None) -> ModelCall:
         # Under the run and not the step, which ends before a sub-agent's last usage is known.
         model = model or (self._last_call.name if self._last_call else None)
-        call = ModelCall(self._model or model, self.provider, list(self.messages), parent=self.run)
-        return self.attachment.prepare(call)
+        return ModelCall(self._model or model, self.provider, list(self.messages), parent=self.run)
 
     async def _begin_call(self, model: str | None, part: dict[str, Any], is_whole: bool) -> None:
         expected, self._expected = self._expected, None
@@ -287,7 +287,7 @@ class AgentRun(ActiveRun):
         self._record(call, part, is_whole)
         if expected is None:
             try:
-                await call.astart(asked_at or None)
+                await self.start(call, at_ns=asked_at)
             except Exception:
                 self._call = None
                 raise
@@ -295,11 +295,21 @@ class AgentRun(ActiveRun):
                 call.first_chunk()  # It was recorded before the call had a clock.
         elif model and not call.name:
             try:
-                await _name_late(call, model)
+                await self._name_late(call, model)
             finally:
                 if (named := self._named) is not None:
                     self._named = None
                     named.set()
+
+    async def _name_late(self, call: ModelCall, model: str) -> None:
+        """Only the first response names an agent's model. Guards that select by model run now."""
+        unasked = _unasked(call)
+        call.name = model
+        try:
+            await interceptors.run_guards(unasked, call, ("messages",), True)
+        except Exception as refusal:
+            await self.fail(call, refusal)
+            raise
 
     async def _end_call(self, outcome: str | None = None) -> None:
         call, self._call = self._call, None
@@ -316,17 +326,6 @@ class AgentRun(ActiveRun):
 
 def _unasked(call: ModelCall) -> tuple[Hook, ...]:
     return tuple(hook for hook in internal.chain_of(call).before if not hook.may_select(call))
-
-
-async def _name_late(call: ModelCall, model: str) -> None:
-    """Only the first answer tells which model an agent has. Guards that select it judge it now."""
-    unasked = _unasked(call)
-    call.name = model
-    try:
-        await interceptors.run_guards(unasked, call, ("messages",), True)
-    except Exception as refusal:
-        await call.aend(refusal)
-        raise
 
 
 def error_type(about: dict[str, Any]) -> str:

@@ -1,86 +1,142 @@
-"""One connection to Claude Code: judges the prompts that go in, and hears what comes out."""
+"""One connection to Claude Code: runs guards on outgoing prompts, and reads incoming frames."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from typing import Any, Final
+from uuid import uuid4
 
 import anyio
+from claude_agent_sdk import ResultMessage, Transport
 
+from ...core.internal import context
 from ...kit import (
-    Adapter,
+    ALL_CALLS,
     Attachment,
+    HookError,
     Patches,
+    entered,
     field,
     is_from_hook,
     outcomes,
-    peek,
+    refuse_unseen,
 )
+from . import in_process
 from .agent_run import error_type
-from .extras import Extras
+from .control import ControlChannel
+from .extras import ExtraMessages
 from .halt import Halt
 from .hooks import ProgramHooks
 from .other_hooks import OtherHooks
-from .questions import Questions
 from .runs import Runs
-from .tools import Tools
+from .tools import ENDED, Tools
 
-# What guards cannot do without, on the SDK's `Query`.
-ESSENTIALS: Final = ("hooks", "transport", "can_use_tool", "receive_frame", "spawn_task")
+_KEY: Final = "_agent_otel_connection"  # In a connected client's dictionary.
 
-# Written directly, because no reply can be read while the connection closes.
-_INTERRUPT: Final = (
-    '{"type": "control_request", "request_id": "closing", "request": {"subtype": "interrupt"}}\n'
-)
-
+_opening: Final[ContextVar[Connection | None]] = ContextVar("opening", default=None)
 # The SDK only logs what is raised while it sends a stream of prompts.
 _is_streaming_prompts: Final = ContextVar("is_streaming_prompts", default=False)
 
 
 class Connection:
-    def __init__(
-        self,
-        adapter: Adapter[Any],
-        attachment: Attachment,
-        options: Any,
-        query: Any,
-        extras: Extras,
-    ) -> None:
-        self._contain, self._patches = adapter.framework.contain, Patches()
-        self._query, self._extras, self._others = query, extras, OtherHooks()
-        self.runs = Runs(attachment, options, Questions(query))
-        self._halt = Halt(query, self.runs, self._contain)
-        self._tools = Tools(attachment, self.runs, self._halt, self._others)
-        # What to raise in place of a message, by its id. At the end of the stream that is None.
-        self._verdicts: dict[int, Exception] = {}
+    def __init__(self, attachment: Attachment, options: Any, client: Any = None) -> None:
+        self._attachment, self._options, self._client = attachment, options, client
+        self._contain, self._patches = attachment.adapter.framework.contain, Patches()
+        self._control, self._extras = ControlChannel(client), ExtraMessages()
+        self._others, self.runs = OtherHooks(), Runs(attachment, options, self._control)
+        self._halt = Halt(self._control, self.runs, self._contain)
+        self._tools = Tools(self.runs, self._halt, self._others)
+        # What to raise in place of a result, by its uuid. The key for the stream's end is None.
+        self._errors: dict[str | None, Exception] = {}
+        self._has_transport = self._is_interrupted = False
 
-    def attach(self) -> None:
-        query, tools, patch = self._query, self._tools, self._patches.patch
-        ProgramHooks(query, self.runs, tools, self._halt).install(self._others)
-        patch(query.transport, "write", self._wrap_write)
-        patch(query.transport, "read_messages", self._wrap_read)
-        patch(query.transport, "close", self._wrap_close)
-        patch(query, "receive_frame", self._wrap_receive)
-        if peek(query, "stream_input", "the refusal of a streamed prompt"):
-            patch(query, "stream_input", _wrap_stream_input)
-        if peek(query, "_handle_sdk_mcp_request", "what happens inside an in-process tool"):
-            patch(query, "_handle_sdk_mcp_request", tools.wrap_in_process_tool)
-        if query.can_use_tool is not None:
-            patch(query, "can_use_tool", tools.wrap_permission)
+    @staticmethod
+    def of(client: Any) -> Connection | None:
+        return vars(client).get(_KEY)
+
+    def prepare(self, transport: Any) -> Any:
+        """The options to connect with. `transport` is the user's own, if there is one."""
+        options = copy(self._options)
+        hooks = ProgramHooks(self._control, self.runs, self._tools, self._halt, self._hook_reply)
+        options.hooks = hooks.added_to(options.hooks or {}, self._others)
+        if options.can_use_tool:
+            options.can_use_tool = self._tools.wrap_permission(options.can_use_tool)
+        if transport is not None:
+            self.attach(transport)
+        else:
+            self._extras.enable(options)
+            for kind in Transport.__subclasses__():  # The SDK's own has no public name.
+                self._attachment.adapter.patches.patch_class_of(kind, "connect", _wrap_connect)
+        return options
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """The SDK connects in this block. A failure before any prompt counts as a failed run."""
+        token = _opening.set(self)
+        try:
+            yield
+        except BaseException as error:
+            self._patches.undo()
+            if isinstance(error, Exception) and not self.runs.has_run:
+                self.runs.report_failure(error)
+            raise
+        finally:
+            _opening.reset(token)
+        if self._client is not None:
+            vars(self._client)[_KEY] = self
+            self._patches.on_undo(lambda: vars(self._client).pop(_KEY, None))
+
+    def take_error(self, message: Any) -> Exception | None:
+        """What to raise to the user in place of a message, or for None at the stream's end."""
+        if not self._has_transport:
+            return self._unseen_error()
+        if message is None:
+            return self._errors.pop(None, None)
+        is_result = isinstance(message, ResultMessage)
+        return self._errors.pop(str(message.uuid), None) if is_result else None
+
+    # The transport
+
+    def attach(self, transport: Any) -> None:
+        """Only the first is ours: a tool's task inherits `_opening`, and may open another."""
+        if not self._has_transport:
+            self._has_transport = True
+            self._patches.patch(transport, "write", self._wrap_write)
+            self._patches.patch(transport, "read_messages", self._wrap_read)
+            self._patches.patch(transport, "close", self._wrap_close)
+            self._control.write = transport.write
+
+    def _hook_reply(self) -> dict[str, Any] | None:
+        """The reply to every hook if we have no transport, and so cannot follow the run."""
+        if self._has_transport:
+            return None
+        return {} if self._unseen_error() is None else {"continue_": False, "stopReason": ENDED}
+
+    def _unseen_error(self) -> HookError | None:
+        """Guards fail closed if the SDK has connected through a transport that we did not find."""
+        try:
+            what = "the work of a claude-agent-sdk whose transport we cannot find"
+            refuse_unseen(what, *ALL_CALLS, hooks=self._attachment.hooks)
+        except HookError as error:
+            return error
+        return None
 
     def _wrap_write(self, write: Any) -> Any:
-        async def write_judged(data: str) -> Any:
-            frame = json.loads(data) if '"user"' in data else {}
+        async def write_guarded(data: str) -> Any:
+            frame = json.loads(data) if '"user"' in data or '"interrupt"' in data else {}
             if frame.get("type") == "user" and isinstance(message := frame.get("message"), dict):
+                self._is_interrupted &= self.runs.main is not None
                 prompt = await self._judge_prompt(message.get("content"))
                 if prompt is not message.get("content"):
                     data = json.dumps({**frame, "message": {**message, "content": prompt}}) + "\n"
+            self._is_interrupted |= field(frame.get("request"), "subtype") == "interrupt"
             return await write(data)
 
-        return write_judged
+        return write_guarded
 
     async def _judge_prompt(self, prompt: Any) -> Any:
         try:
@@ -89,17 +145,27 @@ class Connection:
             return await self.runs.judge_prompt(prompt)
         except Exception as refused:
             if _is_streaming_prompts.get():
-                self._verdicts[id(None)] = refused
+                self._errors[None] = refused
             raise
 
     def _wrap_read(self, read_messages: Any) -> Any:
         async def read() -> AsyncIterator[dict[str, Any]]:
+            # This task also serves later prompts, and starts the user's callbacks.
+            if (op := entered()) is not None and op.outcome is None:
+                context.swap_in(context.leased(context.Lease(op), context.snapshot()[1]))
             try:
                 async for frame in read_messages():
                     with self._halt.catching():
                         await self._read(frame)
-                    if not self._extras.include(frame):
+                    if self._control.take_reply(frame) or self._extras.is_hidden(frame):
+                        continue
+                    if field(frame.get("request"), "subtype") != "mcp_message":
                         yield frame
+                    elif await self._allow_in_process(frame):
+                        is_muted = self._attachment.spans is not False
+                        leave = in_process.enter(self.runs.calls, frame["request"], is_muted)
+                        yield frame  # The SDK starts the request's task, which copies the context.
+                        leave()
             except Exception as error:
                 await self._finish(error)
                 raise
@@ -107,13 +173,25 @@ class Connection:
 
         return read
 
+    async def _allow_in_process(self, frame: dict[str, Any]) -> bool:
+        """Whether the SDK may pass this request to an in-process server. If not, answer it."""
+        reason: str | None = ENDED
+        with self._halt.catching(fail_closed=True):
+            reason = await self._tools.check_in_process(frame["request"])
+        if reason is not None:
+            result = {"content": [{"type": "text", "text": reason}], "isError": True}
+            number = field(frame["request"].get("message"), "id")
+            reply = {"jsonrpc": "2.0", "id": number, "result": result}
+            await self._control.respond(frame, {"mcp_response": reply})
+        return reason is None
+
     def _wrap_close(self, close: Any) -> Any:
         async def close_and_end() -> Any:
             self._patches.undo()
             try:
                 if self.runs.would_go_on_unseen():
-                    with suppress(Exception), anyio.move_on_after(1):  # It may have gone already.
-                        await self._query.transport.write(_INTERRUPT)
+                    with anyio.move_on_after(1):  # Nothing reads a reply any more.
+                        await self._control.request("interrupt", wait=False)
                 halt = self._halt.error
                 await self._finish(halt, None if halt else outcomes.CANCELLED)
             finally:
@@ -121,18 +199,10 @@ class Connection:
 
         return close_and_end
 
-    def _wrap_receive(self, receive_frame: Any) -> Any:
-        async def receive(*args: Any, **kwargs: Any) -> Any:
-            frame = await receive_frame(*args, **kwargs)
-            if (verdict := self._verdicts.pop(id(frame), None)) is not None:
-                raise verdict
-            return frame
-
-        return receive
-
     async def _finish(self, error: BaseException | str | None, outcome: str | None = None) -> None:
+        self._control.close()
         if (halt := self._halt.take()) is not None:
-            self._verdicts.setdefault(id(None), halt)
+            self._errors.setdefault(None, halt)
         with self._contain:
             self.runs.report_remainders()
         with self._contain:
@@ -183,9 +253,7 @@ class Connection:
     async def _read_tool_results(self, frame: dict[str, Any], blocks: list[Any]) -> None:
         for block in blocks:
             if field(block, "type") == "tool_result" and (thread := await self.runs.speaker(frame)):
-                is_ending = self._halt.error is not None or peek(
-                    self._query, "interrupted", "that a tool was interrupted", False
-                )
+                is_ending = self._halt.error is not None or self._is_interrupted
                 await self._tools.hear_result(
                     thread, block, frame.get("tool_use_result"), is_ending
                 )
@@ -194,7 +262,7 @@ class Connection:
         with self._contain:
             self.runs.ledger.read_result(frame)
             self.runs.report_remainders()
-        halt = self._halt.take()
+        halt, self._is_interrupted = self._halt.take(), False
         try:
             await self.runs.conclude(frame, halt)
         except Exception as refused:
@@ -202,12 +270,24 @@ class Connection:
                 raise
             halt = halt or refused
         if halt is not None:
-            self._verdicts[id(frame)] = halt
+            self._errors[frame.setdefault("uuid", str(uuid4()))] = halt
 
 
-def _wrap_stream_input(stream_input: Any) -> Any:
-    async def stream(*args: Any, **kwargs: Any) -> Any:
-        _is_streaming_prompts.set(True)  # It has a task of its own.
-        return await stream_input(*args, **kwargs)
+def _wrap_connect(original: Any) -> Any:
+    async def connect(transport: Any, *args: Any, **kwargs: Any) -> Any:
+        if (connection := _opening.get()) is not None:
+            connection.attach(transport)
+        return await original(transport, *args, **kwargs)
 
-    return stream
+    return connect
+
+
+def as_prompt_stream(prompt: Any) -> Any:
+    """Mark the task in which the SDK sends a stream of prompts."""
+
+    async def prompts() -> AsyncIterator[Any]:
+        _is_streaming_prompts.set(True)
+        async for each in prompt:
+            yield each
+
+    return prompts() if isinstance(prompt, AsyncIterable) else prompt

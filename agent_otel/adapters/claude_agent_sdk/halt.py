@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from ...core import internal
@@ -12,14 +12,15 @@ from ...kit import (
     is_from_hook,
 )
 from ...kit.containment import Containment
+from .control import ControlChannel
 from .runs import Runs
 
 
 class Halt:
     """`error` must end the turn under way, and is then raised in place of its result."""
 
-    def __init__(self, query: Any, runs: Runs, contain: Containment) -> None:
-        self._query, self._runs, self._contain = query, runs, contain
+    def __init__(self, control: ControlChannel, runs: Runs, contain: Containment) -> None:
+        self._control, self._runs, self._contain = control, runs, contain
         self.error: Exception | None = None
 
     @contextmanager
@@ -50,9 +51,4 @@ class Halt:
                 internal.stop_run(main.run, error)
         self.error = error
         if interrupt:
-            self._query.spawn_task(self._interrupt())
-
-    async def _interrupt(self) -> None:
-        with suppress(Exception):  # It has finished by itself.
-            if self.error is not None:
-                await self._query.interrupt()
+            self._control.interrupt_soon(lambda: self.error is not None)

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Callable
+from copy import copy
+from functools import partial
 from typing import Any, Final
+
+from claude_agent_sdk import HookMatcher
 
 from ...kit import (
     Stop,
 )
+from ...kit.patching import Wrap
+from .control import ControlChannel
 from .halt import Halt
 from .other_hooks import REWRITING_EVENTS, OtherHooks
 from .runs import Runs
@@ -18,11 +24,24 @@ _TIMEOUT: Final = 14 * 24 * 3600
 
 
 class ProgramHooks:
-    def __init__(self, query: Any, runs: Runs, tools: Tools, halt: Halt) -> None:
-        self._query, self._runs, self._tools, self._halt = query, runs, tools, halt
+    def __init__(
+        self,
+        control: ControlChannel,
+        runs: Runs,
+        tools: Tools,
+        halt: Halt,
+        fixed_reply: Callable[[], dict[str, Any] | None],
+    ) -> None:
+        self._control, self._runs, self._tools, self._halt = control, runs, tools, halt
+        self._fixed_reply = fixed_reply
 
-    def install(self, others: OtherHooks) -> None:
-        installed = self._query.hooks
+    def added_to(self, theirs: dict[str, Any], others: OtherHooks) -> dict[str, Any]:
+        """A copy of the user's hooks, with ours after them."""
+        hooks = dict(theirs)
+        wrappers: dict[str, Wrap] = {name: partial(others.wrap, name) for name in REWRITING_EVENTS}
+        wrappers["PermissionRequest"] = self._tools.wrap_permission_hook
+        for event in wrappers.keys() & theirs.keys():
+            hooks[event] = [_wrapped(matcher, wrappers[event]) for matcher in theirs[event]]
         for event, hook in {
             "UserPromptSubmit": self._before_turn,
             "SubagentStart": self._before_sub_agent,
@@ -33,13 +52,9 @@ class ProgramHooks:
             "Stop": self._before_finishing,
             "SubagentStop": self._before_finishing,
         }.items():
-            ours = {"matcher": None, "hooks": [self._answering(event, hook)], "timeout": _TIMEOUT}
-            installed[event] = [*installed.get(event, ()), ours]
-        for event in REWRITING_EVENTS:
-            for theirs in installed[event][:-1]:
-                theirs["hooks"] = [others.wrap(event, hook) for hook in theirs["hooks"]]
-        for theirs in installed.get("PermissionRequest", ()):
-            theirs["hooks"] = [*map(self._tools.wrap_permission_hook, theirs["hooks"])]
+            ours = HookMatcher(hooks=[self._answering(event, hook)], timeout=_TIMEOUT)
+            hooks[event] = [*hooks.get(event, ()), ours]
+        return hooks
 
     def _answering(self, name: str, hook: Any) -> Any:
         # A result stays in the session, so it is judged even in a run that is ending. An interrupt
@@ -47,6 +62,8 @@ class ProgramHooks:
         is_of_result = name == "PostToolUse"
 
         async def answer(event: dict[str, Any], call_id: str | None, _: Any) -> dict[str, Any]:
+            if (fixed := self._fixed_reply()) is not None:
+                return fixed
             reply: dict[str, Any] = {}
             self._runs.hooks_are_called = True
             with self._halt.catching(name == "PreToolUse", not is_of_result) as raised:
@@ -56,7 +73,9 @@ class ProgramHooks:
                 reply |= {"continue_": False, "stopReason": ENDED}
                 reply |= denial(ENDED) if name == "PreToolUse" else {}
                 if name == "SubagentStart":
-                    await self._stop_sub_agent(event["agent_id"])
+                    # Claude Code starts it whatever the reply says. One that is no task of its
+                    # own cannot be stopped like this, and stops at its first tool.
+                    await self._control.request("stop_task", task_id=event["agent_id"])
             return reply
 
         return answer
@@ -72,11 +91,6 @@ class ProgramHooks:
 
     async def _before_sub_agent(self, event: Any, *_: Any) -> None:
         await self._runs.before_request(await self._runs.agent(event))
-
-    async def _stop_sub_agent(self, agent_id: str) -> None:
-        """Claude Code starts it whatever the reply says."""
-        with suppress(Exception):  # It is no task of its own, and stops at its first tool.
-            await self._query.stop_task(agent_id)
 
     async def _after_tools(self, event: Any, *_: Any) -> None:
         thread = await self._runs.agent(event)
@@ -98,3 +112,10 @@ class ProgramHooks:
             reply.update(decision="block", reason=veto)
         elif thread.is_unannounced:
             await thread.hand_back()
+
+
+def _wrapped(matcher: Any, wrap: Wrap) -> Any:
+    if callbacks := getattr(matcher, "hooks", None):
+        matcher = copy(matcher)
+        matcher.hooks = [*map(wrap, callbacks)]
+    return matcher

@@ -17,14 +17,15 @@ from ...kit import (
     Step,
     Stop,
     ToolCall,
+    inside,
     limit,
     outcomes,
     refuse_unseen,
     text_of,
 )
 from .agent_run import ERROR_TYPE, AgentRun, error_type
+from .control import ControlChannel
 from .ledger import Ledger
-from .questions import Questions
 
 _NEED_HOOKS: Final = (ToolCall, ModelCall, Step)
 _TASK_OUTCOMES: Final = {
@@ -42,8 +43,8 @@ _CLOUDS: Final = {
 
 
 class Runs:
-    def __init__(self, attachment: Attachment, options: Any, questions: Questions) -> None:
-        self._attachment, self._options, self._questions = attachment, options, questions
+    def __init__(self, attachment: Attachment, options: Any, control: ControlChannel) -> None:
+        self._attachment, self._options, self._control = attachment, options, control
         self.ledger = Ledger(_is_resumed(options))
         self.hears_sub_agents_text: bool = options.forward_subagent_text
         self.main: AgentRun | None = None
@@ -138,7 +139,7 @@ class Runs:
     async def before_request(self, thread: AgentRun) -> None:
         """Bring the totals up to date for budgets, and let guards judge the next request."""
         is_guarded = thread.hooks_for(ModelCall).before or thread.hooks_for(Step).before
-        if is_guarded and (totals := await self._questions.totals()) is not None:
+        if is_guarded and (totals := await self._control.totals()) is not None:
             self.ledger.read(totals)
             self.ledger.hold(thread.run, thread.provider)
         await thread.before_request()
@@ -219,12 +220,22 @@ class Runs:
         self, prompt: Any, follows: Run | None = None, may_ask: bool = False
     ) -> AgentRun:
         self.has_run = True
-        run = new_run(self._attachment, self._options, prompt, follows)
+        run = self._new_run(prompt, follows)
         run.state[Runs] = follows or run  # The run of the prompt behind this one.
         thread = await self._start(self._new_thread(run, self._options.model), may_ask)
         self.main = self._latest = thread
         self._prompted = self._prompted if follows else run
         return thread
+
+    def report_failure(self, error: Exception) -> None:
+        """Claude Code has failed before any prompt was sent."""
+        active = self._new_thread(self._new_run(None), None)
+        active.report(active.run, error)
+
+    def _new_run(self, prompt: Any, parent: Run | None = None) -> Run:
+        options = self._options
+        name = options.extra_args.get("agent") or (options.client_app or "").partition("/")[0]
+        return self._attachment.run(name or "claude", prompt, instance=options, parent=parent)
 
     def _new_thread(self, run: Run, model: str | None) -> AgentRun:
         variables = {**os.environ, **self._options.env}
@@ -236,11 +247,11 @@ class Runs:
         if run.input:
             thread.messages.append({"role": "user", "content": run.input})
         try:
-            if may_ask and _needs_hooks(thread) and await self._questions.is_bare():
+            if may_ask and _needs_hooks(thread) and await self._control.is_bare():
                 _refuse(run, "Claude Code in bare mode (--bare or CLAUDE_CODE_SIMPLE)")
             await thread.next_turn()
         except BaseException as error:
-            await run.aend(error)
+            await thread.fail(run, error)
             raise
         return thread
 
@@ -280,22 +291,14 @@ class Runs:
             await main.finish(error, outcome)
 
 
-def new_run(attachment: Attachment, options: Any, prompt: Any, parent: Run | None = None) -> Run:
-    name = options.extra_args.get("agent") or (options.client_app or "").partition("/")[0]
-    return attachment.run(name or "claude", prompt, instance=options, parent=parent)
-
-
 def _needs_hooks(thread: AgentRun) -> bool:
     chains = map(thread.hooks_for, _NEED_HOOKS)
     return any(chain.before or chain.around or chain.after for chain in chains)
 
 
 def _refuse(run: Run, what: str) -> None:
-    frame = context.enter(run)
-    try:
+    with inside(run):
         refuse_unseen(what, *_NEED_HOOKS)
-    finally:
-        context.leave(frame)
 
 
 def _is_resumed(options: Any) -> bool:

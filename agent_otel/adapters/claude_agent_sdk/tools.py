@@ -11,14 +11,14 @@ from typing import Any, Final
 from claude_agent_sdk import PermissionResultAllow, PermissionResultDeny
 
 from ...core import internal
-from ...core.internal import context, interceptors, phases
+from ...core.internal import interceptors, phases
 from ...kit import (
-    Attachment,
     HookError,
     Reject,
     ToolCall,
     UnknownTool,
     field,
+    inside,
     is_from_hook,
     limit,
     outcomes,
@@ -38,8 +38,8 @@ _FIXED_SHAPE: Final = "Claude Code ignores a result that lacks its built-in tool
 class Tools:
     """The hooks fill in `reply`, so that it holds even if what follows it raises."""
 
-    def __init__(self, attachment: Attachment, runs: Runs, halt: Halt, others: OtherHooks) -> None:
-        self._attachment, self._runs, self._calls = attachment, runs, runs.calls
+    def __init__(self, runs: Runs, halt: Halt, others: OtherHooks) -> None:
+        self._runs, self._calls = runs, runs.calls
         self._halt, self._others = halt, others
         # Built-in tools' results that hooks have changed: the tool, the original and the rewrite.
         self._rewrites: dict[str, tuple[str, Any, Any]] = {}
@@ -74,7 +74,7 @@ class Tools:
                 call.fail(veto)
                 return refusal(veto)
             except Exception as error:
-                await call.aend(error)
+                await AgentRun.owning(call).fail(call, error)
                 raise
             return None
         return ENDED
@@ -117,26 +117,20 @@ class Tools:
         named = [call for call in self._calls if name.endswith(call.name)]
         return next((call for call in named if call.args == args), named[0] if named else None)
 
-    def wrap_in_process_tool(self, handle: Any) -> Any:
-        async def handle_within_call(server: str, message: dict[str, Any]) -> Any:
-            params = message.get("params") or {}
-            call_id = field(params.get("_meta"), in_process.CALL_ID)
-            call, reason = self._calls.get(call_id), None
-            if call is None and call_id is not None:
-                with self._halt.catching():
-                    self._runs.refuse_without_hooks()
-                reason = ENDED if self._halt.error else None
-            elif call is not None and (args := params.get("arguments") or {}) != call.args:
-                reason = await self._judge_again(call, args)
-                call.state[Tools] = True  # What Claude Code says that it ran is then out of date.
-                message = {**message, "params": {**params, "arguments": call.args}}
-            if reason is not None:
-                result = {"content": [{"type": "text", "text": reason}], "isError": True}
-                return {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
-            in_process.enter(self._calls, call_id, mute=self._attachment.spans is not False)
-            return await handle(server, message)
-
-        return handle_within_call
+    async def check_in_process(self, request: dict[str, Any]) -> str | None:
+        """The last check of an in-process tool's arguments. Returns why it may not run."""
+        if (call_id := in_process.call_id(request)) is None:
+            return None
+        if (call := self._calls.get(call_id)) is None:
+            with self._halt.catching():
+                self._runs.refuse_without_hooks()
+            return ENDED if self._halt.error else None
+        params, reason = request["message"]["params"], None
+        if (args := params.get("arguments") or {}) != call.args:
+            reason = await self._judge_again(call, args)
+            call.state[Tools] = True  # Claude Code's record of the arguments is then out of date.
+            params["arguments"] = call.args
+        return reason
 
     async def _check_what_ran(self, call: ToolCall, args: Any) -> None:
         """A permission tool or a configured permission hook changes arguments out of sight."""
@@ -238,17 +232,17 @@ class Tools:
                 )
             else:
                 call.output = block.get("content")
-                phases.report_unguarded(call, "Claude Code did not call its hooks", asked.at_ns)
+                phases.report_unguarded(
+                    thread.adopt(call), "Claude Code did not call its hooks", asked.at_ns
+                )
                 self._runs.refuse_without_hooks()
 
 
 async def _consult(call: ToolCall, args: dict[str, Any]) -> bool:
     """Show guards other arguments, and say whether they left them as they were."""
-    call.args, frame = args, context.enter(call)
-    try:
+    call.args = args
+    with inside(call):
         await interceptors.run_guards(internal.chain_of(call).before, call, ("args",), True)
-    finally:
-        context.leave(frame)
     return call.args is args
 
 

@@ -52,6 +52,16 @@ class ClaudeAgentSDKDriver(Driver):
         "run_sync": "it has no blocking entry point",
         "build_with_handoff": "it has sub-agents, and no hand-off",
     }
+    renames: ClassVar = {
+        "warned": ["_tool_error_result"],
+        "unused": [
+            *("InternalClient", "process_query", "Query", "receive_frame", "spawn_task"),
+            *("stream_input", "interrupted", "_handle_sdk_mcp_request", "_send_control_request"),
+            *("SubprocessCLITransport", "_build_command", "_max_buffer_size"),
+            *("_query", "_transport", "_custom_transport"),
+        ],
+        "tests": ["a_connected_client", "go_on_after_a_stop", "keeps_its_partial_messages"],
+    }
     is_served_by_fastapi = True
 
     def __init__(self, *args):

@@ -3,11 +3,12 @@
 import json
 import shlex
 
-from claude_agent_sdk import AgentDefinition, HookMatcher
+from claude_agent_sdk import AgentDefinition, HookMatcher, Transport
 
 from tests.support.model_script import Call
 
 SONNET, HAIKU = "claude-sonnet-4-6", "claude-haiku-4-5"
+[SDK_TRANSPORT] = Transport.__subclasses__()  # `test_renames.py` changes its name.
 
 
 def with_helper(driver, tools=(), *, built_in=(), helpers_model=None, **options):

@@ -13,10 +13,15 @@ from claude_agent_sdk import (
     StreamEvent,
     tool,
 )
-from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 import agent_otel as ao
-from tests.frameworks.drivers.claude_helpers import answer, ask_helper, configured_hook, with_helper
+from tests.frameworks.drivers.claude_helpers import (
+    SDK_TRANSPORT,
+    answer,
+    ask_helper,
+    configured_hook,
+    with_helper,
+)
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call, workload
 from tests.frameworks.waiting import until
@@ -118,7 +123,7 @@ async def test_an_interrupt_cancels_the_run(driver, model, exported):
 
 
 async def test_an_answer_left_at_its_first_event_is_cancelled(driver, model, exported, monkeypatch):
-    read_messages = SubprocessCLITransport.read_messages
+    read_messages = SDK_TRANSPORT.read_messages
 
     async def up_to_the_first_event(transport):
         async for frame in read_messages(transport):
@@ -126,7 +131,7 @@ async def test_an_answer_left_at_its_first_event_is_cancelled(driver, model, exp
             if frame["type"] == "stream_event":
                 await asyncio.Event().wait()
 
-    monkeypatch.setattr(SubprocessCLITransport, "read_messages", up_to_the_first_event)
+    monkeypatch.setattr(SDK_TRANSPORT, "read_messages", up_to_the_first_event)
     options = ao.instrument(driver.build(include_partial_messages=True))
     async with ClaudeSDKClient(options) as client:
         await client.query(model.script(Say(ANSWER)).prompt)

@@ -1,0 +1,80 @@
+"""The adapter finds each connection's transport, whoever made it, and leaves nothing open."""
+
+import copy
+
+import pytest
+from claude_agent_sdk import ClaudeSDKClient, StreamEvent, query
+
+import agent_otel as ao
+from tests.frameworks.drivers.claude_helpers import SDK_TRANSPORT, answer
+from tests.frameworks.exported import outcome
+from tests.frameworks.tools import ANSWER, one_call
+from tests.support.model_script import Say
+
+
+class Proxy:
+    """A user's transport, which need not be a subclass of `Transport`."""
+
+    def __init__(self, options):
+        self.inner = SDK_TRANSPORT("", options)
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+async def by_query(options, transport, prompt):
+    return [each async for each in query(prompt=prompt, options=options, transport=transport)]
+
+
+async def by_client(options, transport, prompt):
+    async with ClaudeSDKClient(options, transport) as client:
+        assert client.options is options
+        await client.query(prompt)
+        return [each async for each in client.receive_response()]
+
+
+@pytest.fixture
+def no_tools():
+    hooks = ao.Hooks()
+    hooks.before(ao.ToolCall)(lambda call: False)
+    return hooks
+
+
+@pytest.mark.parametrize("entry", [by_query, by_client])
+async def test_a_users_transport_is_guarded_and_keeps_its_partial_messages(
+    driver, model, tools, no_tools, exported, entry
+):
+    options, script = driver.build(tools.all), one_call(model, "add", a=1, b=2)
+    streaming = copy.copy(options)
+    streaming.include_partial_messages = True
+    transport = Proxy(streaming)
+    messages = await entry(ao.instrument(options, hooks=no_tools), transport, script.prompt)
+
+    assert (messages[-1].result, tools.ran, [*vars(transport)]) == (ANSWER, [], ["inner"])
+    assert any(isinstance(each, StreamEvent) for each in messages)
+    assert exported().span_tokens() == driver.visible_tokens(script)
+
+
+async def test_query_closes_its_transport_before_it_raises_a_guards_error(driver, model):
+    hooks, options = ao.Hooks(), driver.build()
+    hooks.after(ao.Run)(lambda run: False)
+    transport = Proxy(options)
+    with pytest.raises(ao.Reject):
+        await by_query(
+            ao.instrument(options, hooks=hooks), transport, model.script(Say("a")).prompt
+        )
+    assert not transport.is_ready()
+
+
+async def test_a_client_that_connects_again_is_still_followed(
+    driver, model, tools, no_tools, exported
+):
+    client = ClaudeSDKClient(ao.instrument(driver.build(tools.all), hooks=no_tools))
+    await client.connect()
+    first = copy.copy(client)  # The SDK forgets the first connection without closing it.
+    await client.connect(one_call(model, "add", a=1, b=2).prompt)
+    assert await answer(client) == ANSWER
+    await client.disconnect()
+    await first.disconnect()
+
+    assert (tools.ran, outcome(exported().run())) == ([], "ok")
