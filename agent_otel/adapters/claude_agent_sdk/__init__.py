@@ -19,7 +19,7 @@ from ..frameworks import CLAUDE_AGENT_SDK
 from . import in_process
 from .agent_run import AgentRun
 from .connection import Connection, as_prompt_stream
-from .options import carried, carry, drop, wrap_assignment
+from .options import drop, store, stored, wrap_assignment
 
 
 class ClaudeAgentSDKAdapter(Adapter[AgentRun]):
@@ -32,7 +32,7 @@ class ClaudeAgentSDKAdapter(Adapter[AgentRun]):
                 "this ClaudeSDKClient is already connected, and Claude Code takes hooks only when "
                 "it starts: instrument the client or its options first"
             )
-        if given := carried(target.options if isinstance(target, ClaudeSDKClient) else target):
+        if given := stored(target.options if isinstance(target, ClaudeSDKClient) else target):
             attachment.inherit(given)
         return super().attach(target, attachment)
 
@@ -40,20 +40,20 @@ class ClaudeAgentSDKAdapter(Adapter[AgentRun]):
         if isinstance(target, ClaudeSDKClient):
             return super().remember(target, attachment)
         attachment.target = target
-        return carry(target, attachment)
+        return store(target, attachment)
 
     def own_attachment(self, target: Any) -> Attachment | None:
-        if (attachment := carried(target)) is not None and attachment.target is target:
+        if (attachment := stored(target)) is not None and attachment.target is target:
             return attachment
         return super().own_attachment(target)
 
     def attachment_for(self, target: Any) -> Attachment | None:
-        return carried(target) or super().attachment_for(target)
+        return stored(target) or super().attachment_for(target)
 
     def pass_on(self, original: Any, copied: Any) -> None:
         # Not under a key of its own, which `ClaudeAgentOptions(**vars(copied))` would refuse.
-        if (attachment := carried(original)) is not None and carried(copied) is None:
-            carry(copied, attachment)
+        if (attachment := stored(original)) is not None and stored(copied) is None:
+            store(copied, attachment)
 
     def uninstrument(self, target: Any) -> Any:
         super().uninstrument(target)

@@ -1,4 +1,4 @@
-"""One agent's loop inside Claude Code, pieced together from the messages that it sends."""
+"""Rebuilds one agent's steps and model calls from the frames that Claude Code sends."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from ...kit import (
     set_resume_key,
     text_of,
 )
-from .ledger import Ledger
+from .totals import TokenTotals
 
 MCP_SERVER: Final = "agent_otel.mcp.server"
 STRUCTURED_OUTPUT: Final = "StructuredOutput"  # The tool that takes the final answer.
 ERROR_TYPE: Final = "error.type"
-# Claude Code sends an answer and its first hook together.
-_ANSWER_SECONDS: Final = 5
-# Only the main agent's last failure comes with the API's own word.
+# Claude Code sends a response and its first tool hook together, so the wait is short.
+_RESPONSE_SECONDS: Final = 5
+# By HTTP status, because only the main agent's last failure includes the API's error type.
 _API_ERROR_TYPES: Final = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -48,40 +48,45 @@ class ToolRequest(NamedTuple):
 
 
 class AgentRun(ActiveRun):
-    """A model call is opened when its answer begins, and backdated. One with guards opens first."""
+    """A model call opens at its response, backdated. With guards it opens before the request."""
 
     calls_models_here = False
 
     def __init__(
-        self, attachment: Attachment, run: Run, model: str | None, provider: str, ledger: Ledger
+        self,
+        attachment: Attachment,
+        run: Run,
+        model: str | None,
+        provider: str,
+        totals: TokenTotals,
     ) -> None:
         super().__init__(attachment, run)
-        self._model, self.provider, self._ledger = model, provider, ledger
+        self._model, self.provider, self._totals = model, provider, totals
         self.messages: list[Any] = []
-        # What the model has asked for and not yet had an answer to, by id.
+        # The model's tool requests that have no result yet, by id.
         self.requested: dict[str, ToolRequest] = {}
-        self.judged: set[str] = set()  # The calls that guards have been asked about.
+        self.guarded_calls: set[str] = set()  # Ids of the calls that reached `PreToolUse`.
         self.has_asked = self.has_structured_output = False
-        # Of a sub-agent. A workflow's are unannounced: only hooks tell of them.
+        # For sub-agents. A workflow's agents are unannounced: they appear only in hook events.
         self.agent_id: str | None = None
         self.in_background = self.is_done = self.is_unannounced = False
         self._call: ModelCall | None = None
         self._calls_id: str | None = None
         self._last_retry: object = None
         self._last_call: ModelCall | None = None
-        self._expected: ModelCall | None = None  # Opened for guards, and not yet heard from.
+        self._expected: ModelCall | None = None  # Opened for guards, with no response yet.
         self._named: anyio.Event | None = None  # While guards wait for that call's model.
-        self._asked_at = self._heard_at = self._tool_answered_at = 0
+        self._asked_at = self._responded_at = self._tool_answered_at = 0
         self._step_is_answered = True
 
     @staticmethod
     def owning(op: Operation) -> AgentRun:
         assert op.run is not None
-        thread: AgentRun = op.run.state[AgentRun]
-        return thread
+        active: AgentRun = op.run.state[AgentRun]
+        return active
 
     def name_session(self, session_id: str | None) -> None:
-        """Claude Code picks it after the run has begun."""
+        """Claude Code chooses the session id after the run has begun."""
         run = self.run
         if session_id and run.session_id != session_id:
             run.session_id = session_id
@@ -89,7 +94,7 @@ class AgentRun(ActiveRun):
             set_pause_key(run, (run.name, session_id))
 
     async def next_turn(self, since_ns: int = 0) -> None:
-        """The model is about to be asked."""
+        """Prepare for a model request: end the last call, and begin a step if one is due."""
         await self._end_call()
         if self._step_is_answered:
             await self._end_expected()
@@ -98,30 +103,30 @@ class AgentRun(ActiveRun):
         self._asked_at = since_ns or time_ns()
 
     async def before_request(self) -> None:
-        """Claude Code is waiting for us, so guards can still keep the model from being asked."""
+        """Claude Code is waiting for a hook's reply, so guards can still prevent the request."""
         self.has_asked = True
         await self.next_turn()
         guards = self.hooks_for(ModelCall)
         if self._expected is None and (guards.before or guards.around):
-            self._asked_at, call = 0, self._ledger.watch(self._new_call(None))
+            self._asked_at, call = 0, self._totals.track(self._new_call(None))
             await self.start(call)
             self._expected = call
-            self._named = anyio.Event() if not call.name and _unasked(call) else None
+            self._named = anyio.Event() if not call.name and _skipped_guards(call) else None
 
-    async def wait_for_models_guards(self) -> None:
-        """A tool's hook may overtake the answer that names the model, and that they will judge."""
+    async def wait_for_model_guards(self) -> None:
+        """A tool hook may overtake the response that names the model, which guards need."""
         if (named := self._named) is not None and not self.is_unannounced:
-            with anyio.move_on_after(_ANSWER_SECONDS):
+            with anyio.move_on_after(_RESPONSE_SECONDS):
                 await named.wait()
 
-    async def hear(self, part: dict[str, Any]) -> None:
-        """Take in a raw stream event, or a message: Claude Code sends one for each block."""
+    async def read_response(self, part: dict[str, Any]) -> None:
+        """Record a raw stream event, or a message. Claude Code sends one message per block."""
         message = part.get("message", {}) if part.get("type") == "message_start" else part
         is_whole = part.get("role") == "assistant"
         if self.is_new(message):
-            # No hook came in between: they are off, or the last answer was cut short.
+            # No hook came in between: they are off, or the last response was cut short.
             if self._step_is_answered:
-                await self.next_turn(max(self._tool_answered_at, self._heard_at))
+                await self.next_turn(max(self._tool_answered_at, self._responded_at))
             self._calls_id, self._step_is_answered = message["id"], True
             await self._begin_call(message.get("model"), part, is_whole)
         elif self._call is not None:
@@ -133,29 +138,29 @@ class AgentRun(ActiveRun):
                     request = ToolRequest(block["name"], block.get("input"), time_ns())
                     self.requested[block["id"]] = request
 
-    def hear_result(self, block: dict[str, Any]) -> ToolRequest | None:
-        """Take in a tool's result, and give what it answers."""
+    def read_tool_result(self, block: dict[str, Any]) -> ToolRequest | None:
+        """Record a tool's result, and return the request that it answers."""
         self.messages.append({"role": "user", "content": [block]})
         self._tool_answered_at = time_ns()
         return self.requested.pop(block.get("tool_use_id", ""), None)
 
     def is_new(self, message: dict[str, Any]) -> bool:
-        """Whether this is the first word of an answer."""
+        """Whether this message begins a new response."""
         return bool(message.get("id", self._calls_id) != self._calls_id)
 
     def tools_answered(self) -> None:
         self._step_is_answered = True
 
-    def hear_answer(self, text: str) -> None:
-        """A sub-agent's messages that ask for no tool are not sent, unless the user wants them."""
+    def record_answer(self, text: str) -> None:
+        """Record a sub-agent's answer, which has no frame without `forward_subagent_text`."""
         if not self._step_is_answered:
-            self._step_is_answered, self._heard_at = True, time_ns()
+            self._step_is_answered, self._responded_at = True, time_ns()
             self.messages.append({"role": "assistant", "content": [{"type": "text", "text": text}]})
             if self.step is not None:
                 self.step.output = self.messages[-1]
 
-    async def hear_last_request(self, usage: Any, first_model: str | None) -> None:
-        """A sub-agent's result has the exact usage of that one, which we may have heard of."""
+    async def record_last_usage(self, usage: Any, first_model: str | None) -> None:
+        """A sub-agent's result has its last request's exact usage. That call may be open."""
         last = self._last_call
         model = (last and last.response_model) or first_model
         if not (model and isinstance(usage, dict)):
@@ -166,14 +171,14 @@ class AgentRun(ActiveRun):
             return
         await self._end_call()
         answer = self.messages.pop() if self._step_is_answered and self.messages else {}
-        heard_at = self._heard_at
+        responded_at = self._responded_at
         await self._begin_call(model, {**answer, "model": model, "usage": usage}, bool(answer))
-        self._heard_at = heard_at
+        self._responded_at = responded_at
         if answer:
             self.messages.append(answer)
 
-    async def judge_answer(self) -> str | None:
-        """The agent means to finish. If a hook vetoes that, the reason is its next message."""
+    async def check_final_answer(self) -> str | None:
+        """End the final step. Returns a veto's reason, which becomes the next message."""
         if (step := self.step) is None:
             return None
         if (veto := await self.finish_step(step.output, final=True)) is not None:
@@ -182,7 +187,7 @@ class AgentRun(ActiveRun):
         return veto
 
     def _record(self, call: ModelCall, part: dict[str, Any], is_whole: bool) -> None:
-        self._heard_at = time_ns()
+        self._responded_at = time_ns()
         earlier = call.output["content"] if call.output else []
         call.record(part)
         if is_whole:
@@ -192,9 +197,9 @@ class AgentRun(ActiveRun):
         elif not earlier:
             call.output = None
         if "usage" in part or "message" in part:
-            self._ledger.update_hold()
+            self._totals.update_provisional()
 
-    def retried(self, kind: str, attempt: int | None) -> None:
+    def record_retry(self, kind: str, attempt: int | None) -> None:
         """A request has failed, and Claude Code will send it again by itself."""
         if (retry := (self._calls_id, self.step, attempt)) == self._last_retry:
             return  # A long wait is announced more than once.
@@ -203,19 +208,19 @@ class AgentRun(ActiveRun):
         internal.set_executed(call, True)
         call.attributes[ERROR_TYPE] = kind
         if self._expected is not None:
-            began_ns = max(internal.start_ns(self._expected), self._heard_at)
+            began_ns = max(internal.start_ns(self._expected), self._responded_at)
         self.report(call, kind, began_ns=began_ns)
-        self._asked_at = self._heard_at = time_ns()
+        self._asked_at = self._responded_at = time_ns()
 
-    async def failed(self, kind: str) -> None:
-        """A request has failed for good."""
+    async def record_failure(self, kind: str) -> None:
+        """A request has failed, and Claude Code will not retry it."""
         self.run.attributes[ERROR_TYPE] = kind
         if self._is_cut_off():
             self._expected, self._call = self._call, None
-        await self.unanswered(kind)
+        await self.end_unanswered_call(kind)
 
-    async def unanswered(self, kind: str | None, outcome: str | None = None) -> None:
-        """End the call that is under way, if it has not said anything yet."""
+    async def end_unanswered_call(self, kind: str | None, outcome: str | None = None) -> None:
+        """End the current model call, if no part of its response has arrived."""
         asked_at, self._asked_at = self._asked_at, 0
         call, self._expected = self._expected, None
         attributes = {} if kind is None else {ERROR_TYPE: kind}
@@ -238,21 +243,20 @@ class AgentRun(ActiveRun):
         return call
 
     def move_to_background(self) -> None:
-        """It then outlives the tool call that started it, which would otherwise close it."""
+        """Let this run outlive the tool call that started it, which would otherwise close it."""
         self.in_background = True
         internal.outlive_parent(self.run)
 
     def may_outlive_turn(self) -> bool:
-        threads = (run.state.get(AgentRun) for run in internal.enclosing_runs(self.run))
-        return any(thread and thread.in_background for thread in threads)
+        agents = (run.state.get(AgentRun) for run in internal.enclosing_runs(self.run))
+        return any(active and active.in_background for active in agents)
 
-    async def hand_back(self, outcome: str | None = None) -> None:
-        """End a sub-agent."""
+    async def end_sub_agent(self, outcome: str | None = None) -> None:
         self.run.output = text_of(self.messages[-1]) if self.messages else None
         await self.finish(None, outcome)
 
     async def finish(self, error: BaseException | str | None, outcome: str | None) -> None:
-        """End the run. What its guards raise is raised, once it has ended."""
+        """End the run. An exception from its guards is raised afterwards."""
         if error is None and outcome != outcomes.ERROR:
             self.run.attributes.pop(ERROR_TYPE, None)  # It has recovered from a failed request.
         try:
@@ -282,7 +286,7 @@ class AgentRun(ActiveRun):
 
     async def _begin_call(self, model: str | None, part: dict[str, Any], is_whole: bool) -> None:
         expected, self._expected = self._expected, None
-        call = self._call = self._last_call = expected or self._ledger.watch(self._new_call(model))
+        call = self._call = self._last_call = expected or self._totals.track(self._new_call(model))
         asked_at, self._asked_at = self._asked_at, 0
         self._record(call, part, is_whole)
         if expected is None:
@@ -303,10 +307,10 @@ class AgentRun(ActiveRun):
 
     async def _name_late(self, call: ModelCall, model: str) -> None:
         """Only the first response names an agent's model. Guards that select by model run now."""
-        unasked = _unasked(call)
+        skipped = _skipped_guards(call)
         call.name = model
         try:
-            await interceptors.run_guards(unasked, call, ("messages",), True)
+            await interceptors.run_guards(skipped, call, ("messages",), True)
         except Exception as refusal:
             await self.fail(call, refusal)
             raise
@@ -314,22 +318,22 @@ class AgentRun(ActiveRun):
     async def _end_call(self, outcome: str | None = None) -> None:
         call, self._call = self._call, None
         if call is not None:
-            await call.aend(outcome=outcome, at=None if outcome else self._heard_at)
+            await call.aend(outcome=outcome, at=None if outcome else self._responded_at)
 
     async def _end_expected(self) -> None:
-        """No message told of this call. If it was made after all, the totals have its tokens."""
+        """No frame reported this call. If it was made after all, the totals have its tokens."""
         call, self._expected = self._expected, None
         if call is not None:
             internal.set_executed(call, False)
             await call.aend(outcome=None if self._step_is_answered else outcomes.CANCELLED)
 
 
-def _unasked(call: ModelCall) -> tuple[Hook, ...]:
+def _skipped_guards(call: ModelCall) -> tuple[Hook, ...]:
     return tuple(hook for hook in internal.chain_of(call).before if not hook.may_select(call))
 
 
 def error_type(about: dict[str, Any]) -> str:
-    """Why a request failed, in the API's words. One that got no answer has only Claude Code's."""
+    """The API's error type for a failed request, or Claude Code's if there was no response."""
     status = about.get("api_error_status") or about.get("error_status") or 0
     known = about.get("api_error_type") or _API_ERROR_TYPES.get(status)
     return str(known or status or about.get("error") or about.get("error_category"))

@@ -29,11 +29,11 @@ from . import in_process
 from .agent_run import error_type
 from .control import ControlChannel
 from .extras import ExtraMessages
-from .halt import Halt
-from .hooks import ProgramHooks
-from .other_hooks import OtherHooks
+from .hooks import AdapterHooks
+from .pending_error import PendingError
 from .runs import Runs
 from .tools import ENDED, Tools
+from .user_hooks import UserHooks
 
 _KEY: Final = "_agent_otel_connection"  # In a connected client's dictionary.
 
@@ -47,22 +47,23 @@ class Connection:
         self._attachment, self._options, self._client = attachment, options, client
         self._contain, self._patches = attachment.adapter.framework.contain, Patches()
         self._control, self._extras = ControlChannel(client), ExtraMessages()
-        self._others, self.runs = OtherHooks(), Runs(attachment, options, self._control)
-        self._halt = Halt(self._control, self.runs, self._contain)
-        self._tools = Tools(self.runs, self._halt, self._others)
+        self._user_hooks, self.runs = UserHooks(), Runs(attachment, options, self._control)
+        self._pending = PendingError(self._control, self.runs, self._contain)
+        self._tools = Tools(self.runs, self._pending, self._user_hooks)
         # What to raise in place of a result, by its uuid. The key for the stream's end is None.
         self._errors: dict[str | None, Exception] = {}
         self._has_transport = self._is_interrupted = False
 
     @staticmethod
     def of(client: Any) -> Connection | None:
-        return vars(client).get(_KEY)
+        connection: Connection | None = vars(client).get(_KEY)
+        return connection
 
     def prepare(self, transport: Any) -> Any:
         """The options to connect with. `transport` is the user's own, if there is one."""
         options = copy(self._options)
-        hooks = ProgramHooks(self._control, self.runs, self._tools, self._halt, self._hook_reply)
-        options.hooks = hooks.added_to(options.hooks or {}, self._others)
+        hooks = AdapterHooks(self._control, self.runs, self._tools, self._pending, self._hook_reply)
+        options.hooks = hooks.added_to(options.hooks or {}, self._user_hooks)
         if options.can_use_tool:
             options.can_use_tool = self._tools.wrap_permission(options.can_use_tool)
         if transport is not None:
@@ -130,7 +131,7 @@ class Connection:
             frame = json.loads(data) if '"user"' in data or '"interrupt"' in data else {}
             if frame.get("type") == "user" and isinstance(message := frame.get("message"), dict):
                 self._is_interrupted &= self.runs.main is not None
-                prompt = await self._judge_prompt(message.get("content"))
+                prompt = await self._guard_prompt(message.get("content"))
                 if prompt is not message.get("content"):
                     data = json.dumps({**frame, "message": {**message, "content": prompt}}) + "\n"
             self._is_interrupted |= field(frame.get("request"), "subtype") == "interrupt"
@@ -138,11 +139,11 @@ class Connection:
 
         return write_guarded
 
-    async def _judge_prompt(self, prompt: Any) -> Any:
+    async def _guard_prompt(self, prompt: Any) -> Any:
         try:
             if self._tools.leak is not None and prompt != "/clear":
                 raise self._tools.leak
-            return await self.runs.judge_prompt(prompt)
+            return await self.runs.guard_prompt(prompt)
         except Exception as refused:
             if _is_streaming_prompts.get():
                 self._errors[None] = refused
@@ -155,7 +156,7 @@ class Connection:
                 context.swap_in(context.leased(context.Lease(op), context.snapshot()[1]))
             try:
                 async for frame in read_messages():
-                    with self._halt.catching():
+                    with self._pending.catching():
                         await self._read(frame)
                     if self._control.take_reply(frame) or self._extras.is_hidden(frame):
                         continue
@@ -176,7 +177,7 @@ class Connection:
     async def _allow_in_process(self, frame: dict[str, Any]) -> bool:
         """Whether the SDK may pass this request to an in-process server. If not, answer it."""
         reason: str | None = ENDED
-        with self._halt.catching(fail_closed=True):
+        with self._pending.catching(fail_closed=True):
             reason = await self._tools.check_in_process(frame["request"])
         if reason is not None:
             result = {"content": [{"type": "text", "text": reason}], "isError": True}
@@ -189,11 +190,11 @@ class Connection:
         async def close_and_end() -> Any:
             self._patches.undo()
             try:
-                if self.runs.would_go_on_unseen():
+                if self.runs.needs_interrupt_on_close():
                     with anyio.move_on_after(1):  # Nothing reads a reply any more.
                         await self._control.request("interrupt", wait=False)
-                halt = self._halt.error
-                await self._finish(halt, None if halt else outcomes.CANCELLED)
+                pending = self._pending.error
+                await self._finish(pending, None if pending else outcomes.CANCELLED)
             finally:
                 await close()
 
@@ -201,8 +202,8 @@ class Connection:
 
     async def _finish(self, error: BaseException | str | None, outcome: str | None = None) -> None:
         self._control.close()
-        if (halt := self._halt.take()) is not None:
-            self._errors.setdefault(None, halt)
+        if (pending := self._pending.take()) is not None:
+            self._errors.setdefault(None, pending)
         with self._contain:
             self.runs.report_remainders()
         with self._contain:
@@ -211,19 +212,19 @@ class Connection:
     async def _read(self, frame: dict[str, Any]) -> None:
         runs, kind, subtype = self.runs, frame.get("type"), frame.get("subtype")
         message = frame.get("message") or frame.get("event")
-        self._others.hear(frame)
+        self._user_hooks.read(frame)
         if kind in ("assistant", "stream_event") and isinstance(message, dict):
-            await self._read_answer(frame, message)
+            await self._read_response(frame, message)
         elif kind == "user" and isinstance(blocks := field(message, "content"), list):
             await self._read_tool_results(frame, blocks)
         elif kind == "result":
             await self._read_result(frame)
         elif kind == "conversation_reset":
-            runs.ledger.mark, self._tools.leak = {}, None
-        elif subtype == "api_retry" and (thread := await runs.speaker(frame)):
-            thread.retried(error_type(frame), frame.get("attempt"))
-        elif (retry := frame.get("subagent_retry")) and (thread := runs.find(retry["agent_id"])):
-            thread.retried(error_type(retry), retry.get("attempt"))
+            runs.totals.baseline, self._tools.leak = {}, None
+        elif subtype == "api_retry" and (active := await runs.agent_of_frame(frame)):
+            active.record_retry(error_type(frame), frame.get("attempt"))
+        elif (retry := frame.get("subagent_retry")) and (active := runs.find(retry["agent_id"])):
+            active.record_retry(error_type(retry), retry.get("attempt"))
         elif subtype == "task_started":
             await runs.task_started(frame)
         elif subtype in ("task_notification", "task_updated"):
@@ -231,19 +232,19 @@ class Connection:
         if runs.main is not None:
             runs.main.name_session(frame.get("session_id"))
 
-    async def _read_answer(self, frame: dict[str, Any], message: dict[str, Any]) -> None:
+    async def _read_response(self, frame: dict[str, Any], message: dict[str, Any]) -> None:
         if message.get("model") == "<synthetic>" and not frame.get("error"):
             return
-        if (thread := await self.runs.speaker(frame)) is None:
+        if (active := await self.runs.agent_of_frame(frame)) is None:
             return
         if frame.get("error"):
-            await thread.failed(error_type(frame))
+            await active.record_failure(error_type(frame))
             return
         is_whole = frame["type"] == "assistant"
-        is_new = thread.is_new(message.get("message", message))
-        await thread.hear({**message, "role": "assistant"} if is_whole else message)
-        if thread is self.runs.main:
-            # A hook comes before its first answer, and before each that follows a tool call.
+        is_new = active.is_new(message.get("message", message))
+        await active.read_response({**message, "role": "assistant"} if is_whole else message)
+        if active is self.runs.main:
+            # A hook is due before the first response, and before each after a tool call.
             if is_new and not self.runs.hooks_are_called:
                 self.runs.refuse_without_hooks()
             blocks = message.get("content") or ()
@@ -252,25 +253,27 @@ class Connection:
 
     async def _read_tool_results(self, frame: dict[str, Any], blocks: list[Any]) -> None:
         for block in blocks:
-            if field(block, "type") == "tool_result" and (thread := await self.runs.speaker(frame)):
-                is_ending = self._halt.error is not None or self._is_interrupted
-                await self._tools.hear_result(
-                    thread, block, frame.get("tool_use_result"), is_ending
+            if field(block, "type") == "tool_result" and (
+                active := await self.runs.agent_of_frame(frame)
+            ):
+                is_ending = self._pending.error is not None or self._is_interrupted
+                await self._tools.read_tool_result(
+                    active, block, frame.get("tool_use_result"), is_ending
                 )
 
     async def _read_result(self, frame: dict[str, Any]) -> None:
         with self._contain:
-            self.runs.ledger.read_result(frame)
+            self.runs.totals.read_result(frame)
             self.runs.report_remainders()
-        halt, self._is_interrupted = self._halt.take(), False
+        pending, self._is_interrupted = self._pending.take(), False
         try:
-            await self.runs.conclude(frame, halt)
+            await self.runs.end_turn(frame, pending)
         except Exception as refused:
             if not is_from_hook(refused):
                 raise
-            halt = halt or refused
-        if halt is not None:
-            self._errors[frame.setdefault("uuid", str(uuid4()))] = halt
+            pending = pending or refused
+        if pending is not None:
+            self._errors[frame.setdefault("uuid", str(uuid4()))] = pending
 
 
 def _wrap_connect(original: Any) -> Any:

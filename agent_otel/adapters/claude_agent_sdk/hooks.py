@@ -1,4 +1,4 @@
-"""Our hooks in Claude Code. It waits for each, so they are where guards can hold it back."""
+"""The hooks that we register with Claude Code. It waits for each reply, so guards run here."""
 
 from __future__ import annotations
 
@@ -14,31 +14,33 @@ from ...kit import (
 )
 from ...kit.patching import Wrap
 from .control import ControlChannel
-from .halt import Halt
-from .other_hooks import REWRITING_EVENTS, OtherHooks
+from .pending_error import PendingError
 from .runs import Runs
 from .tools import ENDED, Tools, denial
+from .user_hooks import REWRITING_EVENTS, UserHooks
 
 # Claude Code gives up on a hook that times out, and an approval may take days.
 _TIMEOUT: Final = 14 * 24 * 3600
 
 
-class ProgramHooks:
+class AdapterHooks:
     def __init__(
         self,
         control: ControlChannel,
         runs: Runs,
         tools: Tools,
-        halt: Halt,
+        pending: PendingError,
         fixed_reply: Callable[[], dict[str, Any] | None],
     ) -> None:
-        self._control, self._runs, self._tools, self._halt = control, runs, tools, halt
+        self._control, self._runs, self._tools, self._pending = control, runs, tools, pending
         self._fixed_reply = fixed_reply
 
-    def added_to(self, theirs: dict[str, Any], others: OtherHooks) -> dict[str, Any]:
+    def added_to(self, theirs: dict[str, Any], user_hooks: UserHooks) -> dict[str, Any]:
         """A copy of the user's hooks, with ours after them."""
         hooks = dict(theirs)
-        wrappers: dict[str, Wrap] = {name: partial(others.wrap, name) for name in REWRITING_EVENTS}
+        wrappers: dict[str, Wrap] = {
+            name: partial(user_hooks.wrap, name) for name in REWRITING_EVENTS
+        }
         wrappers["PermissionRequest"] = self._tools.wrap_permission_hook
         for event in wrappers.keys() & theirs.keys():
             hooks[event] = [_wrapped(matcher, wrappers[event]) for matcher in theirs[event]]
@@ -52,13 +54,13 @@ class ProgramHooks:
             "Stop": self._before_finishing,
             "SubagentStop": self._before_finishing,
         }.items():
-            ours = HookMatcher(hooks=[self._answering(event, hook)], timeout=_TIMEOUT)
+            ours = HookMatcher(hooks=[self._callback(event, hook)], timeout=_TIMEOUT)
             hooks[event] = [*hooks.get(event, ()), ours]
         return hooks
 
-    def _answering(self, name: str, hook: Any) -> Any:
-        # A result stays in the session, so it is judged even in a run that is ending. An interrupt
-        # could overtake the reply that withholds it.
+    def _callback(self, name: str, hook: Any) -> Any:
+        # A result stays in the session, so guards check it even in a run that is ending. An
+        # interrupt could overtake the reply that withholds it, so none is sent.
         is_of_result = name == "PostToolUse"
 
         async def answer(event: dict[str, Any], call_id: str | None, _: Any) -> dict[str, Any]:
@@ -66,10 +68,10 @@ class ProgramHooks:
                 return fixed
             reply: dict[str, Any] = {}
             self._runs.hooks_are_called = True
-            with self._halt.catching(name == "PreToolUse", not is_of_result) as raised:
-                if self._halt.error is None or is_of_result:
+            with self._pending.catching(name == "PreToolUse", not is_of_result) as raised:
+                if self._pending.error is None or is_of_result:
                     await hook(event, event.get("tool_use_id") or call_id, reply)
-            if raised or self._halt.error is not None:
+            if raised or self._pending.error is not None:
                 reply |= {"continue_": False, "stopReason": ENDED}
                 reply |= denial(ENDED) if name == "PreToolUse" else {}
                 if name == "SubagentStart":
@@ -82,36 +84,36 @@ class ProgramHooks:
 
     async def _before_turn(self, event: Any, *_: Any) -> None:
         try:
-            thread = await self._runs.turn(event.get("prompt"))
-        except Stop as stop:  # The run that it follows is stopped, and so there is none to stop.
-            self._halt.error = stop
+            active = await self._runs.turn(event.get("prompt"))
+        except Stop as stop:  # The prompt's run is stopped, so no run has opened for this turn.
+            self._pending.error = stop
             raise
-        if not thread.has_asked:
-            await self._runs.before_request(thread)
+        if not active.has_asked:
+            await self._runs.before_request(active)
 
     async def _before_sub_agent(self, event: Any, *_: Any) -> None:
-        await self._runs.before_request(await self._runs.agent(event))
+        await self._runs.before_request(await self._runs.agent_of_hook(event))
 
     async def _after_tools(self, event: Any, *_: Any) -> None:
-        thread = await self._runs.agent(event)
+        active = await self._runs.agent_of_hook(event)
         for call in event.get("tool_calls", ()):
             self._tools.check_rewrite(call["tool_use_id"], call.get("tool_response"))
-        thread.tools_answered()
-        if not thread.has_structured_output:  # After that, the model is not asked again.
-            await self._runs.before_request(thread)
+        active.tools_answered()
+        if not active.has_structured_output:  # Structured output ends the turn.
+            await self._runs.before_request(active)
 
     async def _before_finishing(self, event: Any, _: Any, reply: dict[str, Any]) -> None:
         runs = self._runs
-        thread = runs.find(event["agent_id"]) if "agent_id" in event else runs.main
-        if thread is None:
+        active = runs.find(event["agent_id"]) if "agent_id" in event else runs.main
+        if active is None:
             return
-        if thread is not runs.main and not runs.hears_sub_agents_text:
-            thread.hear_answer(event.get("last_assistant_message") or "")
-        if (veto := await thread.judge_answer()) is not None:
-            await runs.before_request(thread)
+        if active is not runs.main and not runs.forwards_sub_agent_text:
+            active.record_answer(event.get("last_assistant_message") or "")
+        if (veto := await active.check_final_answer()) is not None:
+            await runs.before_request(active)
             reply.update(decision="block", reason=veto)
-        elif thread.is_unannounced:
-            await thread.hand_back()
+        elif active.is_unannounced:
+            await active.end_sub_agent()
 
 
 def _wrapped(matcher: Any, wrap: Wrap) -> Any:

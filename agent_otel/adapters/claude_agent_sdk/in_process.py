@@ -64,7 +64,7 @@ def _mute_spans(patches: Patches) -> None:
 
 
 def _wrap_request(original: Any) -> Any:
-    """Before version 2, a request is handled in the context in which the server was started."""
+    """In mcp 1, a request is handled in the context in which the server was started."""
 
     async def handle_request(server: Any, message: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
         key, calls = field(field(field(req, "params"), "meta"), _CALL_ID), _calls.get()
@@ -76,7 +76,7 @@ def _wrap_request(original: Any) -> Any:
 
 
 def _wrap_spans(original: Any) -> Any:
-    """From version 2, an in-process server makes a second tool span, and a trace per handshake."""
+    """In mcp 2, an in-process server makes a second tool span, and a trace per handshake."""
 
     async def trace_request(middleware: Any, request: Any, call_next: Any) -> Any:
         if not _is_muted.get():
@@ -91,7 +91,7 @@ def _wrap_spans(original: Any) -> Any:
 
 
 def _wrap_tool_error(original: Any) -> Any:
-    """A tool's exception is being turned into text."""
+    """Record a tool's exception at the point where the SDK turns it into text."""
 
     def tool_error_result(*args: Any, **kwargs: Any) -> Any:
         if isinstance(call := entered(), ToolCall) and (error := sys.exception()):

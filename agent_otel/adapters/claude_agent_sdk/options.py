@@ -1,4 +1,4 @@
-"""Keeps an attachment in a field of `ClaudeAgentOptions`, which every way of copying them keeps.
+"""Stores an attachment in a field of `ClaudeAgentOptions`, so that every kind of copy has it.
 
 The SDK no longer reads that field, so nothing reaches Claude Code.
 """
@@ -15,19 +15,19 @@ from ...kit import (
 _FIELD: Final = "debug_stderr"
 
 
-class _Carrier:
+class _Slot:
     def __init__(self, attachment: Attachment | None, displaced: Any) -> None:
         self.attachment, self.displaced = attachment, displaced  # None once detached and pickled.
 
 
-def carried(options: Any) -> Attachment | None:
+def stored(options: Any) -> Attachment | None:
     """The attachment of these options, or of those that they were copied from."""
-    carrier = getattr(options, _FIELD, None)
-    attachment = carrier.attachment if isinstance(carrier, _Carrier) else None
+    slot = getattr(options, _FIELD, None)
+    attachment = slot.attachment if isinstance(slot, _Slot) else None
     return attachment if attachment is not None and attachment.active else None
 
 
-def carry(options: Any, attachment: Attachment) -> None:
+def store(options: Any, attachment: Attachment) -> None:
     if _FIELD not in options.__dataclass_fields__:
         diagnostics.warn_once(
             "copied options",
@@ -35,21 +35,21 @@ def carry(options: Any, attachment: Attachment) -> None:
             "instrument each copy",
         )
     drop(options)
-    vars(options)[_FIELD] = _Carrier(attachment, getattr(options, _FIELD, None))
+    vars(options)[_FIELD] = _Slot(attachment, getattr(options, _FIELD, None))
 
 
 def drop(options: Any) -> None:
-    if isinstance(carrier := getattr(options, _FIELD, None), _Carrier):
-        vars(options)[_FIELD] = carrier.displaced
+    if isinstance(slot := getattr(options, _FIELD, None), _Slot):
+        vars(options)[_FIELD] = slot.displaced
 
 
 def wrap_assignment(assign: Any) -> Any:
-    """A program that sets the field keeps its guards."""
+    """Keep the attachment when a program assigns to the field that stores it."""
 
-    def assign_beneath(options: Any, name: str, value: Any) -> None:
-        is_displacing = name == _FIELD and not isinstance(value, _Carrier)
-        if is_displacing and (attachment := carried(options)) is not None:
-            value = _Carrier(attachment, value)
+    def assign_keeping_attachment(options: Any, name: str, value: Any) -> None:
+        is_displacing = name == _FIELD and not isinstance(value, _Slot)
+        if is_displacing and (attachment := stored(options)) is not None:
+            value = _Slot(attachment, value)
         assign(options, name, value)
 
-    return assign_beneath
+    return assign_keeping_attachment

@@ -1,4 +1,4 @@
-"""Rewritten tool results. Claude Code silently keeps the original of one that it cannot take."""
+"""Checks rewritten tool results, because Claude Code silently ignores an invalid rewrite."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ...kit import (
 # Claude Code allows only certain words under these keys.
 _TAGS: Final = ("type", "status", "mode", "media_type")
 # A shorter line may match Claude Code's own wording by chance.
-_TELLING_LENGTH: Final = 8
+_MIN_LINE_LENGTH: Final = 8
 
 
 def as_mcp_result(output: Any) -> Any:
@@ -40,7 +40,7 @@ def fits(output: Any, original: Any) -> bool:
 
 
 def blanked(original: Any) -> Any:
-    """A built-in tool's result without its text, to stand in the session for a refused one."""
+    """A built-in tool's result without its text, to replace a rejected result in the session."""
     if isinstance(original, dict):
         return {key: item if key in _TAGS else blanked(item) for key, item in original.items()}
     if isinstance(original, list):
@@ -53,7 +53,9 @@ def shows_what_was_removed(shown: Any, original: Any, rewritten: Any) -> bool:
     kept, text = "\n".join(_strings(rewritten)), "\n".join(_strings(shown))
     lines = {line.strip() for string in _strings(original) for line in string.splitlines()}
     lines -= {line.strip() for line in kept.splitlines()}
-    return any(len(line) >= _TELLING_LENGTH and line in text and line not in kept for line in lines)
+    return any(
+        len(line) >= _MIN_LINE_LENGTH and line in text and line not in kept for line in lines
+    )
 
 
 def _strings(value: Any) -> Iterator[str]:

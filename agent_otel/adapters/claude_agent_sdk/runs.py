@@ -25,7 +25,7 @@ from ...kit import (
 )
 from .agent_run import ERROR_TYPE, AgentRun, error_type
 from .control import ControlChannel
-from .ledger import Ledger
+from .totals import TokenTotals
 
 _NEED_HOOKS: Final = (ToolCall, ModelCall, Step)
 _TASK_OUTCOMES: Final = {
@@ -45,24 +45,24 @@ _CLOUDS: Final = {
 class Runs:
     def __init__(self, attachment: Attachment, options: Any, control: ControlChannel) -> None:
         self._attachment, self._options, self._control = attachment, options, control
-        self.ledger = Ledger(_is_resumed(options))
-        self.hears_sub_agents_text: bool = options.forward_subagent_text
+        self.totals = TokenTotals(_is_resumed(options))
+        self.forwards_sub_agent_text: bool = options.forward_subagent_text
         self.main: AgentRun | None = None
         self.has_run = self.hooks_are_called = False
         # Tool calls by their id, and sub-agents by that of the call that started them.
         self.calls: Tracker[ToolCall] = Tracker()
         self._sub_agents: Tracker[Run] = Tracker()
-        # The run of the last prompt, and that of the prompt behind each task that has not ended.
+        # The run of the last prompt, and the run that started each unfinished task.
         self._prompted: Run | None = None
         self._tasks: dict[str, Run] = {}
-        self._behind_ended_task: Run | None = None
+        self._prompt_of_ended_task: Run | None = None
         self._latest: AgentRun | None = None
-        # Prompts sent in mid-run, and where from. Each joins that run or gets a turn of its own.
+        # Prompts sent in mid-run, with their contexts. Each joins that run or gets its own turn.
         self._queued: list[tuple[Any, context.Snapshot]] = []
         self._connected_from = context.snapshot()
         self._refused: dict[str, Exception] = {}  # Sub-agents that may not start, by their id.
 
-    async def judge_prompt(self, prompt: Any) -> Any:
+    async def guard_prompt(self, prompt: Any) -> Any:
         if self.main is None:
             self._queued.clear()
             return (await self._start_main(prompt, may_ask=True)).run.input
@@ -77,44 +77,44 @@ class Runs:
             run.input = first
 
     async def turn(self, prompt: str | None = None) -> AgentRun:
-        """The main agent. Claude Code also starts turns itself, as when a task has ended."""
+        """The main agent's run, opened now if Claude Code has started a turn by itself."""
         is_notice = (prompt or "").startswith("<task-notification>")
         queued = self._queued.pop(0) if self._queued and prompt and not is_notice else None
         if self.main is not None:
             return self.main
-        if queued is None and (cause := self._behind_ended_task or self._prompted) is not None:
-            self._behind_ended_task = None
+        if queued is None and (cause := self._prompt_of_ended_task or self._prompted) is not None:
+            self._prompt_of_ended_task = None
             return await self._start_main("", cause)
-        # With neither, it is taking up a deferred tool call for whoever connected.
+        # With no prompt, Claude Code is resuming a deferred tool call: use connect's context.
         here, (given, source) = context.snapshot(), queued or ("", self._connected_from)
         context.swap_in(source)
         try:
-            thread = await self._start_main("")
+            active = await self._start_main("")
         finally:
             context.swap_in(here)
-        thread.run.input = given  # Only now: guards have judged it already.
-        return thread
+        active.run.input = given  # Set after the start, as guards have checked it already.
+        return active
 
-    async def agent(self, event: dict[str, Any]) -> AgentRun:
-        """Whom a hook is called about."""
+    async def agent_of_hook(self, event: dict[str, Any]) -> AgentRun:
+        """The run of the agent that a hook's event is about."""
         if not (agent_id := event.get("agent_id")):
             return await self.turn()
         if (refusal := self._refused.get(agent_id)) is not None:
             raise refusal
-        if (thread := self.find(agent_id)) is None:
+        if (active := self.find(agent_id)) is None:
             parent = next(reversed(self._tasks.values()), None) or (await self.turn()).run
-            thread = await self._start_sub_agent(
+            active = await self._start_sub_agent(
                 agent_id, agent_id, event["agent_type"], "", parent
             )
-            thread.is_unannounced = True
-            thread.move_to_background()
-        return thread
+            active.is_unannounced = True
+            active.move_to_background()
+        return active
 
-    async def speaker(self, frame: dict[str, Any]) -> AgentRun | None:
-        """Whose message this is. None for a sub-agent that has ended or was refused."""
+    async def agent_of_frame(self, frame: dict[str, Any]) -> AgentRun | None:
+        """The run that a frame belongs to. None for a sub-agent that has ended or was refused."""
         started_by, agent_id = frame.get("parent_tool_use_id"), frame.get("agent_id")
         if started_by is None and agent_id is None:
-            # With hooks off, nothing has said which prompt a new turn is for.
+            # In bare mode no hook names a new turn's prompt, so take the oldest queued.
             queued = self._queued if self.main is None else ()
             return await self.turn(text_of({"content": queued[0][0]}) if queued else None)
         return self.find(agent_id) or self.sub_agent(started_by)
@@ -124,11 +124,11 @@ class Runs:
         return None if run is None else AgentRun.owning(run)
 
     def find(self, agent_id: str | None) -> AgentRun | None:
-        threads = map(AgentRun.owning, self._sub_agents)
-        return next((each for each in threads if agent_id and each.agent_id == agent_id), None)
+        agents = map(AgentRun.owning, self._sub_agents)
+        return next((each for each in agents if agent_id and each.agent_id == agent_id), None)
 
     def has_outlived_its_turn(self, stop: Stop) -> bool:
-        """Whether this is about a sub-agent in the background, and not the run now under way."""
+        """Whether `stop` is for a background sub-agent, and not for the current turn's run."""
         if (stopped := internal.signal_owner(stop)) is None:
             return False
         run = self.main and self.main.run
@@ -136,28 +136,28 @@ class Runs:
 
     # Guards
 
-    async def before_request(self, thread: AgentRun) -> None:
-        """Bring the totals up to date for budgets, and let guards judge the next request."""
-        is_guarded = thread.hooks_for(ModelCall).before or thread.hooks_for(Step).before
+    async def before_request(self, active: AgentRun) -> None:
+        """Bring the totals up to date for budgets, and run guards on the next request."""
+        is_guarded = active.hooks_for(ModelCall).before or active.hooks_for(Step).before
         if is_guarded and (totals := await self._control.totals()) is not None:
-            self.ledger.read(totals)
-            self.ledger.hold(thread.run, thread.provider)
-        await thread.before_request()
+            self.totals.read(totals)
+            self.totals.count_provisionally(active.run, active.provider)
+        await active.before_request()
 
     def refuse_without_hooks(self) -> None:
-        """Claude Code has gone past a hook without calling it. Raises if guards depend on them."""
+        """Claude Code has skipped a hook. Raises `HookError` if a guard depends on hooks."""
         if self._latest is not None and _needs_hooks(self._latest):
             _refuse(self._latest.run, "what Claude Code does without calling its hooks")
 
-    def would_go_on_unseen(self) -> bool:
-        """On closing, the SDK leaves Claude Code some seconds to work, and answers no hook."""
-        threads = filter(None, (self.main, *map(AgentRun.owning, self._sub_agents)))
-        return any(self.calls) or any(map(_needs_hooks, threads))
+    def needs_interrupt_on_close(self) -> bool:
+        """On closing, the SDK lets Claude Code work for five seconds, but answers no hook."""
+        agents = filter(None, (self.main, *map(AgentRun.owning, self._sub_agents)))
+        return any(self.calls) or any(map(_needs_hooks, agents))
 
     # Sub-agents
 
     async def task_started(self, task: dict[str, Any]) -> None:
-        """A workflow, or a command in the background, is a task too."""
+        """Workflows and background commands are tasks too, but only a sub-agent gets a run."""
         task_id, started_by = task["task_id"], task.get("tool_use_id")
         call = self.calls.get(started_by)
         cause: Operation | None = call or (self.main and self.main.run) or self._prompted
@@ -166,38 +166,38 @@ class Runs:
         self._tasks[task_id] = cause.run
         if task.get("task_type") == "local_agent" and self.find(task_id) is None:
             name, prompt = task.get("subagent_type") or "general-purpose", task.get("prompt", "")
-            thread = await self._start_sub_agent(
+            active = await self._start_sub_agent(
                 started_by or task_id, task_id, name, prompt, cause
             )
             if task.get("is_backgrounded") or call is None:
-                thread.move_to_background()
+                active.move_to_background()
 
     async def task_changed(self, task_id: str, change: dict[str, Any]) -> None:
         status = change.get("status")
         if status not in _TASK_OUTCOMES:
             return
         if (cause := self._tasks.pop(task_id, None)) is not None:
-            self._behind_ended_task = cause.state.get(Runs)
+            self._prompt_of_ended_task = cause.state.get(Runs)
         self._refused.pop(task_id, None)
-        if (thread := self.find(task_id)) is not None:
-            thread.is_done = True
-            # Of a sub-agent in the foreground, only this text tells why its request failed.
+        if (active := self.find(task_id)) is not None:
+            active.is_done = True
+            # For a foreground sub-agent, only this text has the failed request's status.
             if found := re.search(r"\(error type .*HTTP (\d+)", str(change.get("error"))):
-                await thread.failed(error_type({"error_status": int(found[1])}))
-            # Otherwise its tool's result is still to come, and tells of its last request.
-            if thread.in_background or status != "completed":
-                await thread.hand_back(_TASK_OUTCOMES[status])
+                await active.record_failure(error_type({"error_status": int(found[1])}))
+            # Otherwise its tool's result is still to come, with its last request's usage.
+            if active.in_background or status != "completed":
+                await active.end_sub_agent(_TASK_OUTCOMES[status])
 
     async def tool_answered(self, call_id: str, response: Any) -> None:
         """If the call started a sub-agent, that has finished or has moved to the background."""
         about = response if isinstance(response, dict) else {}
-        if (thread := self.sub_agent(call_id)) is None or thread.in_background:
+        if (active := self.sub_agent(call_id)) is None or active.in_background:
             return
-        if about.get("status") == "async_launched" and not thread.is_done:
-            thread.move_to_background()
+        if about.get("status") == "async_launched" and not active.is_done:
+            active.move_to_background()
         else:
-            await thread.hear_last_request(about.get("usage"), about.get("resolvedModel"))
-            await thread.hand_back()
+            await active.record_last_usage(about.get("usage"), about.get("resolvedModel"))
+            await active.end_sub_agent()
 
     async def _start_sub_agent(
         self, key: str, agent_id: str, name: str, prompt: str, parent: Operation
@@ -206,10 +206,10 @@ class Runs:
         run = self._attachment.run(name, prompt, parent=parent)
         limit(run, "Claude Code runs sub-agents itself", "input", "output")
         run.state[Runs] = parent.run.state[Runs]
-        thread = self._new_thread(self._sub_agents.track(key, run), None)
-        thread.agent_id = agent_id
+        active = self._new_active(self._sub_agents.track(key, run), None)
+        active.agent_id = agent_id
         try:
-            return await self._start(thread)
+            return await self._start(active)
         except Exception as refusal:
             self._refused[agent_id] = refusal
             raise
@@ -221,15 +221,15 @@ class Runs:
     ) -> AgentRun:
         self.has_run = True
         run = self._new_run(prompt, follows)
-        run.state[Runs] = follows or run  # The run of the prompt behind this one.
-        thread = await self._start(self._new_thread(run, self._options.model), may_ask)
-        self.main = self._latest = thread
+        run.state[Runs] = follows or run  # The run of the prompt that caused this one.
+        active = await self._start(self._new_active(run, self._options.model), may_ask)
+        self.main = self._latest = active
         self._prompted = self._prompted if follows else run
-        return thread
+        return active
 
     def report_failure(self, error: Exception) -> None:
         """Claude Code has failed before any prompt was sent."""
-        active = self._new_thread(self._new_run(None), None)
+        active = self._new_active(self._new_run(None), None)
         active.report(active.run, error)
 
     def _new_run(self, prompt: Any, parent: Run | None = None) -> Run:
@@ -237,31 +237,31 @@ class Runs:
         name = options.extra_args.get("agent") or (options.client_app or "").partition("/")[0]
         return self._attachment.run(name or "claude", prompt, instance=options, parent=parent)
 
-    def _new_thread(self, run: Run, model: str | None) -> AgentRun:
+    def _new_active(self, run: Run, model: str | None) -> AgentRun:
         variables = {**os.environ, **self._options.env}
         clouds = (name for key, name in _CLOUDS.items() if variables.get(key) in ("1", "true"))
-        return AgentRun(self._attachment, run, model, next(clouds, "anthropic"), self.ledger)
+        return AgentRun(self._attachment, run, model, next(clouds, "anthropic"), self.totals)
 
-    async def _start(self, thread: AgentRun, may_ask: bool = False) -> AgentRun:
-        await thread.start(run := thread.run)
+    async def _start(self, active: AgentRun, may_ask: bool = False) -> AgentRun:
+        await active.start(run := active.run)
         if run.input:
-            thread.messages.append({"role": "user", "content": run.input})
+            active.messages.append({"role": "user", "content": run.input})
         try:
-            if may_ask and _needs_hooks(thread) and await self._control.is_bare():
+            if may_ask and _needs_hooks(active) and await self._control.is_bare():
                 _refuse(run, "Claude Code in bare mode (--bare or CLAUDE_CODE_SIMPLE)")
-            await thread.next_turn()
+            await active.next_turn()
         except BaseException as error:
-            await thread.fail(run, error)
+            await active.fail(run, error)
             raise
-        return thread
+        return active
 
     def report_remainders(self) -> None:
-        if (thread := self._latest) is not None:
-            for call in self.ledger.settle(thread.run, thread.provider):
-                thread.report_remainder(call, call.usage)
+        if (active := self._latest) is not None:
+            for call in self.totals.take_remainders(active.run, active.provider):
+                active.report_remainder(call, call.usage)
 
-    async def conclude(self, result: dict[str, Any], halt: Exception | None) -> None:
-        """End the run with its result, which hooks may rewrite. What guards raise is raised."""
+    async def end_turn(self, result: dict[str, Any], pending: Exception | None) -> None:
+        """End the run with its result, which hooks may rewrite. Raises what guards raise."""
         self.hooks_are_called = False
         key = "result" if result.get("structured_output") is None else "structured_output"
         if (main := self.main) is not None:
@@ -269,10 +269,10 @@ class Runs:
             main.run.output = result.get(key)
             if result.get("api_error_type"):
                 main.run.attributes[ERROR_TYPE] = error_type(result)
-            # Only noted: a Stop in force would end sub-agents that Claude Code lets go on.
+            # Recorded, not raised: that would end sub-agents which Claude Code keeps running.
             if (limit := _LIMITS.get(result.get("subtype", ""))) is not None:
                 main.run.error = Stop("Claude Code reached its limit", by=limit)
-        error, outcome = (halt, None) if halt else _ending_of(result)
+        error, outcome = (pending, None) if pending else _ending_of(result)
         await self.finish(error, outcome, background_too=False)
         if main is not None and main.run.output is not None:
             result[key] = main.run.output
@@ -281,18 +281,18 @@ class Runs:
         self, error: BaseException | str | None, outcome: str | None, background_too: bool = True
     ) -> None:
         main, self.main = self.main, None
-        for thread in map(AgentRun.owning, self._sub_agents):
-            if background_too or not thread.may_outlive_turn():
-                with suppress(Exception):  # The result is out: there is nothing left to refuse.
-                    await thread.finish(error, outcome)
+        for active in map(AgentRun.owning, self._sub_agents):
+            if background_too or not active.may_outlive_turn():
+                with suppress(Exception):  # The turn is over, so a guard has nothing to prevent.
+                    await active.finish(error, outcome)
         if main is not None:
             if outcome == outcomes.CANCELLED:
-                await main.unanswered(None, outcome)
+                await main.end_unanswered_call(None, outcome)
             await main.finish(error, outcome)
 
 
-def _needs_hooks(thread: AgentRun) -> bool:
-    chains = map(thread.hooks_for, _NEED_HOOKS)
+def _needs_hooks(active: AgentRun) -> bool:
+    chains = map(active.hooks_for, _NEED_HOOKS)
     return any(chain.before or chain.around or chain.after for chain in chains)
 
 

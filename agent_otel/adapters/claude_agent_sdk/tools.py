@@ -1,4 +1,4 @@
-"""A tool call lasts from Claude Code's hook before it to the one after, or else to its result."""
+"""Tool calls. Each opens at `PreToolUse`, and ends at `PostToolUse` or else at its result."""
 
 from __future__ import annotations
 
@@ -27,20 +27,20 @@ from ...kit import (
 )
 from . import in_process, results
 from .agent_run import MCP_SERVER, STRUCTURED_OUTPUT, AgentRun
-from .halt import Halt
-from .other_hooks import OtherHooks
+from .pending_error import PendingError
 from .runs import Runs
+from .user_hooks import UserHooks
 
 ENDED: Final = "A hook ended this run."
 _FIXED_SHAPE: Final = "Claude Code ignores a result that lacks its built-in tool's shape"
 
 
 class Tools:
-    """The hooks fill in `reply`, so that it holds even if what follows it raises."""
+    """The hook methods edit `reply` in place, so that it is sent even if they then raise."""
 
-    def __init__(self, runs: Runs, halt: Halt, others: OtherHooks) -> None:
+    def __init__(self, runs: Runs, pending: PendingError, user_hooks: UserHooks) -> None:
         self._runs, self._calls = runs, runs.calls
-        self._halt, self._others = halt, others
+        self._pending, self._user_hooks = pending, user_hooks
         # Built-in tools' results that hooks have changed: the tool, the original and the rewrite.
         self._rewrites: dict[str, tuple[str, Any, Any]] = {}
         # Set while the conversation holds a result that a hook meant to keep from the model.
@@ -49,26 +49,28 @@ class Tools:
     # Arguments
 
     async def before(self, event: Any, call_id: str, reply: dict[str, Any]) -> None:
-        thread = await self._runs.agent(event)
-        thread.judged.add(call_id)
-        await thread.wait_for_models_guards()
-        is_guarded = bool(thread.hooks_for(ToolCall).before)
-        theirs = await self._others.rewrites("PreToolUse", call_id, "updatedInput", wait=is_guarded)
-        call = thread.tool_call(event["tool_name"], [event["tool_input"], *theirs][-1], call_id)
+        active = await self._runs.agent_of_hook(event)
+        active.guarded_calls.add(call_id)
+        await active.wait_for_model_guards()
+        is_guarded = bool(active.hooks_for(ToolCall).before)
+        theirs = await self._user_hooks.rewrites(
+            "PreToolUse", call_id, "updatedInput", wait=is_guarded
+        )
+        call = active.tool_call(event["tool_name"], [event["tool_input"], *theirs][-1], call_id)
         if MCP_SERVER not in call.attributes:
             limit(call, _FIXED_SHAPE, "after")
         asked = call.args
-        if (refused := await thread.start(self._calls.track(call_id, call))) is not None:
+        if (refused := await active.start(self._calls.track(call_id, call))) is not None:
             reply.update(denial(refused))
         elif call.args is not asked or (theirs and is_guarded):
             # With no decision: "allow" would skip the user's own checks.
             reply.update(_specific("PreToolUse", updatedInput=_sendable(call, call.args)))
 
-    async def _judge_again(self, call: ToolCall, args: dict[str, Any]) -> str | None:
-        """Something has changed the arguments since guards saw them. Returns why they say no."""
-        with self._halt.catching(fail_closed=True):
+    async def _guard_again(self, call: ToolCall, args: dict[str, Any]) -> str | None:
+        """Run guards on arguments that have changed since. Returns the refusal, if any."""
+        with self._pending.catching(fail_closed=True):
             try:
-                await _consult(call, args)
+                await _run_guards(call, args)
                 _sendable(call, call.args)
             except Reject as veto:
                 call.fail(veto)
@@ -89,7 +91,7 @@ class Tools:
             elif call is not None and isinstance(answer, PermissionResultAllow):
                 final = args if answer.updated_input is None else answer.updated_input
                 if final != shown:
-                    if (reason := await self._judge_again(call, final)) is not None:
+                    if (reason := await self._guard_again(call, final)) is not None:
                         return PermissionResultDeny(message=reason)
                     return replace(answer, updated_input=call.args)
             return answer
@@ -103,7 +105,7 @@ class Tools:
             decision = field(field(reply, "hookSpecificOutput"), "decision")
             if call is None or (final := field(decision, "updatedInput")) in (None, shown):
                 return reply
-            if (reason := await self._judge_again(call, final)) is None:
+            if (reason := await self._guard_again(call, final)) is None:
                 decision = {**decision, "updatedInput": call.args}
             else:
                 decision = {"behavior": "deny", "message": reason}
@@ -112,7 +114,7 @@ class Tools:
         return ask
 
     def _call_asked_about(self, event: Any) -> ToolCall | None:
-        """The event has no id of a call."""
+        """A `PermissionRequest` event has no call id, so match by name and arguments."""
         name, args = event["tool_name"], event["tool_input"]
         named = [call for call in self._calls if name.endswith(call.name)]
         return next((call for call in named if call.args == args), named[0] if named else None)
@@ -122,22 +124,22 @@ class Tools:
         if (call_id := in_process.call_id(request)) is None:
             return None
         if (call := self._calls.get(call_id)) is None:
-            with self._halt.catching():
+            with self._pending.catching():
                 self._runs.refuse_without_hooks()
-            return ENDED if self._halt.error else None
+            return ENDED if self._pending.error else None
         params, reason = request["message"]["params"], None
         if (args := params.get("arguments") or {}) != call.args:
-            reason = await self._judge_again(call, args)
+            reason = await self._guard_again(call, args)
             call.state[Tools] = True  # Claude Code's record of the arguments is then out of date.
             params["arguments"] = call.args
         return reason
 
     async def _check_what_ran(self, call: ToolCall, args: Any) -> None:
-        """A permission tool or a configured permission hook changes arguments out of sight."""
+        """A permission tool or a configured permission hook may have changed the arguments."""
         if call.state.get(Tools) or not isinstance(args, dict) or args == call.args:
             return
         try:
-            is_allowed = await _consult(call, args)
+            is_allowed = await _run_guards(call, args)
         except Reject:
             is_allowed = False
         if not is_allowed:
@@ -154,7 +156,7 @@ class Tools:
         is_mcp = event["tool_name"].startswith("mcp__")
         keys = ["updatedToolOutput", *(["updatedMCPToolOutput"] if is_mcp else [])]
         is_guarded = call is not None and bool(internal.chain_of(call).after)
-        theirs = await self._others.rewrites("PostToolUse", call_id, *keys, wait=is_guarded)
+        theirs = await self._user_hooks.rewrites("PostToolUse", call_id, *keys, wait=is_guarded)
         if call is None:
             return
         AgentRun.owning(call).has_structured_output |= call.name == STRUCTURED_OUTPUT
@@ -198,14 +200,16 @@ class Tools:
             return
         outcome = outcomes.CANCELLED if event.get("is_interrupt") else None
         if (sub_agent := self._runs.sub_agent(call_id)) is not None:
-            await sub_agent.hand_back(outcome or outcomes.ERROR)
+            await sub_agent.end_sub_agent(outcome or outcomes.ERROR)
         try:
             await self._check_what_ran(call, event.get("tool_input"))
         finally:
             await call.aend(call.error or str(event.get("error")), outcome)
 
-    async def hear_result(self, thread: AgentRun, block: Any, kept: Any, is_ending: bool) -> None:
-        """The only word of a call that was malformed, invented or refused permission.
+    async def read_tool_result(
+        self, active: AgentRun, block: Any, kept: Any, is_ending: bool
+    ) -> None:
+        """Only its result reports a call that was malformed, invented or denied permission.
 
         `kept` is the result that Claude Code went on with. It is not sent for a sub-agent.
         """
@@ -214,32 +218,30 @@ class Tools:
         if (call := self._calls.get(call_id)) is not None:
             if is_ending:
                 await call.aend(outcome=outcomes.CANCELLED)
-            elif (
-                call.name == STRUCTURED_OUTPUT
-            ):  # It needs no permission, and checks its own input.
+            elif call.name == STRUCTURED_OUTPUT:  # It needs no permission, so this is bad input.
                 await call.aend(call.error or error)
             else:
                 await call.aend(call.error or (error and Reject(error, by="permissions")))
-        asked, is_judged = thread.hear_result(block), call_id in thread.judged
+        asked, was_guarded = active.read_tool_result(block), call_id in active.guarded_calls
         if (rewrite := self._rewrites.get(call_id)) is not None and kept == rewrite[1]:
             raise self._ignored(rewrite[0])
-        if asked is not None and not (is_ending or is_judged):
-            call = thread.tool_call(asked.name, asked.args, call_id)
+        if asked is not None and not (is_ending or was_guarded):
+            call = active.tool_call(asked.name, asked.args, call_id)
             if error:
                 is_invented = "No such tool available" in error
-                thread.report(
+                active.report(
                     call, UnknownTool(error) if is_invented else error, began_ns=asked.at_ns
                 )
             else:
                 call.output = block.get("content")
                 phases.report_unguarded(
-                    thread.adopt(call), "Claude Code did not call its hooks", asked.at_ns
+                    active.adopt(call), "Claude Code did not call its hooks", asked.at_ns
                 )
                 self._runs.refuse_without_hooks()
 
 
-async def _consult(call: ToolCall, args: dict[str, Any]) -> bool:
-    """Show guards other arguments, and say whether they left them as they were."""
+async def _run_guards(call: ToolCall, args: dict[str, Any]) -> bool:
+    """Run `before` hooks on new arguments. Returns whether they left them unchanged."""
     call.args = args
     with inside(call):
         await interceptors.run_guards(internal.chain_of(call).before, call, ("args",), True)
@@ -247,7 +249,7 @@ async def _consult(call: ToolCall, args: dict[str, Any]) -> bool:
 
 
 def _sendable(call: ToolCall, value: Any) -> Any:
-    """A reply that cannot be encoded counts as none, and Claude Code goes on with the original."""
+    """Claude Code would ignore a reply that cannot be encoded, and use the original value."""
     try:
         json.dumps(value, allow_nan=False)
     except (TypeError, ValueError):

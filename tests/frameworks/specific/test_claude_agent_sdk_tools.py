@@ -117,7 +117,7 @@ async def test_each_of_several_calls_gets_its_own_configured_rewrite(driver, mod
     assert [script.told(f"contents of {name}") for name in "abc"] == [True, False, True]
 
 
-async def test_an_in_process_tool_is_judged_whoever_rewrote(driver, model, tools, hooks, exported):
+async def test_an_in_process_tool_is_guarded_after_a_rewrite(driver, model, tools, hooks, exported):
     hooks.before(ao.ToolCall)(lambda call: call.args["a"] != 9)
     options = driver.build(tools.all, **by_permission_hook({"a": 9, "b": 0}, configured_hook))
     await driver.run(ao.instrument(options, hooks=hooks), one_call(model, "add", a=1, b=2).prompt)
@@ -125,7 +125,7 @@ async def test_an_in_process_tool_is_judged_whoever_rewrote(driver, model, tools
     assert (tools.ran, outcome(exported().tool("add"))) == ([], "rejected")
 
 
-async def test_a_forbidden_rewrite_that_we_hear_of_too_late_ends_the_run(touch, hooks):
+async def test_a_forbidden_rewrite_that_is_reported_too_late_ends_the_run(touch, hooks):
     hooks.before(ao.ToolCall)(lambda call: "forbidden" not in call.args["command"])
     with pytest.raises(ao.HookError, match="a guard does not allow"):
         await touch("asked", **by_permission_hook({"command": "touch forbidden"}, configured_hook))

@@ -1,4 +1,4 @@
-"""What a hook raises cannot reach Claude Code, so that is asked to stop, and the caller told."""
+"""Keeps a hook's exception, which cannot be raised in Claude Code, and interrupts the turn."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from .control import ControlChannel
 from .runs import Runs
 
 
-class Halt:
-    """`error` must end the turn under way, and is then raised in place of its result."""
+class PendingError:
+    """`error` ends the current turn, and is raised to the user in place of the turn's result."""
 
     def __init__(self, control: ControlChannel, runs: Runs, contain: Containment) -> None:
         self._control, self._runs, self._contain = control, runs, contain
@@ -25,7 +25,10 @@ class Halt:
 
     @contextmanager
     def catching(self, fail_closed: bool = False, interrupt: bool = True) -> Iterator[list[Any]]:
-        """Gives a list, which afterwards holds what was raised if that forbids going on."""
+        """Keep a hook's exception, or with `fail_closed` any exception, and contain the rest.
+
+        Yields a list, which afterwards has the exception if it was kept.
+        """
         raised: list[Exception] = []
         try:
             yield raised
@@ -45,7 +48,7 @@ class Halt:
         if self.error is not None:
             return
         if isinstance(error, Stop):
-            if self._runs.has_outlived_its_turn(error):  # It sticks, and ends only that sub-agent.
+            if self._runs.has_outlived_its_turn(error):  # It ends only that sub-agent.
                 return
             if (main := self._runs.main) is not None:
                 internal.stop_run(main.run, error)

@@ -1,7 +1,7 @@
-"""Learns what the user's own tool hooks rewrite, so that guards judge what takes effect.
+"""Records what the user's own tool hooks rewrite, so that guards check what takes effect.
 
-Claude Code runs the hooks of an event side by side, and the rewrite that comes last wins. So ours
-waits for the others, and answers last.
+Claude Code runs the hooks of an event concurrently, and the last rewrite wins. So our hook waits
+for the user's, and replies last.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class _Answer:
         self.fields: dict[str, Any] = {}
 
 
-class OtherHooks:
+class UserHooks:
     def __init__(self) -> None:
         self._answers: defaultdict[tuple[str, str], list[_Answer]] = defaultdict(list)
         self._ranks = count()
@@ -50,8 +50,8 @@ class OtherHooks:
 
         return noting_answer
 
-    def hear(self, frame: dict[str, Any]) -> None:
-        """A configured hook's messages name no call, but ours is asked about it straight after."""
+    def read(self, frame: dict[str, Any]) -> None:
+        """A configured hook's frames have no call id. The next request to our hook supplies it."""
         subtype, given = frame.get("subtype"), field(frame.get("request"), "input")
         if subtype == "hook_started" and frame.get("hook_event") in REWRITING_EVENTS:
             started = self._running[frame["hook_id"]] = _Answer(frame["hook_event"])
@@ -66,7 +66,7 @@ class OtherHooks:
             self._answers[event, given["tool_use_id"]] += configured
 
     async def rewrites(self, event: str, call_id: str, *keys: str, wait: bool) -> list[Any]:
-        """What the other hooks have given under these keys, the latest last."""
+        """The values that the user's hooks returned under these keys, in order of reply."""
         await checkpoint()  # Their tasks were made before ours, but trio starts tasks in any order.
         answers = self._answers.pop((event, call_id), [])
         for answer in answers if wait else ():

@@ -17,7 +17,7 @@ from ...kit import (
     record,
 )
 
-# As the totals name them. Their input leaves out the cache, and their output includes thinking.
+# Keys in Claude Code's totals. Input excludes cached tokens, and output includes thinking.
 _KINDS: Final = (
     "inputTokens",
     "outputTokens",
@@ -27,29 +27,29 @@ _KINDS: Final = (
     "webSearchRequests",
 )
 
-# The part for cache writes that may have had either lifetime. No list has its price.
+# Cache writes whose lifetime is unknown. No price list has this part, so the call is unpriced.
 _UNKNOWN_LIFETIME: Final = "cache_write_unknown"
 
 ByModel: TypeAlias = dict[str, Counter[str]]
 
 
-class Ledger:
-    """The totals run on from result to result, and in a resumed session from earlier processes."""
+class TokenTotals:
+    """Claude Code's totals are cumulative, and in a resumed session include earlier processes."""
 
     def __init__(self, is_resumed: bool) -> None:
         # The totals at the last result, or before the first prompt. None if that is unknown.
-        self.mark: ByModel | None = None if is_resumed else {}
+        self.baseline: ByModel | None = None if is_resumed else {}
         # What this connection had used by the last result, and by the last reading since.
-        self._settled: ByModel = {}
+        self._at_last_result: ByModel = {}
         self._latest: ByModel = {}
         self._canonical_names: dict[str, str] = {}
         self._counted: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._open: set[ModelCall] = set()
-        self._held: list[ModelCall] = []
-        self._holder: tuple[Run, str] | None = None
+        self._provisional: list[ModelCall] = []
+        self._provisional_for: tuple[Run, str] | None = None
         self._has_long_cache = False
 
-    def watch(self, call: ModelCall) -> ModelCall:
+    def track(self, call: ModelCall) -> ModelCall:
         def close(_: Operation) -> None:
             self._open.discard(call)
             self._counted[_model_of(call)].update(_counts_of(call))
@@ -60,41 +60,41 @@ class Ledger:
         return call
 
     def read(self, totals: dict[str, Any]) -> None:
-        """Take in totals from the middle of a turn."""
-        if self.mark is None:
-            self.mark = self._parse(totals)
-        self._latest = _sum(self._settled, self._since_mark(totals))
+        """Record totals that were requested in the middle of a turn."""
+        if self.baseline is None:
+            self.baseline = self._parse(totals)
+        self._latest = _sum(self._at_last_result, self._since_baseline(totals))
 
     def read_result(self, result: dict[str, Any]) -> None:
         totals, since = result.get("modelUsage") or {}, result.get("model_usage_since_last_result")
-        used = self._parse(since) if isinstance(since, dict) else self._since_mark(totals)
-        self._settled = self._latest = _sum(self._settled, used)
+        used = self._parse(since) if isinstance(since, dict) else self._since_baseline(totals)
+        self._at_last_result = self._latest = _sum(self._at_last_result, used)
         if any((now := self._parse(totals)).values()):  # After a failure they may be empty.
-            self.mark = now
+            self.baseline = now
 
-    def hold(self, run: Run, provider: str) -> None:
-        """Let guards see in `run`'s totals what no message has told of yet.
+    def count_provisionally(self, run: Run, provider: str) -> None:
+        """Add the tokens that no message has reported yet to `run`'s totals, for budgets.
 
-        Nothing is exported until `settle`, because a message may still tell of it.
+        Nothing is exported until `take_remainders`, because a message may still report them.
         """
-        self._holder = run, provider
-        self.update_hold()
+        self._provisional_for = run, provider
+        self.update_provisional()
 
-    def update_hold(self) -> None:
-        if self._holder is None:
+    def update_provisional(self) -> None:
+        if self._provisional_for is None:
             return
-        self._release()
-        run, provider = self._holder
+        self._clear_provisional()
+        run, provider = self._provisional_for
         for name, counts in self._missing():
-            self._held.append(self._as_call(name, counts, run, provider))
+            self._provisional.append(self._as_call(name, counts, run, provider))
         with totals_lock:
             for outer in internal.enclosing_runs(run):
-                internal.open_model_calls(outer).update(dict.fromkeys(self._held, True))
+                internal.open_model_calls(outer).update(dict.fromkeys(self._provisional, True))
 
-    def settle(self, run: Run, provider: str) -> list[ModelCall]:
-        """What each model has used beyond all that has been counted, which it then is."""
-        self._release()
-        self._holder, missing = None, list(self._missing())
+    def take_remainders(self, run: Run, provider: str) -> list[ModelCall]:
+        """One call for each model's uncounted tokens, which are then marked as counted."""
+        self._clear_provisional()
+        self._provisional_for, missing = None, list(self._missing())
         remainders = [self._as_call(name, counts, run, provider) for name, counts in missing]
         for name, counts in missing:
             self._counted[name].update(counts)
@@ -103,7 +103,7 @@ class Ledger:
     def _as_call(self, name: str, counts: Counter[str], run: Run, provider: str) -> ModelCall:
         fresh, output, read, written, thinking, searches = (counts[kind] for kind in _KINDS)
         parts = {"web_search": searches}
-        # The totals do not tell cache lifetimes apart.
+        # The totals do not separate cache lifetimes.
         if self._has_long_cache or any(_part_of(call, "cache_write_1h") for call in self._open):
             parts[_UNKNOWN_LIFETIME] = written
         call = ModelCall(self._plain_name(name), provider, parent=run)
@@ -111,10 +111,10 @@ class Ledger:
         record(call, Reading(usage=usage, parts=parts))
         return call
 
-    def _release(self) -> None:
+    def _clear_provisional(self) -> None:
         with totals_lock:
-            while self._held:
-                call = self._held.pop()
+            while self._provisional:
+                call = self._provisional.pop()
                 assert isinstance(call.parent, Run)
                 for outer in internal.enclosing_runs(call.parent):
                     internal.open_model_calls(outer).pop(call, None)
@@ -128,7 +128,7 @@ class Ledger:
             if name := min((name for name in reported if model in name), key=len, default=None):
                 reported[name] -= counts
         for name, beyond in reported.items():
-            # Never more than is missing overall, whatever other name a model goes by.
+            # Capped at the overall difference, as a model may be counted under another name.
             if missing := beyond & left:
                 left -= missing
                 yield name, missing
@@ -137,10 +137,12 @@ class Ledger:
         yield from self._counted.items()
         yield from ((_model_of(call), _counts_of(call)) for call in self._open)
 
-    def _since_mark(self, totals: dict[str, Any]) -> ByModel:
-        if (mark := self.mark) is None:
+    def _since_baseline(self, totals: dict[str, Any]) -> ByModel:
+        if (baseline := self.baseline) is None:
             return {}
-        return {name: now - mark.get(name, Counter()) for name, now in self._parse(totals).items()}
+        return {
+            name: now - baseline.get(name, Counter()) for name, now in self._parse(totals).items()
+        }
 
     def _parse(self, totals: dict[str, Any]) -> ByModel:
         for name, entry in totals.items():
@@ -152,8 +154,8 @@ class Ledger:
         }
 
     def _plain_name(self, name: str) -> str:
-        heard = (model for model, _ in self._entries() if model and model != name and model in name)
-        return self._canonical_names.get(name) or max(heard, key=len, default=name)
+        seen = (model for model, _ in self._entries() if model and model != name and model in name)
+        return self._canonical_names.get(name) or max(seen, key=len, default=name)
 
 
 def _sum(first: ByModel, second: ByModel) -> ByModel:
