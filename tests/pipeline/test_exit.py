@@ -89,6 +89,26 @@ def test_sigterm_closes_runs_on_other_threads_and_tasks(programs, receiver):
     assert outcomes(receiver) == both("cancelled")
 
 
+def test_sigterm_ends_a_process_whose_main_thread_sleeps_through_it(programs, receiver):
+    programs.run(
+        """
+        ao.setup()
+
+        def take_the_signal():
+            # As if it had come just before the main thread blocked: nothing wakes that thread.
+            time.sleep(0.5)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        with ao.Run("support"):
+            threading.Thread(target=take_the_signal, daemon=True).start()
+            threading.Event().wait()
+        """,
+        status=-signal.SIGTERM,
+    )
+
+    assert receiver.total(RUNS, outcome="cancelled") == 1
+
+
 def test_sigterm_kills_promptly_when_the_collector_is_silent(programs):
     with OtlpReceiver(mode="silent") as dead:
         app = programs.start(

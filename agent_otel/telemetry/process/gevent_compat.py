@@ -13,7 +13,6 @@ from typing import Any
 import wrapt
 
 from agent_otel.core.internal import greenlets
-from agent_otel.telemetry.process.events import process
 
 
 @cache
@@ -31,8 +30,6 @@ def _subscribe(events: Any) -> None:
             # take gevent's locks, and two threads that each create their first hub would deadlock.
             config = sys.modules["gevent"].config
             _ = config.loop, config.format_context
-        elif isinstance(event, events.GeventDidPatchAllEvent):
-            process.sigterm.reinstall()
 
     events.subscribers.append(on_event)
 

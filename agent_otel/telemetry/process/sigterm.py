@@ -61,13 +61,6 @@ class Sigterm:
         self._wakeup.listen()
         return True
 
-    def reinstall(self) -> None:
-        """Installs our handler again, as gevent's patching calls for the wake-up descriptor."""
-        if self._is_fatal():
-            with suppress(ValueError):  # Off the main thread.
-                self._restore_handler()
-                self.watch()
-
     @contextmanager
     def deferred(self) -> Iterator[None]:
         """Delays SIGTERM during the block: a closing pool terminates workers that are flushing."""

@@ -1,15 +1,13 @@
 """Makes sure that a blocked main thread wakes up to handle SIGTERM.
 
 Python runs a handler only when the main thread next runs bytecode. If the signal arrives just
-before that thread blocks, the handler never runs. This happens when a pool terminates a worker that
-has just sent its last result, and the pool then waits for ever. gevent's hub can miss the signal
-too. So in `multiprocessing` workers and under gevent, a thread reads the signal wake-up descriptor
+before that thread blocks, the handler never runs, and a process that would have died lives on. A
+pool that terminates such a worker waits for ever. So a thread reads the signal wake-up descriptor
 and sends SIGTERM again. It gives way to any other user of that descriptor.
 """
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import signal
 from collections.abc import Callable
@@ -32,8 +30,7 @@ class Wakeup:
         self._set_descriptor: Any = None
 
     def listen(self) -> None:
-        is_needed = (_is_worker() or greenlets.is_patched()) and self._is_fatal()
-        if self._writer != _NONE or os.name != "posix" or not is_needed:
+        if self._writer != _NONE or os.name != "posix" or not self._is_fatal():
             return
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._writer, False)
@@ -80,9 +77,3 @@ class Wakeup:
 def _close(descriptor: int) -> None:
     # gevent's `close` may yield, even in a new child.
     greenlets.original("os", "close")(descriptor)
-
-
-def _is_worker() -> bool:
-    # A spawned worker imports the main module before `parent_process()` is set.
-    is_starting = getattr(multiprocessing.current_process(), "_inheriting", False)
-    return is_starting or multiprocessing.parent_process() is not None
