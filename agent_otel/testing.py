@@ -166,7 +166,7 @@ def capture(
     seen = Capture()
     pack = TelemetryHooks(
         tracer_provider=seen.tracer_provider,
-        meter_provider=seen._meter_provider,
+        meter_provider=seen._meter_provider,  # noqa: SLF001
         logger_provider=seen.logs,
         capture_content=capture_content,
         redact=redact,

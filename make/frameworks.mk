@@ -81,7 +81,7 @@ APP_DATE = $(patsubst $(APP_FRAMEWORK)-%,%,$*)
 test-frozen: venv
 	$(MAKE) $(TWO_AT_A_TIME) $(FROZEN_TESTS)
 
-# The tests in specific/ are left out because they import names that only new releases have.
+# Of the tests in specific/, only test_NAME_releases.py runs: the others need new releases.
 $(FROZEN_TESTS): ENVIRONMENT = $(FRAMEWORK_ENVS)/$*
 $(FROZEN_TESTS): LAUNCHER = $(SANDBOX)
 $(FROZEN_TESTS): test-frozen-%: $(LOCKS)/%.txt venv
@@ -90,6 +90,8 @@ $(FROZEN_TESTS): test-frozen-%: $(LOCKS)/%.txt venv
 		echo "installing agent-otel moved these pins of $<"; exit 1; fi
 	$(CONTRACT) tests/frameworks --ignore=tests/frameworks/specific \
 		--framework=$(APP_FRAMEWORK) -m short $(PYTEST_ARGS)
+	$(foreach tests,$(wildcard tests/frameworks/specific/test_$(APP_FRAMEWORK)_releases.py),\
+		$(CONTRACT) $(tests) --framework=$(APP_FRAMEWORK))
 
 # ADK 1.24 allows OpenTelemetry 1.39, but this dependency of it did so only from its next release.
 freeze-google_adk-2026-02-05: LATER = \

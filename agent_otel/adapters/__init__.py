@@ -78,11 +78,9 @@ def attach_everywhere(
     for framework in frameworks:
         if framework not in _skipped:
             try:
-                adapter = adapter_for(framework)
+                adapter_for(framework).instrument_everywhere(hooks, spans)
             except ConfigError as error:
                 failures[framework] = str(error)
-            else:
-                adapter.instrument_everywhere(hooks, spans)
     if failures:
         unattached.note(failures, as_hooks(hooks))
 

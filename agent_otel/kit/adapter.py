@@ -158,8 +158,8 @@ class Adapter(ABC, Generic[A]):
         with attach_lock:
             self.everywhere.add(hooks, spans)
             if not self.everywhere.active:
-                self.everywhere.active = True
                 self.activate(self.everywhere)
+                self.everywhere.active = True
 
     def uninstrument_everywhere(self) -> None:
         with attach_lock:
@@ -176,7 +176,11 @@ class Adapter(ABC, Generic[A]):
     def activate(self, attachment: Attachment) -> None:
         """Keep the seams wrapped until `attachment` is detached."""
         if not self._users:
-            self.choice.install(self.patches)
+            try:
+                self.choice.install(self.patches)
+            except Exception as error:
+                self.patches.undo()
+                raise _unsupported(self.framework, error) from error
         self._users += 1
         attachment.on_detach(self._release)
         if (kind := attachment.target_class) and dataclasses.is_dataclass(kind):
@@ -202,7 +206,7 @@ class Adapter(ABC, Generic[A]):
 
         def initialise_with_attachment(agent: Any, /, *args: Any, **kwargs: Any) -> None:
             initialise(agent, *args, **kwargs)
-            caller = sys._getframe(1)
+            caller = sys._getframe(1)  # noqa: SLF001
             if caller.f_globals is vars(dataclasses):
                 self.pass_on(caller.f_locals.get(caller.f_code.co_varnames[0]), agent)
 
@@ -230,8 +234,12 @@ def adapter_for(framework: Framework) -> Adapter[Any]:
         except ConfigError:
             raise
         except Exception as error:  # Such as a name that the adapter imports, and that has moved.
-            raise ConfigError(
-                f"agent-otel does not work with this release of {framework.title} "
-                f"({type(error).__name__}: {error})"
-            ) from error
+            raise _unsupported(framework, error) from error
     return Adapter.loaded[framework.name]
+
+
+def _unsupported(framework: Framework, error: Exception) -> ConfigError:
+    return ConfigError(
+        f"agent-otel does not work with this release of {framework.title} "
+        f"({type(error).__name__}: {error})"
+    )

@@ -139,7 +139,7 @@ def _calling_aws(send: Method) -> Method:
             if (stream := response.get("stream")) is None:
                 record(response)
             elif parse := peek(stream, "_parse_event", "a stream's tier or cache lifetimes"):
-                stream._parse_event = partial(_parse_and_record, parse, record)
+                stream._parse_event = partial(_parse_and_record, parse, record)  # noqa: SLF001
         return response
 
     return wrapper

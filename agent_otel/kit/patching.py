@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
+import weakref
 from collections.abc import AsyncIterator, Callable
 from types import FunctionType
 from typing import Any, Final, TypeAlias
@@ -15,6 +16,7 @@ Wrap: TypeAlias = Callable[[Any], Any]
 attach_lock: Final = threading.RLock()
 
 _ABSENT: Final = object()
+_REPLACED: Final = "_agent_otel_replaced"
 
 
 class Patches:
@@ -23,22 +25,16 @@ class Patches:
     def __init__(self) -> None:
         self.is_active = False
         self._undo: list[Callable[[], object]] = []
-        self._patched_once: set[tuple[int, str]] = set()
+        self._bases: set[tuple[type, str]] = set()
+        # For each `patch_once`: its owner and its wrapper, both held weakly.
+        self._found: dict[tuple[int, str], tuple[Callable[[], Any], Callable[[], Any]]] = {}
 
     def patch(self, owner: Any, name: str, wrap: Wrap) -> None:
         """Replace a function of an instance, a class or a module with `wrap(original)`.
 
         For a property, that is its getter.
         """
-        found = getattr(owner, name)
-        original: Any = found.fget if isinstance(found, property) else found
-        own = vars(owner).get(name, _ABSENT)
-        wrapper: Any = functools.update_wrapper(wrap(original), original)
-        if isinstance(own, classmethod):
-            wrapper = _ClassMethod(own, wrap, owner, wrapper)
-        wrapper = staticmethod(wrapper) if isinstance(own, staticmethod) else wrapper
-        wrapper = found.getter(wrapper) if isinstance(found, property) else wrapper
-        self._replace(owner, name, wrapper)
+        self._replace(owner, name, _wrapper(owner, name, wrap))
 
     def _replace(self, owner: Any, name: str, wrapper: Any) -> None:
         own = vars(owner).get(name, _ABSENT)
@@ -71,13 +67,23 @@ class Patches:
         self._undo.append(restore)
 
     def patch_once(self, owner: Any, name: str, wrap: Wrap) -> None:
-        """As `patch`, for an owner that is found during a run. Repeats do nothing."""
+        """As `patch`, for a method whose owner is found during a run. Repeats do nothing.
+
+        The owner is not kept alive, as a server may make one for each request.
+        """
         key = (id(owner), name)
-        if key not in self._patched_once:
-            with attach_lock:
-                if self.is_active and key not in self._patched_once:
-                    self.patch(owner, name, wrap)
-                    self._patched_once.add(key)
+        if key in self._found:
+            return
+        with attach_lock:
+            if self.is_active and key not in self._found:
+                own = vars(owner).get(name, _ABSENT)
+                wrapper = _wrapper(owner, name, wrap)
+                vars(wrapper)[_REPLACED] = own
+                _put(owner, name, wrapper)
+                self._found[key] = (
+                    _weakly(owner, lambda _: self._found.pop(key, None)),
+                    _weakly(wrapper),
+                )
 
     def patch_class_of(self, value: object, name: str, wrap: Wrap) -> None:
         """As `patch_once`, on whichever class defines this method of `value`."""
@@ -88,6 +94,13 @@ class Patches:
 
     def patch_subclasses(self, base: type, name: str, wrap: Wrap) -> None:
         """As `patch_class_of`, for `base` and all its subclasses, including later ones."""
+        if (base, name) not in self._bases:
+            with attach_lock:
+                if self.is_active and (base, name) not in self._bases:
+                    self._patch_subclasses(base, name, wrap)
+                    self._bases.add((base, name))
+
+    def _patch_subclasses(self, base: type, name: str, wrap: Wrap) -> None:
         own = vars(base).get("__init_subclass__", _ABSENT)
 
         def init_subclass(kind: Any, /, **options: Any) -> None:
@@ -108,7 +121,12 @@ class Patches:
 
     def undo(self) -> None:
         self.is_active = False
-        self._patched_once.clear()
+        self._bases.clear()
+        while self._found:
+            (_, name), (held_owner, held_wrapper) = self._found.popitem()
+            owner, wrapper = held_owner(), held_wrapper()
+            if owner is not None and wrapper is not None and vars(owner).get(name) is wrapper:
+                _put(owner, name, vars(wrapper)[_REPLACED])
         while self._undo:
             self._undo.pop()()
 
@@ -139,6 +157,21 @@ async def _forward(*args: Any, _agent_otel_wrapper: Any, **kwargs: Any) -> Async
             yield item
     finally:
         await items.aclose()
+
+
+def _wrapper(owner: Any, name: str, wrap: Wrap) -> Any:
+    found = getattr(owner, name)
+    original: Any = found.fget if isinstance(found, property) else found
+    own = vars(owner).get(name, _ABSENT)
+    wrapper: Any = functools.update_wrapper(wrap(original), original)
+    if isinstance(own, classmethod):
+        wrapper = _ClassMethod(own, wrap, owner, wrapper)
+    wrapper = staticmethod(wrapper) if isinstance(own, staticmethod) else wrapper
+    return found.getter(wrapper) if isinstance(found, property) else wrapper
+
+
+def _weakly(value: Any, on_free: Callable[[Any], object] | None = None) -> Callable[[], Any]:
+    return weakref.ref(value, on_free) if type(value).__weakrefoffset__ else lambda: value
 
 
 def _put(owner: Any, name: str, value: Any) -> None:

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from ..core.internal import ConfigError, diagnostics
-from .framework import Framework
+from ..core.internal import diagnostics
 
 
 def peek(owner: object, name: str, lost: str, default: Any = None) -> Any:
@@ -41,13 +40,3 @@ def wrap(path: str, wrapper: Callable[[Any], Any], lost: str) -> None:
     if (method := find(path, lost)) is not None:
         owner, _, name = path.rpartition(".")
         setattr(resolve_name(owner), name, functools.update_wrapper(wrapper(method), method))
-
-
-def required(framework: Framework, path: str) -> Any:
-    """What `module:Class.name` names. As with a seam, a release that lacks it is not attached."""
-    try:
-        return resolve_name(path)
-    except (ImportError, AttributeError):
-        raise ConfigError(
-            f"this {framework.title} has changed {path}: upgrade agent-otel"
-        ) from None

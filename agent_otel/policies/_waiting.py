@@ -53,7 +53,7 @@ async def timeout(seconds: float | None) -> AsyncIterator[None]:
 def _trio() -> Any:
     """The module, if one of its tasks is running here, and no asyncio task inside that."""
     trio = sys.modules.get("trio")
-    if trio is None or (asyncio._get_running_loop() and asyncio.current_task()):
+    if trio is None or (asyncio._get_running_loop() and asyncio.current_task()):  # noqa: SLF001
         return None
     try:
         trio.lowlevel.current_task()

@@ -28,7 +28,7 @@ from ...kit import (
     steps_taken,
 )
 from ...kit.recorders import LATE_RESPONSES
-from .run import CrewRun, HookRaised, Method, call_here, contain, wrap_subclasses
+from .run import CrewRun, HookRaised, Method, call_here, contain
 
 # Keys in a call's state.
 _LLM: Final = "crewai.llm"
@@ -51,7 +51,8 @@ def features() -> list[Feature]:
 
 def wrap_model_classes(adapter: Adapter[CrewRun]) -> None:
     if _CALL.value:
-        wrap_subclasses(adapter.patches, BaseLLM, {"call", "acall"}, during(CrewRun, _call))
+        for name in ("call", "acall"):
+            adapter.patches.patch_subclasses(BaseLLM, name, during(CrewRun, _call))
 
 
 def _call(active: CrewRun, method: Method, llm: Any, /, *args: Any, **options: Any) -> Any:

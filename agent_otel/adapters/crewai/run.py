@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Final, TypeAlias, TypeVar
 
-from ...kit import ActiveRun, Attachment, Operation, Patches, Run, Seam, current, entered
+from ...kit import ActiveRun, Attachment, Operation, Run, Seam, current, entered
 from ..frameworks import CREWAI
 
 Op = TypeVar("Op", bound=Operation)
@@ -67,11 +67,3 @@ def call_here(kind: type[Op]) -> Op | None:
     """The open call of this adapter's that the running code is directly in."""
     op = entered()
     return op if isinstance(op, kind) and _OURS in op.state and op is current() else None
-
-
-def wrap_subclasses(patches: Patches, kind: Any, names: set[str], wrap: Method) -> None:
-    """Wrap each definition of these methods. Classes are imported lazily, so each run does this."""
-    for name in names & vars(kind).keys():
-        patches.patch_once(kind, name, wrap)
-    for subclass in kind.__subclasses__():
-        wrap_subclasses(patches, subclass, names, wrap)

@@ -22,7 +22,7 @@ from ...kit import (
     refuse_unseen,
 )
 from .events import as_error
-from .run import CrewRun, Method, call_here, contain, optional, wrap_subclasses
+from .run import CrewRun, Method, call_here, contain, optional
 from .tool_results import Results, failure_in
 
 _STRUCTURED: Final = "crewai.tools.structured_tool:CrewStructuredTool"
@@ -54,7 +54,7 @@ def route(adapter: Adapter[CrewRun]) -> Route:
 
 def wrap_tool_classes(adapter: Adapter[CrewRun]) -> None:
     if any(_RUN in route.seams for route in adapter.choice.routes):
-        wrap_subclasses(adapter.patches, BaseTool, {"run"}, adapter.intercept(ToolCall, _run))
+        adapter.patches.patch_subclasses(BaseTool, "run", adapter.intercept(ToolCall, _run))
 
 
 def identify(call: ToolCall, tool: Any) -> None:

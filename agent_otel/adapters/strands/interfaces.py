@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -33,8 +32,7 @@ def after_callbacks(**handlers: Callable[[Any], object]) -> Seam:
 class Method:
     """An abstract method, whose implementations are wrapped as runs come to use them.
 
-    Wrappers on instances and on local classes are never removed, because to remember them would
-    keep alive what a server makes for each request. Outside a run they do nothing.
+    Wrappers on instances are never removed. Outside a run they do nothing.
     """
 
     def __init__(self, base: type, name: str, wrap: Callable[[Any], Any]) -> None:
@@ -44,10 +42,7 @@ class Method:
         """`others` have the method without being subclasses."""
         for other in others:
             self._wrap_class(patches, other)
-        kinds: list[type] = self._base.__subclasses__()
-        while kinds:
-            kinds += (kind := kinds.pop()).__subclasses__()
-            self._wrap_class(patches, kind)
+        patches.patch_subclasses(self._base, self._name, self._marked)
 
     def wrap_for(self, patches: Patches, value: Any) -> None:
         """Also covers a method that is set on the instance, or that `__getattr__` supplies."""
@@ -60,11 +55,7 @@ class Method:
             vars(value)[self._name] = bound
 
     def _wrap_class(self, patches: Patches, kind: type) -> None:
-        if _is_wrapped(getattr(kind, self._name, None)):
-            return
-        if "<locals>" in kind.__qualname__ and inspect.isfunction(vars(kind).get(self._name)):
-            Patches().patch(kind, self._name, self._marked)
-        else:
+        if not _is_wrapped(getattr(kind, self._name, None)):
             patches.patch_class_of(kind, self._name, self._marked)
 
     def _marked(self, original: Any) -> Any:

@@ -174,7 +174,7 @@ def _noting_exception(make_result: Any) -> Any:
     def make_result_and_note(*args: Any, **options: Any) -> Any:
         error, call = sys.exception(), entered()
         caught_in = error and error.__traceback__ and error.__traceback__.tb_frame
-        if isinstance(call, ToolCall) and caught_in is sys._getframe(1):
+        if isinstance(call, ToolCall) and caught_in is sys._getframe(1):  # noqa: SLF001
             note_exception(call, error)
         return make_result(*args, **options)
 

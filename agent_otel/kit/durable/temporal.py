@@ -150,7 +150,7 @@ def _unrestricted_for_us(import_: Any) -> Any:
         caller = (globals or {}).get("__name__", "")
         if not caller.startswith("agent_otel.") or caller == sandbox.__name__:
             return import_(importer, name, globals, *args, **kwargs)
-        with importer._unapplied():
+        with importer._unapplied():  # noqa: SLF001
             return importlib.__import__(name, globals, *args, **kwargs)
 
     return answer
