@@ -1,28 +1,24 @@
-"""Native tools, which the provider runs in the course of a model call."""
+"""Native tools, which the provider runs during a model call. Older releases say "builtin"."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from pydantic_ai.native_tools import MCPServerTool
-
-from ...kit import (
-    refuse_hosted,
-)
+from ...kit import field, refuse_hosted
 
 
 def refuse_native_tools(models: list[Any], settings: Any, parameters: Any) -> None:
-    """One that no model of `models` supports is left out, or replaced by a local tool."""
-    sent = [t for t in parameters.native_tools if any(_supports(model, t) for model in models)]
-    refuse_hosted(list(map(_described, sent)), (settings or {}).get("openai_native_tools"))
+    """Pydantic AI leaves out one that none of `models` supports, or replaces it by a local tool."""
+    offered = field(parameters, "native_tools", "builtin_tools")
+    sent = [tool for tool in offered if any(_supports(model, tool) for model in models)]
+    raw = field(settings, "openai_native_tools", "openai_builtin_tools")
+    refuse_hosted(list(map(_described, sent)), raw)
 
 
 def _described(tool: Any) -> dict[str, Any]:
-    if isinstance(tool, MCPServerTool):
-        return {"type": "mcp", "allowed_tools": tool.allowed_tools}
-    return {"type": tool.kind}
+    return {"type": tool.kind, "allowed_tools": field(tool, "allowed_tools")}
 
 
 def _supports(model: Any, tool: Any) -> bool:
-    supported = model.profile.get("supported_native_tools")
+    supported = field(model.profile, "supported_native_tools", "supported_builtin_tools")
     return supported is None or isinstance(tool, tuple(supported))

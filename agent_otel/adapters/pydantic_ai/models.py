@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any, Final, Self
+from functools import partial
+from typing import Any, Final
 
-from pydantic_ai import exceptions
+from pydantic_ai import ModelResponse, exceptions
 from pydantic_ai.models.fallback import FallbackModel
-from pydantic_ai.models.wrapper import WrapperModel
 
 from ...kit import (
     Format,
@@ -28,6 +28,7 @@ from ...kit import (
     unconfirmed_tier,
 )
 from ...kit.recorders import move_response
+from .durable import layers
 from .hosted import refuse_native_tools
 from .run import STREAMED, PydanticRun, contain
 
@@ -44,80 +45,72 @@ _PARTS: Final = {
 _ASKED_TIER: Final = "pydantic_ai.asked_tier"  # In a call's state.
 
 
-class WatchedModel(WrapperModel):
-    def __init__(self, wrapped: Any, active: PydanticRun) -> None:
-        super().__init__(wrapped)
-        self._active, self._candidates = active, _candidates(wrapped)
-        self._responses = _Responses(active, self._candidates, self._candidates[0] is not wrapped)
+class Requests(Format[Any]):
+    """Sends requests to one model under the run's hooks, and reads its responses."""
 
-    async def __aenter__(self) -> Self:
-        return self  # The run has entered the model already.
+    def __init__(self, active: PydanticRun, model: Any) -> None:
+        self.active, self._candidates = active, _candidates(model)
+        self.is_chain = self._candidates[0] is not model
 
-    async def __aexit__(self, *exception: object) -> None:
-        pass
-
-    async def request(
-        self, messages: Any, model_settings: Any, model_request_parameters: Any
-    ) -> Any:
-        args = (model_settings, model_request_parameters)
-        return await self._active.call(
-            self._new_call(messages, *args),
-            lambda call: self.wrapped.request(call.messages, *args),
-            self._responses,
-        )
+    async def request(self, send: Any, messages: Any, *args: Any, **kwargs: Any) -> Any:
+        """`send` is the model's `request`, and the other arguments are its own."""
+        self.active.is_streamed = False
+        call = await self._new_call(messages, *args, **kwargs)
+        return await self.active.call(call, lambda op: send(op.messages, *args, **kwargs), self)
 
     @asynccontextmanager
     async def request_stream(
-        self,
-        messages: Any,
-        model_settings: Any,
-        model_request_parameters: Any,
-        *more: Any,
-        **kwargs: Any,
+        self, send: Any, messages: Any, *args: Any, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        args = (model_settings, model_request_parameters, *more)
-        call = self._new_call(messages, model_settings, model_request_parameters)
+        active, call = self.active, await self._new_call(messages, *args, **kwargs)
+        active.is_streamed = True
         limit(call, STREAMED, "output", "around")
-        active, responses = self._active, self._responses
         await active.start(call)
         try:
             async with AsyncExitStack() as stack:
                 with inside(call):
-                    opening = self.wrapped.request_stream(call.messages, *args, **kwargs)
-                    stream = await stack.enter_async_context(opening)
-                responses.report_fallbacks(call, stream)
+                    stream = await stack.enter_async_context(send(call.messages, *args, **kwargs))
+                self._report_fallbacks(call, stream)
                 if events := peek(stream, "_get_event_iterator", "the timing of chunks"):
-                    stream._get_event_iterator = _noting_chunks(events, call)
+                    stream._get_event_iterator = _noting_chunks(events, call)  # noqa: SLF001
+                active.end_stream = partial(self._end_stream, call, stream)
                 try:
                     yield stream
                 finally:
-                    with contain:
-                        record(call, responses.read_response(call, stream.get()))
+                    active.end_stream = None
+                    self._read_stream(call, stream)
         except BaseException as error:
-            await active.fail(call, error, responses)
+            await active.fail(call, error, self)
             raise
+        await self._end_stream(call)
+
+    @contain
+    def _read_stream(self, call: ModelCall, stream: Any) -> None:
+        record(call, self._read_response(call, stream.get()))
+
+    async def _end_stream(self, call: ModelCall, unread: Any = None) -> None:
+        if unread is not None:
+            self._read_stream(call, unread)
         if getattr(call.output, "state", None) in ("incomplete", "interrupted"):
             call.outcome = outcomes.CANCELLED
-        await active.end(call, call.output)
+        await self.active.end(call, call.output)
 
-    def _new_call(self, messages: Any, settings: Any, parameters: Any) -> ModelCall:
-        refuse_native_tools(self._candidates, settings, parameters)
+    async def _new_call(
+        self, messages: Any, model_settings: Any, model_request_parameters: Any, *_: Any, **__: Any
+    ) -> ModelCall:
+        messages = await self.active.before_request(messages, model_request_parameters)
+        refuse_native_tools(self._candidates, model_settings, model_request_parameters)
         model = self._candidates[0]  # A FallbackModel writes on any span that bears its own name.
         call = ModelCall(model.model_name, provider_name(model.system), messages)
-        call.state[_ASKED_TIER] = field(settings, "openai_service_tier", "service_tier")
+        call.state[_ASKED_TIER] = field(model_settings, "openai_service_tier", "service_tier")
         return call
 
-
-class _Responses(Format[Any]):
-    def __init__(self, active: PydanticRun, candidates: list[Any], is_chain: bool) -> None:
-        self._active, self._candidates, self._is_chain = active, candidates, is_chain
-
     def read(self, op: ModelCall, result: Any) -> Reading:
-        self.report_fallbacks(op, result)
-        return self.read_response(op, result)
+        self._report_fallbacks(op, result)
+        return self._read_response(op, result)
 
-    def read_response(self, call: ModelCall, response: Any) -> Reading:
-        if self._is_chain:
+    def _read_response(self, call: ModelCall, response: Any) -> Reading:
+        if self.is_chain:
             call.name = response.model_name or call.name
             call.provider = provider_name(response.provider_name)
         return _usage(call, response.usage, response.provider_details)._replace(
@@ -128,12 +121,12 @@ class _Responses(Format[Any]):
         )
 
     def read_error(self, op: ModelCall, error: BaseException) -> Reading | None:
-        if isinstance(error, exceptions.FallbackExceptionGroup) and error.attempts:
+        if isinstance(error, exceptions.FallbackExceptionGroup) and field(error, "attempts"):
             *earlier, last = error.attempts
             self._report_attempts(op, earlier)
             op.name, op.provider = last.model_name, provider_name(last.provider_name)
             return _usage(op, last.usage)
-        if self._is_chain and (attempts := _carried_attempts(error)):
+        if self.is_chain and (attempts := _carried_attempts(error)):
             # A cancellation, or an error that is no reason to fall back, has cut it short.
             self._report_attempts(op, attempts)
             model = self._candidates[min(len(attempts), len(self._candidates) - 1)]
@@ -141,9 +134,9 @@ class _Responses(Format[Any]):
         return None
 
     @contain
-    def report_fallbacks(self, call: ModelCall, response: Any) -> None:
-        if self._is_chain:
-            self._report_attempts(call, response.failed_attempts or ())
+    def _report_fallbacks(self, call: ModelCall, response: Any) -> None:
+        if self.is_chain:
+            self._report_attempts(call, field(response, "failed_attempts") or ())
 
     def _report_attempts(self, call: ModelCall, attempts: Any) -> None:
         """The models that a `FallbackModel` moved on from. A discarded answer was paid for."""
@@ -157,20 +150,19 @@ class _Responses(Format[Any]):
             began = int(attempt.timestamp.timestamp() * 1e9)
             ended = began + int(attempt.duration.total_seconds() * 1e9)
             cause = attempt.error or Reject("the answer was discarded", by="fallback_on")
-            self._active.report(op, cause, began_ns=began, ended_ns=ended)
+            self.active.report(op, cause, began_ns=began, ended_ns=ended)
 
 
 def _candidates(model: Any) -> list[Any]:
     """The models that a request to `model` may try, in order."""
-    inner = model
-    while isinstance(inner, WrapperModel):
-        inner = inner.wrapped
-    if isinstance(inner, FallbackModel):
+    if isinstance(inner := layers(model)[-1], FallbackModel):
         return [candidate for each in inner.models for candidate in _candidates(each)]
     return [model]
 
 
 def _carried_attempts(error: BaseException) -> Any:
+    if "failed_attempts" not in ModelResponse.__dataclass_fields__:
+        return None  # This release keeps no attempts.
     lost = "a fallback that is cut short is recorded as one call"
     read = private.find("pydantic_ai._model_request_attempts:carried_attempts", lost)
     return read and read(error)
@@ -180,9 +172,12 @@ def _usage(call: ModelCall, used: Any, details: Any = None) -> Reading:
     if used is None or not (used.input_tokens or used.output_tokens):
         return Reading(usage=Usage())  # Its zeros stand for "unknown".
     cached = used.cache_read_tokens, used.cache_write_tokens
+    reasoning = field(used, "output_reasoning_tokens")
+    if reasoning is None:
+        reasoning = field(used.details, "reasoning_tokens", "thoughts_tokens")
     tier = field(details, "service_tier", "traffic_type")
     return Reading(
-        usage=Usage(used.input_tokens, used.output_tokens, *cached, used.output_reasoning_tokens),
+        usage=Usage(used.input_tokens, used.output_tokens, *cached, reasoning),
         details={
             "service_tier": tier or unconfirmed_tier(call.state.get(_ASKED_TIER)),
             "usage": details,
@@ -192,7 +187,7 @@ def _usage(call: ModelCall, used: Any, details: Any = None) -> Reading:
 
 
 def _noting_chunks(events: Callable[[], Any], call: ModelCall) -> Callable[[], Any]:
-    """A capability that listened for events would make every run stream."""
+    """Chunks are timed here, as a capability that listened for them would make every run stream."""
 
     async def noted() -> AsyncIterator[Any]:
         source = events()

@@ -9,12 +9,7 @@ from typing import Any, Final
 
 from ...core import internal
 from ...core.internal import replay, when_imported
-from ...kit import (
-    Operation,
-    chain_of,
-    entered,
-    private,
-)
+from ...kit import Operation, chain_of, entered, private
 from ...kit.durable import unless_replayed
 
 _DBOS: Final = "dbos._sys_db:SystemDatabase.check_operation_execution"
@@ -23,7 +18,7 @@ _LOST: Final = "a recovered run's calls are counted again"
 
 
 class Results(replay.Engine):
-    """Where one operation's results came from."""
+    """Whether one operation's results were recorded earlier, or computed now."""
 
     def __init__(self, follows_replay: Operation | None = None) -> None:
         self.were_recorded = self.were_computed = False
@@ -35,15 +30,21 @@ class Results(replay.Engine):
         internal.set_chain(op, chain._replace(on_end=unless_replayed(chain.on_end, self)))
 
     def is_replaying(self) -> bool:
-        # A refused call has no result to record, so it goes by the answer that asked for it.
+        # A refused call has no result to record, so it is a replay if its step is.
         was_refused_before = self._follows_replay and not internal.was_executed(
             self._follows_replay
         )
         return bool(self.were_recorded or was_refused_before) and not self.were_computed
 
 
+def detect_replays(run: Operation) -> None:
+    """For a durable run. One in a Temporal workflow has its engine already."""
+    if internal.engine_of(run) is None:
+        Results().adopt(run)
+
+
 def support_recovery() -> None:
-    """For each engine now, or once the app imports it."""
+    """Patch each engine now, or once the app imports it."""
     when_imported("dbos", lambda _: private.wrap(_DBOS, _wrap_dbos, _LOST))
     when_imported("prefect.task_engine", lambda _: private.wrap(_PREFECT, _wrap_prefect, _LOST))
 

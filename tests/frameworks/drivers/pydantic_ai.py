@@ -63,6 +63,21 @@ class PydanticAIDriver(Driver):
     uses_openai_client = True
     step_limit_name = "UsageLimitExceeded"  # The same exception is raised for tokens.
     limits = None
+    renames: ClassVar = {
+        "warned": [
+            "_cancellation",
+            "_get_event_iterator",
+            "carried_attempts",
+            "execute_choice_action",
+            "execute_traced_output_function",  # The last name tried for `execute_output_function`.
+        ],
+        "unused": [
+            "_resolve_realtime_session",
+            "_with_serving_wrapper",
+            "execute_output_function",
+        ],
+        "tests": ["test_pydantic_ai_private_names"],
+    }
     temporal_app = "tests.frameworks.durable.pydantic_ai_app"
 
     def chat_model(self, name=REQUEST_MODEL):

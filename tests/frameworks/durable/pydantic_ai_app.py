@@ -4,7 +4,8 @@ import warnings
 from datetime import timedelta
 
 from pydantic_ai import Agent
-from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, TemporalAgent, TemporalDurability
+from pydantic_ai.durable_exec import temporal
+from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, TemporalAgent
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from temporalio import workflow
@@ -33,9 +34,10 @@ async def read(ctx, events):
 
 
 def build(name, **options):
-    durability = TemporalDurability(
-        activity_config={"start_to_close_timeout": timedelta(seconds=100)}, **options
-    )
+    options["activity_config"] = {"start_to_close_timeout": timedelta(seconds=100)}
+    if not hasattr(temporal, "TemporalDurability"):
+        return TemporalAgent(Agent(model, name=name, tools=[add, delegate]), **options)
+    durability = temporal.TemporalDurability(**options)
     return Agent(model, name=name, tools=[add, delegate], capabilities=[durability])
 
 

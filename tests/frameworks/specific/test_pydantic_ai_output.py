@@ -1,6 +1,7 @@
 """An output function is code that the model calls with arguments, so it is a tool call."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 from pydantic import BaseModel
@@ -175,6 +176,34 @@ async def test_the_action_of_a_choice_is_guarded(driver, model, tools, exported,
     assert await driver.run(build(choices), script.prompt) == "kept"
     assert tools.ran == []
     assert [outcome(span) for span in exported().tool_calls] == ["rejected", "ok"]
+
+
+SEAMS = {
+    "function": "pydantic_ai._output:execute_output_function",
+    "choice": "pydantic_ai._output:execute_choice_action",
+}
+
+
+@pytest.mark.parametrize("lost", SEAMS)
+@pytest.mark.parametrize("kind", [*MODES, "choice", "plain"])
+async def test_losing_a_seam_refuses_only_the_agents_that_need_it(
+    driver, model, tools, hooks, build, refund, remove_seams, crashes, lost, kind
+):
+    remove_seams({SEAMS[lost]})
+    hooks.before(ao.ToolCall)(lambda call: True)
+    if kind in MODES:
+        output_type, turn, needs = MODES[kind][0](refund), MODES[kind][1]("new"), "function"
+    elif kind == "choice":
+        output_type = Choices({"keep": Choice("An action.", value=lambda: "kept")})
+        turn, needs = Use(Call("final_result", response="keep")), "choice"
+    else:
+        output_type, turn, needs = [Shrug, list[int], str | None], Say("no code runs"), None
+    script = model.script(turn)
+
+    with pytest.raises(ao.HookError, match="cannot judge") if needs == lost else nullcontext():
+        await driver.run(build(output_type), script.prompt)
+    assert len(script.requests) == (needs != lost)
+    crashes.clear()
 
 
 async def test_its_own_span_stands_in_for_ours(driver, model, exported, build, refund):

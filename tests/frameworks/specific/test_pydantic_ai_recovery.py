@@ -55,6 +55,11 @@ class Dbos:
         DBOS.launch()
         with SetWorkflowID(first := str(uuid.uuid4())), pytest.raises(Interrupted):
             await workflow()
+        return await self.recover(first)
+
+    async def recover(self, first):
+        from dbos import DBOS
+
         steps = await DBOS.list_workflow_steps_async(first)
         past_them = max(step["function_id"] for step in steps) + 1
         return await (await DBOS.fork_workflow_async(first, past_them)).get_result()
@@ -165,6 +170,26 @@ async def test_a_guard_holds_and_a_replay_counts_nothing(
     assert seen.span_tokens() == seen.metric_tokens() == script.total
     assert seen.count("agent_otel.runs") == seen.count("agent_otel.tool.rejections") == 1
     assert seen.gauge("agent_otel.runs.active") == 0
+
+
+async def test_the_deprecated_dbos_agents_own_workflow_is_recovered(
+    dbos, driver, model, add, ran, exported
+):
+    from dbos import DBOS, SetWorkflowID
+
+    hooks = ao.Hooks()
+    hooks.before(ao.ToolCall)(lambda call: call.args["a"] != 13)
+    agent = ao.instrument(dbos.durable(driver.chat_model(), add, is_deprecated=True), hooks=hooks)
+    script = model.script(Use(Call("add", a=1, b=2)), Use(Call("add", a=13, b=4)), Say(ANSWER))
+    DBOS.launch()
+    with SetWorkflowID(first := str(uuid.uuid4())):
+        await agent.run(script.prompt)
+
+    assert (await dbos.recover(first)).output == ANSWER
+    assert ran == [1]
+    seen = exported()
+    assert [len(seen.runs), len(seen.model_calls), len(seen.tool_calls)] == [1, 3, 2]
+    assert seen.metric_tokens() == script.total
 
 
 async def test_a_budget_holds_on_the_deprecated_prefect_agent(prefect, driver, model, add):

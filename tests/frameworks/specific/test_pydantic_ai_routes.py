@@ -1,0 +1,161 @@
+"""Ways of running that each route sees differently. This file also runs on older releases."""
+
+import asyncio
+import contextvars
+
+import pytest
+from pydantic_ai import Agent, RunContext, TextOutput
+from pydantic_ai.direct import model_request
+from pydantic_ai.exceptions import ModelAPIError
+from pydantic_ai.messages import ModelRequest
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.instrumented import InstrumentedModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+import agent_otel as ao
+from tests.frameworks.exported import outcome
+from tests.frameworks.tools import ANSWER, one_call, workload
+from tests.support.model_script import Call, Say, Use
+
+CAPABILITY = "pydantic_ai.capabilities:AbstractCapability"
+
+
+@pytest.fixture(autouse=True, params=["", "get_wrapper_model", "wrap_run"])
+def route(request, remove_seams):
+    remove_seams({f"{CAPABILITY}.{request.param}"})
+
+
+@pytest.fixture
+def hooks():
+    return ao.Hooks()
+
+
+async def test_an_overriding_model_is_counted_once(driver, model, tools, exported):
+    class Mine(WrapperModel):
+        async def request(self, *args, **kwargs):
+            return await self.wrapped.request(*args, **kwargs)
+
+    agent, script = ao.instrument(driver.build(tools.all)), workload(model)
+    with agent.override(model=Mine(driver.chat_model())):
+        await driver.run(agent, script.prompt)
+    assert exported().metric_tokens() == script.total
+    assert len(exported().model_calls) == 3
+
+
+async def test_a_sub_agent_may_borrow_the_runs_model(driver, model, exported):
+    inner = model.script(Say("from the helper"))
+
+    async def delegate(ctx: RunContext) -> str:
+        """Ask the helper."""
+        return (await Agent(name="helper").run(inner.prompt, model=ctx.model)).output
+
+    script = one_call(model, "delegate")
+    await driver.run(ao.instrument(driver.build([delegate])), script.prompt)
+    assert exported().metric_tokens().input == script.total.input + inner.total.input
+
+
+async def test_a_guard_may_ask_a_model_itself(driver, model, hooks):
+    verdicts = model.script(Say("fine"))
+
+    @hooks.before(ao.ModelCall)
+    async def ask(call):
+        await model_request(driver.chat_model(), [ModelRequest.user_text_prompt(verdicts.prompt)])
+
+    agent = ao.instrument(driver.build(), hooks=hooks)
+    assert await driver.run(agent, model.script(Say(ANSWER)).prompt) == ANSWER
+    assert len(verdicts.requests) == 1
+
+
+def test_each_model_of_a_fallback_is_a_call_in_one_step(driver, model, exported, run_agent):
+    def down(messages, info):
+        raise ModelAPIError("first", "down")
+
+    async def down_streamed(messages, info):
+        yield down(messages, info)
+
+    steps = []
+    ao.hooks.on_end(ao.Step)(steps.append)
+    chain = FallbackModel(FunctionModel(down, stream_function=down_streamed), driver.chat_model())
+    script = model.script(Say(ANSWER))
+    assert run_agent(ao.instrument(Agent(chain, name="worker")), script.prompt) == ANSWER
+
+    assert sorted(map(outcome, exported().model_calls)) == ["error", "ok"]
+    assert (exported().metric_tokens(), len(steps)) == (script.total, 1)
+
+
+async def test_hooks_steer_a_run_that_is_iterated(driver, model, hooks):
+    script = model.script(Say("a guess"), Say(ANSWER))
+    hooks.before(ao.Run)(lambda run: setattr(run, "input", script.prompt))
+    hooks.after(ao.Step)(lambda step: step.output == ANSWER)
+    async with ao.instrument(driver.build(), hooks=hooks).iter("a secret") as run:
+        async for _ in run:
+            pass
+    assert run.result.output == ANSWER
+    assert not script.told("a secret")
+
+
+async def test_leaving_an_iterated_run_cancels_it(driver, model, exported):
+    async with ao.instrument(driver.build()).iter(model.script(Say(ANSWER)).prompt) as run:
+        await anext(aiter(run))
+    assert outcome(exported().run()) == "cancelled"
+
+
+@pytest.mark.parametrize("is_text", [True, False])
+async def test_a_guard_stops_an_output_function(driver, model, tools, exported, hooks, is_text):
+    def refund(order: str) -> str:
+        tools.ran.append(order)
+        return "refunded"
+
+    hooks.before(ao.ToolCall, "refund")(lambda call: call.args["order"] != "old")
+    turns = [Say(o) if is_text else Use(Call("final_result", order=o)) for o in ("old", "new")]
+    agent = driver.build(output_type=TextOutput(refund) if is_text else refund)
+    await driver.run(ao.instrument(agent, hooks=hooks), model.script(*turns).prompt)
+
+    assert tools.ran == ["new"]
+    assert [outcome(span) for span in exported().tool_calls] == ["rejected", "ok"]
+
+
+async def test_a_guard_holds_where_a_stream_is_read_in_another_context(driver, model, tools, hooks):
+    def refund(order: str) -> str:
+        tools.ran.append(order)
+        return "refunded"
+
+    hooks.before(ao.ToolCall)(lambda call: ao.Stop("enough"))
+    agent = ao.instrument(driver.build(output_type=TextOutput(refund)), hooks=hooks)
+
+    async def read():
+        async with agent.run_stream(model.script(Say("old")).prompt) as result:
+            await asyncio.create_task(result.get_output(), context=contextvars.Context())
+
+    with pytest.raises(Exception, match=r"enough|retries|validation"):
+        await read()
+    assert tools.ran == []
+
+
+async def test_its_own_spans_are_not_repeated(driver, model, tools, exported):
+    script = one_call(model, "add", a=1, b=2)
+    agent = Agent(InstrumentedModel(driver.chat_model()), name="worker", tools=[tools.add])
+    await driver.run(ao.instrument(agent), script.prompt)
+
+    seen = exported()
+    assert {span.scope for span in seen.spans} == {"pydantic-ai"}
+    assert seen.count("agent_otel.runs") == 1
+    assert seen.metric_tokens() == script.total
+
+
+def test_a_stream_that_is_read_synchronously(driver, model, tools, exported):
+    script = workload(model)
+    with asyncio.Runner():
+        result = ao.instrument(driver.build(tools.all)).run_stream_sync(script.prompt)
+        assert result.get_output() == ANSWER
+        del result
+    assert exported().metric_tokens() == script.total
+    assert [outcome(span) for span in exported().runs + exported().model_calls] == ["ok"] * 4
+
+
+def test_a_synchronous_stream_may_pause(driver, model, tools, exported):
+    agent = ao.instrument(driver.build_with_approval([tools.add]))
+    with asyncio.Runner():
+        assert agent.run_stream_sync(one_call(model, "add", a=1, b=2).prompt).get_output().approvals
+    assert outcome(exported().run()) == "paused"
