@@ -11,7 +11,9 @@ from .handoffs import AgentRun, active_run
 
 def feature(adapter: Adapter[AgentRun]) -> Feature:
     connect = Seam("agents.realtime:RealtimeSession.__aenter__", partial(_wrap_connect, adapter))
-    return Feature("the refusal of guarded realtime sessions", [Route([connect])])
+    name = "the refusal of guarded realtime sessions"
+    # Older releases need an extra to import it.
+    return Feature(name, [Route([connect])], only_if="agents.realtime")
 
 
 def _wrap_connect(adapter: Adapter[AgentRun], original: Any) -> Any:

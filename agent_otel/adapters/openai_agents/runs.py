@@ -100,7 +100,7 @@ class _Invocation(Format[Any]):
         self, adapter: Adapter[AgentRun], agent: Any, input: Any, options: dict[str, Any]
     ) -> None:
         self._agent, self._input, self._context = agent, input, options.get("context")
-        self._state = input if isinstance(input, getattr(agents, "RunState", ())) else None
+        self._state: Any = input if isinstance(input, getattr(agents, "RunState", ())) else None
         self._stream: Any = None
         self._has_begun = False
         self._outer = current_chain.get()
@@ -294,7 +294,7 @@ def _loop_route(path: str) -> Route:
     return Route([loop, _END_OF_EVENTS])
 
 
-_BESIDE_THE_LOOP: Final = Route()
+_BESIDE_THE_LOOP: Final = Route(loses="rewrites of a streamed run's input")
 
 STREAMING: Final = Feature(
     "streamed runs",

@@ -54,8 +54,14 @@ class OpenAIAgentsDriver(Driver):
             "_output_guardrails_task",
             "_stored_exception",
             "_terminal_usage",
+            "get_current_task_model_timeout_error",
+            "resolve_approval_rejection_message",
         ],
-        "unused": ["_FunctionToolInvocationResult", "_invoke_function_tool_with_metadata"],
+        "unused": [
+            "_FunctionToolInvocationResult",
+            "_invoke_function_tool_with_metadata",
+            "log_tool_action_error",
+        ],
         "needed": [],
         "tests": ["private_names"],
     }
