@@ -17,6 +17,7 @@ import wrapt
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai import AsyncAzureOpenAI
 
+from ...core.internal import phases
 from ...kit import (
     Adapter,
     Feature,
@@ -199,6 +200,9 @@ def _wrap_stream(original: Any) -> Any:
         call = await request.begin(active)
         async with aclosing(active.stream(call, request.send, _Events(request))) as events:
             async for event in events:
+                if call.error is not None:
+                    # The SDK raises on reading a failure event, and may never close the stream.
+                    await phases.close(call, True)
                 yield event
         with active.contain:
             request.report_unknown_tools(active, call.output)
@@ -263,8 +267,7 @@ class _Events(StreamFormat[Any]):
         return _read_error(error)
 
     def is_done(self, op: ModelCall) -> bool:
-        """The SDK raises on reading a failure event, and closes the stream."""
-        return op.error is not None or op.output is not None
+        return op.output is not None
 
 
 def _read_error(error: BaseException) -> Reading | None:
