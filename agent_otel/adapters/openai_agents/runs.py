@@ -245,7 +245,7 @@ class _Invocation(Format[Any]):
 def _raise_to_reader(stream: Any, error: Exception) -> None:
     """Older releases look for the task's exception too early, if a hook has delayed the task."""
     if not peek(stream, "_stored_exception", "a late failure of a stream", error):
-        stream._stored_exception = error  # noqa: SLF001, RUF100
+        stream._stored_exception = error  # noqa: SLF001
 
 
 def _release_reader(stream: Any) -> None:

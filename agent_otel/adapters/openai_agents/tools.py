@@ -72,7 +72,7 @@ class _Outputs(Format[Any]):
         # Some releases parse early, for an approval, and fail a call whose arguments then differ.
         parses_early = hasattr(self._tool.on_invoke_tool, "prepare_arguments")
         if parses_early and peek(context, "_function_tool_arguments", "a rewrite of a call"):
-            context._function_tool_arguments = None  # noqa: SLF001, RUF100
+            context._function_tool_arguments = None  # noqa: SLF001
         return arguments
 
     def read(self, op: ToolCall, result: Any) -> Reading:
