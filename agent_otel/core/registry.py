@@ -10,7 +10,7 @@ from .runtime import native
 
 MAX_UNATTENDED: Final = 10_000
 
-# Taking an operation out is atomic, and whoever does so ends it: that is what makes it once.
+# Removal is atomic, and the code that removes an operation ends it, so each ends once.
 open_operations: Final[dict[Any, bool]] = {}
 
 # Those opened by a callback, whose end may never come.
