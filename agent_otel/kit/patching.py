@@ -28,24 +28,34 @@ class Patches:
         self._bases: set[tuple[type, str]] = set()
         # For each `patch_once`: its owner and its wrapper, both held weakly.
         self._found: dict[tuple[int, str], tuple[Callable[[], Any], Callable[[], Any]]] = {}
+        # Wrappers that `undo` had to leave: the owner's id, the name and what each replaced.
+        self._left: weakref.WeakKeyDictionary[Any, tuple[int, str, Any]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def patch(self, owner: Any, name: str, wrap: Wrap) -> None:
         """Replace a function of an instance, a class or a module with `wrap(original)`.
 
         For a property, that is its getter.
         """
-        self._replace(owner, name, _wrapper(owner, name, wrap))
+        self.on_undo(functools.partial(self._remove, owner, name, *self._add(owner, name, wrap)))
 
-    def _replace(self, owner: Any, name: str, wrapper: Any) -> None:
+    def _add(self, owner: Any, name: str, wrap: Wrap) -> tuple[Any, Any]:
+        """Returns the wrapper, and what it replaced. One that `_remove` left is used again."""
         own = vars(owner).get(name, _ABSENT)
-        _put(owner, name, wrapper)
+        for wrapper, (owner_id, its_name, replaced) in list(self._left.items()):
+            if (owner_id, its_name) == (id(owner), name) and _wraps(own, wrapper):
+                del self._left[wrapper]
+                return wrapper, replaced
+        _put(owner, name, wrapper := _wrapper(owner, name, wrap))
+        return wrapper, own
 
-        def restore() -> None:
-            # A library that wrapped it after us keeps its wrapper, with ours inactive inside.
-            if vars(owner).get(name) is wrapper:
-                _put(owner, name, own)
-
-        self._undo.append(restore)
+    def _remove(self, owner: Any, name: str, wrapper: Any, replaced: Any) -> None:
+        """A library that wrapped it after us keeps its wrapper, with ours idle inside."""
+        if vars(owner).get(name) is wrapper:
+            _put(owner, name, replaced)
+        elif inspect.isfunction(wrapper):
+            self._left[wrapper] = (id(owner), name, replaced)
 
     def patch_in_place(self, function: Any, wrap: Wrap) -> None:
         """Replace the code of an async generator function that programs import by name.
@@ -76,10 +86,8 @@ class Patches:
             return
         with attach_lock:
             if self.is_active and key not in self._found:
-                own = vars(owner).get(name, _ABSENT)
-                wrapper = _wrapper(owner, name, wrap)
-                vars(wrapper)[_REPLACED] = own
-                _put(owner, name, wrapper)
+                wrapper, replaced = self._add(owner, name, wrap)
+                vars(wrapper)[_REPLACED] = replaced
                 self._found[key] = (
                     _weakly(owner, lambda _: self._found.pop(key, None)),
                     _weakly(wrapper),
@@ -110,7 +118,8 @@ class Patches:
                 own.__get__(None, kind)(**options)
             self.patch_class_of(kind, name, wrap)
 
-        self._replace(base, "__init_subclass__", classmethod(init_subclass))
+        _put(base, "__init_subclass__", method := classmethod(init_subclass))
+        self.on_undo(functools.partial(self._remove, base, "__init_subclass__", method, own))
         kinds = [base]
         while kinds:
             self.patch_class_of(kind := kinds.pop(), name, wrap)
@@ -125,8 +134,8 @@ class Patches:
         while self._found:
             (_, name), (held_owner, held_wrapper) = self._found.popitem()
             owner, wrapper = held_owner(), held_wrapper()
-            if owner is not None and wrapper is not None and vars(owner).get(name) is wrapper:
-                _put(owner, name, vars(wrapper)[_REPLACED])
+            if owner is not None and wrapper is not None:
+                self._remove(owner, name, wrapper, vars(wrapper)[_REPLACED])
         while self._undo:
             self._undo.pop()()
 
@@ -168,6 +177,10 @@ def _wrapper(owner: Any, name: str, wrap: Wrap) -> Any:
         wrapper = _ClassMethod(own, wrap, owner, wrapper)
     wrapper = staticmethod(wrapper) if isinstance(own, staticmethod) else wrapper
     return found.getter(wrapper) if isinstance(found, property) else wrapper
+
+
+def _wraps(outer: Any, inner: Any) -> bool:
+    return inspect.unwrap(outer, stop=lambda function: function is inner) is inner
 
 
 def _weakly(value: Any, on_free: Callable[[Any], object] | None = None) -> Callable[[], Any]:

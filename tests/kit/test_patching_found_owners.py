@@ -1,5 +1,6 @@
 """Patches on classes and objects that are found during a run, and patches that fail."""
 
+import functools
 import gc
 import weakref
 
@@ -46,6 +47,24 @@ def test_an_owner_is_patched_once_and_restored(patches):
     assert model.ask() == 4
     patches.undo()
     assert (vars(kind)["ask"], vars(model)) == (original, {})
+
+
+@pytest.mark.parametrize("how", ["patch", "patch_once"])
+def test_a_wrapper_left_inside_another_librarys_is_not_added_again(patches, how):
+    kind = new_class()
+    original = vars(kind)["ask"]
+    getattr(patches, how)(kind, "ask", doubling)
+    ours = kind.ask
+    kind.ask = functools.wraps(ours)(lambda self: ours(self))
+    for _ in range(2):
+        patches.undo()
+        patches.is_active = True
+        getattr(patches, how)(kind, "ask", doubling)
+        assert kind().ask() == 2
+
+    kind.ask = ours
+    patches.undo()
+    assert vars(kind)["ask"] is original
 
 
 class Failing(kit.Adapter):
