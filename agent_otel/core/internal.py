@@ -126,6 +126,7 @@ def set_pause_key(run: Run, key: Hashable) -> None:
 # Hooks
 
 chain_of: Final[Callable[[Operation], Chain]] = attrgetter("_chain")
+limits_of: Final[Callable[[Operation], Mapping[str, str]]] = attrgetter("_limits")
 pin: Final = Hooks._pin
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from copy import deepcopy
 from inspect import isawaitable
 from typing import Any, Final, Generic, NamedTuple, NoReturn, TypeAlias
 
 from ..core import internal
 from ..core.internal import (
+    HookError,
     Operation,
     Reject,
     Signal,
@@ -66,7 +69,7 @@ class Exchange(Generic[R]):
     def __init__(self, progress: RunProgress, op: Operation, form: Format[R]) -> None:
         self.progress, self.op, self.form = progress, op, form
         self._is_run = op is progress.run
-        self._result = self._output = _NO_RESULT
+        self._result = self._output = self._unedited = _NO_RESULT
         self._failures: list[_Failure] = []
 
     # With a body
@@ -124,7 +127,7 @@ class Exchange(Generic[R]):
     # One attempt
 
     def begin(self) -> None:
-        self._result = self._output = _NO_RESULT
+        self._result = self._output = self._unedited = _NO_RESULT
         if self._is_run:
             self.progress.begin_attempt()
 
@@ -138,6 +141,8 @@ class Exchange(Generic[R]):
         with self.progress.contain:
             record(op, reading)
         self._result, self._output = result, op.output
+        if self.form.builds_output:
+            self._keep_unedited()
         if self._is_run:
             try:
                 await self.progress.conclude(wait)
@@ -150,6 +155,13 @@ class Exchange(Generic[R]):
             op.output = None
             raise cause
         return op.output
+
+    def _keep_unedited(self) -> None:
+        chain = internal.chain_of(self.op)
+        if chain.after or chain.around:
+            with suppress(Exception):  # Such as an output that holds a lock.
+                if (unedited := deepcopy(self._output)) == self._output:
+                    self._unedited = unedited
 
     async def failed(self, error: BaseException, wait: bool) -> BaseException:
         """The framework has raised. Returns the exception that hooks are to see."""
@@ -181,11 +193,14 @@ class Exchange(Generic[R]):
     # The end
 
     def answer(self, output: Any) -> R:
-        """The framework's own result, unless a hook has replaced the output."""
+        """The framework's own result, unless a hook has rewritten the output."""
         if self._result is _NO_RESULT:
             return self.form.write(self.op, output, None)
         if output is self._output:
-            return self._result  # type: ignore[no-any-return]
+            if self._unedited is _NO_RESULT or self._unedited == output:
+                return self._result  # type: ignore[no-any-return]
+            if reason := internal.limits_of(self.op).get("output"):
+                raise HookError(f"a hook cannot edit the output: {reason}")
         return self.form.write(self.op, output, self._result)
 
     def recover(self, error: Exception) -> R:

@@ -59,6 +59,10 @@ class Format(Generic[R]):
     `HookError` for an output that the framework cannot take.
     """
 
+    # Whether the output is an object that the framework never sees, such as a joined stream. A
+    # hook's edit in place then counts as a rewrite. The object must support `deepcopy` and `==`.
+    builds_output = False
+
     def read(self, op: Any, result: R) -> Reading:
         return Reading(result)
 
@@ -117,6 +121,8 @@ class ResponseStream(StreamFormat[C], ABC):
     `is_live` means that the application shows chunks as they come. They are then held back only
     for an `around` hook, and an `after` hook cannot rewrite the response.
     """
+
+    builds_output = True
 
     def __init__(self, hooks: Chain, is_live: bool) -> None:
         self.chunks: list[C] = []

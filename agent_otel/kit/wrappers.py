@@ -27,7 +27,10 @@ Translate: TypeAlias = Callable[..., Call | None]
 
 
 def intercepting(translate: Translate, is_async: bool | None = None) -> Wrap:
-    """`is_async` is needed only for a plain function that returns an async iterator."""
+    """`is_async` is for a plain function that returns a coroutine or an async iterator.
+
+    Another library's wrapper can turn any async method into one.
+    """
 
     def wrap(original: Any) -> Any:
         streams_async = _is(inspect.isasyncgenfunction, original) if is_async is None else is_async
@@ -37,7 +40,7 @@ def intercepting(translate: Translate, is_async: bool | None = None) -> Wrap:
                 return original(*args, **kwargs)
             active, op, send, form = call
             if not isinstance(form, StreamFormat):
-                return active.call_sync(op, send, form)
+                return (active.call if is_async else active.call_sync)(op, send, form)
             return (active.stream if streams_async else active.stream_sync)(op, send, form)
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:

@@ -1,9 +1,12 @@
 """The kit's calls, streams and turns, with plain functions in a framework's place."""
 
+from dataclasses import dataclass
+
 import pytest
 
 import agent_otel as ao
 from agent_otel import kit
+from agent_otel.core import internal
 from agent_otel.kit import Reading
 
 pytestmark = pytest.mark.usefixtures("capture")
@@ -181,6 +184,68 @@ async def test_an_answer_that_is_already_out_cannot_be_rewritten(read, hooks, ca
     capture.hook_errors.clear()
 
 
+@dataclass
+class Reply:
+    text: str
+
+
+class Replies(kit.ResponseStream):
+    def join(self, chunks):
+        return Reply("".join(chunks))
+
+    def split(self, output):
+        return [output.text]
+
+
+def replies_for(hooks, is_live):
+    with ao.Run("probe", hooks=hooks) as run:
+        return Replies(internal.chain_under(run, ao.ModelCall), is_live)
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+async def test_an_edit_in_place_of_a_joined_answer_reaches_the_reader(read, hooks, is_edited):
+    @hooks.after(ao.ModelCall)
+    def redact(call):
+        if is_edited:
+            call.output.text = "a riddle"
+
+    seen = await read(ao.ModelCall("m"), ["a ", "secret"], replies_for(hooks, False), [])
+    assert seen == (["a riddle"] if is_edited else ["a ", "secret"])
+
+
+async def test_an_edit_in_place_of_a_delivered_answer_fails_closed(read, hooks):
+    hooks.after(ao.ModelCall)(lambda call: setattr(call.output, "text", "a riddle"))
+    with pytest.raises(ao.HookError, match="already been delivered"):
+        await read(ao.ModelCall("m"), ["a ", "secret"], replies_for(hooks, True), [])
+
+
+@pytest.mark.parametrize("kind", [ao.ModelCall, ao.ToolCall])
+async def test_a_reader_that_leaves_gets_the_error_of_the_sources_clean_up(begin, kind):
+    def source(op):
+        try:
+            yield "first"
+        finally:
+            raise OSError("reset")
+
+    async def async_source(op):
+        try:
+            yield "first"
+        finally:
+            raise OSError("reset")
+
+    active = begin(HaltingRun)
+    with active.run:
+        chunks = active.stream_sync(kind("m"), source, kit.StreamFormat())
+        next(chunks)
+        with pytest.raises(OSError, match="reset"):
+            chunks.close()
+
+        chunks = active.stream(kind("m"), async_source, kit.StreamFormat())
+        await anext(chunks)
+        with pytest.raises(OSError, match="reset"):
+            await chunks.aclose()
+
+
 def patient():
     try:
         yield "first"
@@ -248,3 +313,18 @@ def test_a_call_that_cannot_be_translated_runs_only_if_unguarded(begin, hooks, c
             tool("add")
     assert ran == ([] if is_guarded else ["add"])
     capture.hook_errors.clear()
+
+
+async def test_an_async_method_stays_async_inside_another_librarys_plain_wrapper(begin, hooks):
+    async def add():
+        return {"value": 3}
+
+    def translate(original):
+        return kit.Call(active, ao.ToolCall("add"), lambda op: original(), Results())
+
+    hooks.after(ao.ToolCall)(lambda call: setattr(call, "output", call.output + 1))
+    active = begin()
+    tool = active.attachment.adapter.intercept(ao.ToolCall, translate, is_async=True)(lambda: add())
+
+    with active.run:
+        assert await tool() == {"value": 4}

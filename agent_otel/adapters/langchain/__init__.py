@@ -93,7 +93,7 @@ class LangChainAdapter(Adapter[GraphRun]):
         calls = self._both(ToolCall, f"{_TOOLS}:BaseTool", "run", tools.run, run)
         # These two send a sync tool to a thread; its async hooks belong on the caller's loop.
         for kind in ("StructuredTool", "Tool"):
-            wrap = self.intercept(ToolCall, tools.invoked)
+            wrap = self.intercept(ToolCall, tools.invoked, is_async=True)
             calls.append(Seam(f"{_TOOLS}:{kind}.ainvoke", wrap, _RUNNABLE))
         handlers = [
             Seam(f"{_TOOLS}.base:_handle_{kind}_error", tools.noting_error, ("e",))
@@ -114,8 +114,10 @@ class LangChainAdapter(Adapter[GraphRun]):
     ) -> list[Seam]:
         """A method and its async twin."""
         twin = f"_a{method[1:]}" if method.startswith("_") else f"a{method}"
-        wrap = self.intercept(kind, translate)
-        return [Seam(f"{owner}.{name}", wrap, parameters) for name in (method, twin)]
+        return [
+            Seam(f"{owner}.{name}", self.intercept(kind, translate, name == twin), parameters)
+            for name in (method, twin)
+        ]
 
 
 ADAPTER: Final = LangChainAdapter(LANGCHAIN, GraphRun)

@@ -35,6 +35,8 @@ from .run import Method, contain
 class _Results(Format[LLMResult]):
     """One request may hold a batch of prompts. Then its output is a list."""
 
+    builds_output = True
+
     def __init__(self, count: int) -> None:
         self._count = count
 
@@ -49,6 +51,8 @@ class _Results(Format[LLMResult]):
 
 
 class _Chunks(StreamFormat[str]):
+    builds_output = True
+
     def begin(self, op: ModelCall) -> None:
         self._pieces: list[str] = []
 
@@ -57,7 +61,7 @@ class _Chunks(StreamFormat[str]):
         self._pieces.append(chunk)
 
     def read(self, op: ModelCall, result: Iterable[str]) -> Reading:
-        return Reading("".join(self._pieces))
+        return Reading(AIMessage("".join(self._pieces)))
 
 
 class _UsageHandler(BaseCallbackHandler):
@@ -108,16 +112,18 @@ def streamed(
     active, op = found
     with suppress(Exception):  # LangChain itself says what is wrong with the input.
         op.messages = as_messages(input)
-    asked = op.messages
+    asked = _prompt(op.messages)
     config = merge_configs(ensure_config(config), {"callbacks": [_UsageHandler(op)]})
 
     def send(op: ModelCall) -> Any:
-        given = input
-        if op.messages is not asked:
-            given = "\n\n".join(message.text for message in as_messages(op.messages))
-        return method(model, given, config, **options)
+        prompt = _prompt(op.messages)
+        return method(model, input if prompt == asked else prompt, config, **options)
 
     return Call(active, op, send, _Chunks())
+
+
+def _prompt(messages: Any) -> str:
+    return "\n\n".join(message.text for message in as_messages(messages or []))
 
 
 def _usage(result: LLMResult) -> Usage | None:

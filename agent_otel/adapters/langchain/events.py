@@ -56,6 +56,8 @@ def _refuse_if_guarded(active: GraphRun, method: Method, /, *args: Any, **option
 
 
 class _Events(StreamFormat[Any]):
+    builds_output = True
+
     def read_chunk(self, op: ModelCall, chunk: Any) -> None:
         """`_Tap` has read it."""
 

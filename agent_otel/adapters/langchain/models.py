@@ -58,6 +58,8 @@ class _BatchResults(Format[LLMResult]):
 
 
 class _Chunks(StreamFormat[Any]):
+    builds_output = True
+
     def read_chunk(self, op: ModelCall, chunk: Any) -> None:
         """`_ChunkHandler` has read it."""
 

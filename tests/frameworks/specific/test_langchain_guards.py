@@ -212,7 +212,10 @@ def in_a_graph(ask, hooks):
 class Completer(BaseLLM):
     model: str = "davinci-002"
     asked: list[str] = []  # noqa: RUF012
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def _generate(self, prompts, stop=None, run_manager=None, **options):
         self.asked.extend(prompts)
@@ -263,6 +266,32 @@ def test_a_text_completion_can_be_rewritten(driver, completer, hooks):
     hooks.after(ao.ModelCall)(lambda call: setattr(call, "output", "withheld"))
 
     assert in_a_graph(completer[1], hooks)("tell me") == "withheld"
+
+
+def test_a_text_completions_prompt_can_be_edited_in_place(driver, completer, hooks):
+    hooks.before(ao.ModelCall)(lambda call: setattr(call.messages[-1], "content", "****"))
+
+    llm, ask = completer
+    in_a_graph(ask, hooks)("my pin is 1234")
+    assert llm.asked[-1] == "****"
+
+
+@pytest.mark.parametrize("completer", ["invoke", "ainvoke", "batch"], indirect=True)
+def test_a_text_completion_can_be_edited_in_place(driver, completer, hooks):
+    @hooks.after(ao.ModelCall)
+    def redact(call):
+        for answer in call.output if isinstance(call.output, list) else [call.output]:
+            answer.content = "withheld"
+
+    assert in_a_graph(completer[1], hooks)("tell me") == "withheld"
+
+
+@pytest.mark.parametrize("llm", [Completer(), FakeListChatModel(responses=["a secret"])])
+def test_an_edit_in_place_of_a_streamed_answer_fails_closed(driver, hooks, llm):
+    hooks.after(ao.ModelCall)(lambda call: setattr(call.output, "content", "withheld"))
+
+    with pytest.raises(ao.HookError, match="already been delivered"):
+        in_a_graph(lambda prompt: list(llm.stream(prompt)), hooks)("tell me")
 
 
 @pytest.fixture(params=["sync", "async"])
