@@ -126,27 +126,33 @@ def _generating(generate: Method) -> Method:
     return lambda *args, **kwargs: recorded(generate(*args, **kwargs))
 
 
-# Bedrock
+# Bedrock. The raw JSON is read, because botocore drops the fields that are newer than it is.
 
 
 def _calling_aws(send: Method) -> Method:
-    def wrapper(client: Any, operation_name: str, *args: Any, **kwargs: Any) -> Any:
-        response = send(client, operation_name, *args, **kwargs)
-        if (
-            operation_name in ("Converse", "ConverseStream")
-            and (record := usage_recorder()) is not None
-        ):
-            if (stream := response.get("stream")) is None:
-                record(response)
-            elif parse := peek(stream, "_parse_event", "a stream's tier or cache lifetimes"):
-                stream._parse_event = partial(_parse_and_record, parse, record)  # noqa: SLF001
-        return response
+    def wrapper(client: Any, operation_model: Any, *args: Any, **kwargs: Any) -> Any:
+        result = send(client, operation_model, *args, **kwargs)
+        with suppress(Exception):
+            if operation_model.name in ("Converse", "ConverseStream"):
+                _follow_converse(*result)
+        return result
 
     return wrapper
 
 
+def _follow_converse(raw: Any, parsed: Any) -> None:
+    if raw.status_code >= 300 or (record := usage_recorder()) is None:
+        return
+    if (stream := parsed.get("stream")) is None:
+        record(json.loads(raw.content))
+    elif parse := peek(stream, "_parse_event", "a stream's tier or cache lifetimes"):
+        stream._parse_event = partial(_parse_and_record, parse, record)  # noqa: SLF001
+
+
 def _parse_and_record(parse: Method, record: UsageRecorder, event: Any) -> Any:
-    record(parsed := parse(event))
+    parsed = parse(event)
+    with suppress(Exception):
+        record({"metadata": json.loads(event.payload)} if "metadata" in parsed else parsed)
     return parsed
 
 
@@ -227,7 +233,7 @@ _WRAPS: Final[dict[str, Wraps]] = {
         for kind in ("Models", "AsyncModels")
         for form in ("", "_stream")
     },
-    "botocore.client": {"BaseClient._make_api_call": _calling_aws},
+    "botocore.client": {"BaseClient._make_request": _calling_aws},
     "litellm.llms.bedrock.chat.invoke_handler": {
         "AWSEventStreamDecoder.converse_chunk_parser": _decoding_converse
     },
