@@ -196,6 +196,13 @@ def _structured_output(
     return Call(active, active.run, lambda run: answer(agent, output_model, run.input))
 
 
+def begin_direct_call(adapter: Adapter[StrandsRun], agent: Any) -> StrandsRun | None:
+    """The run around a tool that is called outside its agent's loop."""
+    if (active := _begin(adapter, agent, None)) is not None:
+        limit(active.run, "rewrite the tool call's arguments", "input", "args")
+    return active
+
+
 def _wrap_tools(adapter: Adapter[StrandsRun], get: Any) -> Any:
     def tool(agent: Any) -> Any:
         tools = get(agent)
@@ -220,9 +227,8 @@ class _DirectCalls:
                 result = use(*args, **options)
                 outer.raise_deferred()
                 return result
-            if (active := _begin(self.__adapter, self.__agent, None)) is None:
+            if (active := begin_direct_call(self.__adapter, self.__agent)) is None:
                 return use(*args, **options)
-            limit(active.run, "rewrite the tool call's arguments", "input", "args")
             return active.call_sync(active.run, lambda run: use(*args, **options))
 
         return call

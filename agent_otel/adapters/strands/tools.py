@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Final
 
@@ -18,6 +19,7 @@ from ...kit import (
     Reading,
     Reject,
     Route,
+    Run,
     Seam,
     StreamFormat,
     ToolCall,
@@ -31,14 +33,22 @@ from ...kit import (
 )
 from .interfaces import Method, after_callbacks
 from .run import Events, StrandsRun, contain
+from .runs import begin_direct_call
 from .unsupported import BIDI
 
 # A plain result does as well, but Strands then also streams it as the tool's progress.
 _RESULT_EVENT: Final = Seam("strands.types._events:ToolResultEvent")
 
+# The agent and the id of a call that no run covers, as through an `agent.tool.name` that was kept
+# from before `instrument`. The tool's own arguments do not reliably name its agent.
+_uncovered: Final[ContextVar[tuple[Any, str | None]]] = ContextVar(
+    "strands_uncovered_call", default=(None, None)
+)
+
 
 def features(adapter: Adapter[StrandsRun]) -> list[Feature]:
-    stream = Method(AgentTool, "stream", adapter.intercept(ToolCall, _translate, is_async=True))
+    wrap = adapter.intercept(ToolCall, partial(_translate, adapter), is_async=True)
+    stream = Method(AgentTool, "stream", wrap)
     interface = Seam("strands.types.tools:AgentTool.stream", parameters=("tool_use",))
     events = after_callbacks(
         BeforeToolCallEvent=partial(_before_call, adapter, stream), AfterToolCallEvent=_after_call
@@ -58,30 +68,53 @@ def features(adapter: Adapter[StrandsRun]) -> list[Feature]:
 
 
 def _before_call(adapter: Adapter[StrandsRun], stream: Method, event: Any) -> None:
-    if StrandsRun.of_agent(event.agent) is not None:
-        stream.wrap_subclasses(adapter.patches)  # Middleware may yet choose another tool.
-        stream.wrap_for(adapter.patches, event.selected_tool)
-    elif (attachment := adapter.attachment_for(event.agent)) is not None:
-        what = "a tool call outside its agent's run" if isinstance(event.agent, Agent) else BIDI
-        refuse_unseen(what, _new_call(event.tool_use), hooks=attachment.hooks)
+    if StrandsRun.of_agent(event.agent) is None:
+        if (attachment := adapter.attachment_for(event.agent)) is None:
+            return
+        if not isinstance(event.agent, Agent):
+            refuse_unseen(BIDI, _new_call(event.tool_use), hooks=attachment.hooks)
+            return
+        _uncovered.set((event.agent, event.tool_use.get("toolUseId")))
+    stream.wrap_subclasses(adapter.patches)  # Middleware may yet choose another tool.
+    stream.wrap_for(adapter.patches, event.selected_tool)
 
 
-def _translate(stream: Any, tool: Any, /, tool_use: Any, *args: Any, **options: Any) -> Call | None:
-    active, outer = StrandsRun.current(), entered()
-    if active is None or getattr(tool, "tool_type", None) == "structured_output":
+def _translate(
+    adapter: Adapter[StrandsRun],
+    stream: Any,
+    tool: Any,
+    /,
+    tool_use: Any,
+    *args: Any,
+    **options: Any,
+) -> Call | None:
+    outer, use_id = entered(), tool_use.get("toolUseId")
+    if getattr(tool, "tool_type", None) == "structured_output":
         return None
-    if isinstance(outer, ToolCall) and outer.call_id == tool_use.get("toolUseId"):
+    if isinstance(outer, ToolCall) and outer.call_id == use_id:
         return None  # One tool is passing its call on to another, or to its base class.
-    call = active.cancel_with_run(_new_call(tool_use))
-    call.instance, call.function = tool, getattr(tool, "__wrapped__", None)
-    given = call.args
-    active.tool_use_ids.add(tool_use.get("toolUseId"))
 
-    def send(call: ToolCall) -> Events:
-        sent = tool_use if call.args is given else {**tool_use, "input": call.args}
-        return _until_the_end(stream(tool, sent, *args, **options))
+    def in_run(active: StrandsRun) -> Call:
+        call = active.cancel_with_run(_new_call(tool_use))
+        call.instance, call.function = tool, getattr(tool, "__wrapped__", None)
+        given = call.args
+        active.tool_use_ids.add(use_id)
 
-    return Call(active, call, send, _Results())
+        def send(call: ToolCall) -> Events:
+            sent = tool_use if call.args is given else {**tool_use, "input": call.args}
+            return _until_the_end(stream(tool, sent, *args, **options))
+
+        return Call(active, call, send, _Results(use_id))
+
+    agent, uncovered_id = _uncovered.get()
+    if agent is not None and uncovered_id == use_id and (own := begin_direct_call(adapter, agent)):
+
+        def send_run(run: Run) -> Events:
+            _, call, send, _ = in_run(own)
+            return own.stream(call, send, _Results(use_id))
+
+        return Call(own, own.run, send_run, _RunResults(use_id))
+    return in_run(active) if (active := StrandsRun.current()) else None
 
 
 async def _until_the_end(events: Any) -> Events:
@@ -98,6 +131,9 @@ async def _until_the_end(events: Any) -> Events:
 
 class _Results(StreamFormat[Any]):
     output_limit = None
+
+    def __init__(self, use_id: str | None) -> None:
+        self._use_id = use_id
 
     def releasable(self, op: ToolCall, held: list[Any]) -> int:
         is_last = held and (_result_in(held[-1]) or _is_event(held[-1], "tool_interrupt_event"))
@@ -117,10 +153,18 @@ class _Results(StreamFormat[Any]):
         if not _is_result(output):
             text = output if isinstance(output, str) else json.dumps(output, default=str)
             output = {"status": status, "content": [{"text": text}]}
-        return [(_RESULT_EVENT.value or dict)({**output, "toolUseId": op.call_id})]
+        return [(_RESULT_EVENT.value or dict)({**output, "toolUseId": self._use_id})]
 
     def write_error(self, op: ToolCall, text: str) -> list[Any]:
         return self.write(op, text, None, "error")
+
+
+class _RunResults(_Results):
+    """For the run around one tool call. The tool's failure is not the run's."""
+
+    def read(self, op: Any, result: Iterable[Any]) -> Reading:
+        *_, last = None, *result
+        return Reading(_result_in(last))
 
 
 def _is_event(event: Any, key: str) -> bool:

@@ -16,9 +16,11 @@ from strands.types.tools import AgentTool
 import agent_otel as ao
 from agent_otel.kit import seams
 from agent_otel.kit.adapter import adapter_for
+from tests.frameworks import billed_agents
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
 from tests.frameworks.waiting import until
+from tests.support.model_bills import BY_NAME
 from tests.support.model_script import Call, Say, Use
 
 MIDDLEWARE = "strands.middleware"
@@ -229,16 +231,42 @@ async def test_a_plain_result_is_rewritten_before_it_is_streamed(driver, model, 
     assert script.told("a x")
 
 
-def test_a_tool_call_that_no_run_covers_fails_closed(driver, tools, hooks, crashes):
+def test_a_direct_call_kept_from_before_is_a_guarded_run(driver, tools, hooks, exported):
     agent = driver.build(tools.all)
     add = agent.tool.add
-    hooks.before(ao.ToolCall, "add")(lambda call: False)
+    hooks.before(ao.ToolCall, "add")(lambda call: call.args["a"] > 0)
     ao.instrument(agent, hooks=hooks)
-    with pytest.raises(ao.HookError, match="outside its agent's run"):
-        add(a=1, b=2)
 
-    assert tools.ran == []
+    assert add(a=-1, b=2)["status"] == "error"
+    assert add(a=1, b=2)["content"] == [{"text": "the sum is 3"}]
+    assert tools.ran == [("add", 1, 2)]
+    seen = exported()
+    assert [outcome(span) for span in seen.tool_calls] == ["rejected", "ok"]
+    assert [outcome(span) for span in seen.runs] == ["ok", "ok"]
+    assert seen.runs[1] in seen.ancestors(seen.tool_calls[1])
+
+
+def test_a_guards_crash_stops_a_direct_call_kept_from_before(driver, tools, hooks, crashes):
+    agent = driver.build(tools.all)
+    add = agent.tool.add
+    hooks.before(ao.ToolCall)(lambda call: call.args["path"])
+    ao.instrument(agent, hooks=hooks)
+
+    assert (add(a=1, b=2)["status"], tools.ran) == ("error", [])
     crashes.clear()
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_bedrocks_cache_lifetimes_are_priced_on_any_botocore(
+    driver, model, exported, monkeypatch, streaming
+):
+    bill = BY_NAME["bedrock-cache-lifetimes"]
+    agent = billed_agents.build(driver, bill, monkeypatch)
+    agent.model.update_config(streaming=streaming)
+    await driver.run(ao.instrument(agent), model.script(Say(ANSWER, extra=bill.extra)).prompt)
+
+    [call] = exported().model_calls
+    assert call.attributes["agent_otel.cost_usd"] == pytest.approx(bill.dollars)
 
 
 async def test_a_tool_class_made_for_one_request_is_guarded_and_not_kept(driver, model, hooks):
