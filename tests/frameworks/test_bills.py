@@ -9,6 +9,7 @@ from agent_otel.testing import capture
 from tests.frameworks import billed_agents
 from tests.support.model_bills import BILLS, BY_NAME, FAILED, INCOMPLETE
 from tests.support.model_script import Call, Say, Use
+from tests.support.structured import structured
 
 
 def pytest_generate_tests(metafunc):
@@ -103,7 +104,8 @@ async def test_a_streamed_turn_that_only_calls_tools_has_them_as_its_message(dri
         part
         for span in seen.spans
         if span.attributes.get("gen_ai.operation.name") == "chat"
-        for message in span.attributes.get("gen_ai.output.messages", ())
+        if "gen_ai.output.messages" in span.attributes
+        for message in structured(span.attributes["gen_ai.output.messages"])
         for part in message["parts"]
     ]
     [call] = [part for part in said if part["type"] == "tool_call"]
