@@ -55,6 +55,7 @@ class CrewRun(ActiveRun):
     def __init__(self, attachment: Attachment, run: Run) -> None:
         super().__init__(attachment, run)
         self.has_reached_limit = False
+        self.restored: Any = None  # The copy from a checkpoint that does this run's work.
         self.wait: ExitStack | None = None  # Open while a person reviews the task's answer.
 
     def adopt(self, op: Op) -> Op:

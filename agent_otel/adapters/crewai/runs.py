@@ -42,11 +42,12 @@ _BUILT_FROM_TASK: Final = "CrewAI builds the prompt from the task; rewrite the c
 
 
 def features(adapter: Adapter[CrewRun]) -> list[Feature]:
+    def entry(method: str, name: str) -> Seam:
+        wrap = adapter.intercept(Run, partial(_run, adapter, name))
+        return Seam(f"crewai:{method}", wrap, (name,))
+
     runs = [
-        *(
-            Seam(f"crewai:{method}", adapter.intercept(Run, partial(_run, adapter, name)), (name,))
-            for method, name in _ENTRIES.items()
-        ),
+        *(entry(method, name) for method, name in _ENTRIES.items()),
         # `kickoff_for_each` runs copies.
         Seam("crewai:Crew.copy", adapter.copying),
         Seam("crewai:Agent.copy", adapter.copying),
@@ -58,8 +59,15 @@ def features(adapter: Adapter[CrewRun]) -> list[Feature]:
         return Seam(f"{module}:handle_max_iterations_exceeded", wrap, is_undocumented=True)
 
     limits = [forced_answer(EXECUTORS), *if_legacy(forced_answer(LEGACY_EXECUTORS))]
+    restoring = [
+        Seam(f"{module}:apply_checkpoint", partial(_restoring, adapter), is_undocumented=True)
+        for module in ("crewai.crew", "crewai.agent.core")
+    ]
+    # A restored copy is then a run inside its original's, and has the hooks of that.
+    nesting = Route([entry("Crew.kickoff_async", "inputs")], loses="the link to a restored copy")
     return [
         Feature("runs", [Route(runs)], sees=(Run,)),
+        Feature("copies restored from a checkpoint", [Route(restoring), nesting]),
         Feature("the outcome `stopped` at max_iter", [Route(limits)]),
     ]
 
@@ -96,9 +104,9 @@ def _run(
         _note_roles(target)
     if adapter.attachment_for(target) is None or _only_forwards(method, target, parameter):
         return None
-    name = _name(target)
-    if _is_same_run(target, name):
+    if _is_same_run(target):
         return None
+    name = _name(target)
     given, *rest = args or (options.pop(parameter, None),)
     is_task = parameter == "task"
     if (active := adapter.begin_run(target, name, given.description if is_task else given)) is None:
@@ -127,12 +135,25 @@ def _only_forwards(method: Method, target: Any, parameter: str) -> bool:
         return False
 
 
-def _is_same_run(target: Any, name: str) -> bool:
+def _is_same_run(target: Any) -> bool:
     """Whether this is a retry, or a copy restored from a checkpoint."""
-    run = entered()
-    if not isinstance(run, Run) or CrewRun not in run.state:
+    active = CrewRun.current()
+    if active is None or entered() is not active.run:
         return False
-    return (type(run.instance), run.name) == (type(target), name)
+    return target is active.run.instance or target is active.restored
+
+
+def _restoring(adapter: Adapter[CrewRun], apply: Method) -> Method:
+    """A kickoff with `from_checkpoint` passes its work to a new crew or agent."""
+
+    def apply_checkpoint(original: Any, *args: Any, **options: Any) -> Any:
+        if (restored := apply(original, *args, **options)) is not None:
+            adapter.pass_on(original, restored)
+            if (active := CrewRun.current()) is not None and active.run.instance is original:
+                active.restored = restored
+        return restored
+
+    return apply_checkpoint
 
 
 def _name(target: Any) -> str:

@@ -6,6 +6,7 @@ import logging
 from importlib.util import find_spec
 
 import pytest
+from crewai import CheckpointConfig, Crew
 from crewai.hooks import before_tool_call, clear_all_global_hooks
 from crewai.tools import BaseTool, tool
 
@@ -98,6 +99,38 @@ def test_a_guards_crash_ends_the_task_without_a_retry(driver, tools, hooks, aski
 
     assert (tools.ran, len(script.requests)) == ([], 1)
     crashes.clear()
+
+
+def test_a_crew_that_its_namesake_starts_keeps_its_guards(driver, model, tools, hooks, exported):
+    hooks.before(ao.ToolCall, "add")(lambda call: False)
+    inner = ao.instrument(crew_of(driver.build(tools.all)), hooks=hooks)
+    inputs = {"prompt": one_call(model, "add", a=1, b=2).prompt}
+    outer = crew_of(driver.build(), after_kickoff_callbacks=[lambda _: inner.kickoff(inputs)])
+    ao.instrument(outer).kickoff({"prompt": model.script(Say("go on")).prompt})
+
+    assert (tools.ran, len(exported().runs)) == ([], 4)
+
+
+@pytest.mark.parametrize("lost", [(), ("crewai.crew:apply_checkpoint",)], ids=["all", "public"])
+@pytest.mark.parametrize("entry", ["kickoff", "kickoff_async", "akickoff"])
+def test_a_crew_restored_from_a_checkpoint_keeps_its_guards(
+    driver, model, hooks, exported, monkeypatch, remove_seams, entry, lost
+):
+    remove_seams(lost)
+    script = model.script(Say(ANSWER))
+    monkeypatch.setattr(Crew, "from_checkpoint", lambda config: crew_of(driver.build()))
+    hooks.before(ao.ModelCall)(lambda call: ao.Stop("enough"))
+    crew = ao.instrument(crew_of(driver.build()), hooks=hooks)
+
+    def restore():
+        config = CheckpointConfig(restore_from="saved", on_events=[])
+        result = getattr(crew, entry)({"prompt": script.prompt}, from_checkpoint=config)
+        return result if entry == "kickoff" else asyncio.run(result)
+
+    with pytest.raises(ao.Stop):
+        restore()
+
+    assert (script.requests, len(exported().runs)) == ([], 3 if lost else 2)
 
 
 @pytest.mark.usefixtures("public_route")
