@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 from typing import Any, Final
 
 from mantis_agent import MessageDelta, MessageStart
+from mantis_agent.types import SystemMessage
 
 from ...kit import (
     Capability,
@@ -79,11 +80,16 @@ def _model_call(active: MantisRun, stream: Any, /, *args: Any, **options: Any) -
     call = ModelCall(options.get("model"), provider_name(name), options["messages"])
     if current() is active.run:
         active.latest_call = call
+    # Mantis has already copied a system message into `system`, so a rewrite must reach that too.
+    system, copied = options.get("system") or "", _system_text(options["messages"])
+    is_copied = copied and agent.system is None and system.startswith(copied)
 
     def send(call: ModelCall) -> Any:
+        request = {**options, "messages": call.messages}
+        if is_copied:
+            request["system"] = _system_text(call.messages) + system.removeprefix(copied) or None
         # Mantis drops these options when a provider does not take them. It cannot tell any more,
         # because the provider is now called only once the guards have run.
-        request = {**options, "messages": call.messages}
         for dropped in ((), ("model_capability",), ("thinking",)):
             with suppress(TypeError):
                 return stream(*args, **_without(request, *dropped))
@@ -91,6 +97,11 @@ def _model_call(active: MantisRun, stream: Any, /, *args: Any, **options: Any) -
 
     # Mantis drops the stream without closing it when the run is left.
     return active.stream(active.cancel_with_run(call), send, _Response(active))
+
+
+def _system_text(history: Any) -> str:
+    text = next((each.content for each in history if isinstance(each, SystemMessage)), None)
+    return text if isinstance(text, str) else ""
 
 
 def _without(options: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from mantis_agent.errors import BudgetExceededError
 from mantis_agent.hooks import HookResult, Hooks
 from mantis_agent.permissions import Deny, PermissionContext
 from mantis_agent.subagent import SubAgentSpec, as_subagent_tool
+from mantis_agent.types import SystemMessage
 
 import agent_otel as ao
 from agent_otel.adapters.mantis.messages import join, split
@@ -303,3 +304,17 @@ def test_a_rewritten_response_keeps_arguments_that_mantis_would_repair():
     deltas = [e.delta for e in split(join(events)) if isinstance(e, ContentBlockDelta)]
 
     assert deltas == [InputJsonDelta(arguments)]
+
+
+@pytest.mark.parametrize("kept", [[SystemMessage(content="Be brief.")], []], ids=["new", "none"])
+async def test_a_rewrite_of_the_system_message_reaches_the_model(driver, model, kept):
+    hooks, script = ao.Hooks(), model.script(Say(ANSWER))
+
+    @hooks.before(ao.ModelCall)
+    def redact(call):
+        call.messages = [*kept, *(m for m in call.messages if not isinstance(m, SystemMessage))]
+
+    agent = ao.instrument(driver.build(), hooks=hooks)
+    await agent.run([SystemMessage(content="The code is 7c1f."), *question(script.prompt)])
+
+    assert (script.told("7c1f"), script.told("Be brief.")) == (False, bool(kept))
