@@ -11,9 +11,11 @@ from collections.abc import Iterable, Iterator
 from functools import partial, wraps
 from importlib import import_module
 from typing import Any, Final
+from weakref import WeakValueDictionary
 
 from ...kit import (
     Adapter,
+    Attachment,
     Call,
     Feature,
     Format,
@@ -33,18 +35,26 @@ from ...kit import (
     outcomes,
     refuse_unseen,
 )
+from ...kit.patching import attach_lock
 from ..frameworks import EXO
 from . import models, tools
 from .run import PACKAGES, ExoRun
 
 _SPAWN_SUFFIX: Final = re.compile(r"(?<=_spawn)_[0-9a-f]{8}")  # Random, so unfit for a label.
+_PLANNER: Final = "_planner"  # Exo names a planner after its agent, with this suffix.
 
 
 class ExoAdapter(Adapter[ExoRun]):
+    _attached: Final[WeakValueDictionary[int, Any]] = WeakValueDictionary()  # By `id`.
+
     def accepts(self, target: object) -> bool:
         return any(
             isinstance(target, (exo.Agent, exo.Swarm)) for exo in map(import_module, PACKAGES)
         )
+
+    def attach(self, target: Any, attachment: Attachment) -> Any:
+        self._attached[id(target)] = target
+        return super().attach(target, attachment)
 
     def features(self) -> list[Feature]:
         return [feature for package in PACKAGES for feature in self._features_of(package)]
@@ -69,36 +79,83 @@ class ExoAdapter(Adapter[ExoRun]):
 
         # `exo.run` is imported by name, so it cannot be wrapped. It calls `call_runner`, which
         # runs the planner before `Agent.run`, and wraps that method's exceptions in its own.
-        runner = [
-            entry(f"{module}:call_runner", _RunResult, is_undocumented=True)
-            for module in ("runner", "swarm")
-        ]
+        def runner(*modules: str) -> list[Route]:
+            paths = (f"{module}:call_runner" for module in modules)
+            return [Route([entry(path, _RunResult, is_undocumented=True) for path in paths])]
+
+        self._runner = Feature("one run for an agent and its planner", runner("runner", "swarm"))
+        yield self._runner
+        yield Feature(
+            "one run for a group's member and its planner",
+            runner("_internal.agent_group"),
+            only_if=f"{exo}:SerialGroup",
+        )
         planner = [
-            Seam(path, during(ExoRun, _plan), ("provider",), is_undocumented=True)
+            Seam(path, self._planning, ("provider",), is_undocumented=True)
             for module in ("runner", "_internal.call_runner")
             for path in [f"{exo}.{module}:prepare_planned_execution"]
         ]
-        self._runner = Feature("the planner's calls", [Route(runner)], sees=(Plan,))
-        yield self._runner
-        yield Feature("plans", [Route(planner)], sees=(Plan,))
+        self._plans = Feature("plans", [Route(planner)], sees=(Plan,))
+        yield self._plans
         yield models.steps(exo)
         yield from tools.features(exo)
 
     def _run(self, form: Any, start: Any, /, agent: Any, input: Any, **options: Any) -> Call | None:
         if ExoRun.is_running(agent) or not self.accepts(agent):
             return None
-        session_id = options.get("conversation_id") or getattr(agent, "conversation_id", None)
-        name = _SPAWN_SUFFIX.sub("", agent.name)
-        if (active := self.begin_run(agent, name, input, session_id=session_id)) is None:
+        if not self._plans.is_present and agent.name.endswith(_PLANNER):
+            self._refuse_unguarded_planner(agent)
+        if (active := self._begin(agent, input, options.get("conversation_id"))) is None:
             return None
         has_planned = form is _AgentOutput and getattr(agent, "planning_enabled", False)
 
         def send(run: Run) -> Any:
-            if has_planned and not self._runner.is_present:
+            # In case its planner was not recognised by name.
+            if has_planned and not (self._runner.is_present or self._plans.is_present):
                 refuse_unseen("an agent whose planner runs outside its run", ModelCall, ToolCall)
             return start(agent, run.input, **options)
 
         return Call(active, active.run, send, form(active))
+
+    def _begin(self, agent: Any, input: Any, session_id: str | None = None) -> ExoRun | None:
+        session_id = session_id or getattr(agent, "conversation_id", None)
+        return self.begin_run(
+            agent, _SPAWN_SUFFIX.sub("", agent.name), input, session_id=session_id
+        )
+
+    def _planning(self, prepare: Any) -> Any:
+        """A planner that starts before its agent's run gets a run, so that guards hold for it."""
+        plan = during(ExoRun, _plan)(prepare)
+
+        async def prepare_in_run(agent: Any, input: Any, *args: Any, **options: Any) -> Any:
+            is_outside = getattr(agent, "planning_enabled", False) and not ExoRun.is_running(agent)
+            if not is_outside or (active := self._begin(agent, input)) is None:
+                return await plan(agent, input, *args, **options)
+            return await active.call(
+                active.run, lambda run: plan(agent, run.input, *args, **options), _Planned()
+            )
+
+        return prepare_in_run
+
+    def _refuse_unguarded_planner(self, planner: Any) -> None:
+        """Without `prepare_planned_execution`, only its name links a planner to its agent."""
+        with attach_lock:
+            agents = [a for a in self._attached.values() if a.name + _PLANNER == planner.name]
+        if any(map(ExoRun.is_running, agents)):
+            return
+        for attachment in filter(None, map(self.own_attachment, agents)):
+            what = "a planner that runs outside its agent's run"
+            refuse_unseen(what, Plan, ModelCall, ToolCall, hooks=attachment.hooks)
+
+
+class _Planned(Format[Any]):
+    """Planning returns the input and the messages for the agent."""
+
+    def read(self, op: Run, result: Any) -> Reading:
+        return Reading(result[0])
+
+    def write(self, op: Run, output: Any, original: Any) -> Any:
+        return output, original and original[1]
 
 
 class _RunResult(Format[Any]):

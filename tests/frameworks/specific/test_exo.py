@@ -11,7 +11,7 @@ from tests.frameworks.drivers.exo import PACKAGE, exo
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
 from tests.support import model_formats
-from tests.support.model_script import Fail, Say
+from tests.support.model_script import Call, Fail, Say, Use
 
 IS_REAL = not hasattr(exo, "IS_STAND_IN")
 
@@ -122,20 +122,71 @@ async def test_rewriting_a_steps_output_fails_closed(driver, model, crashes):
     crashes.clear()
 
 
+@pytest.mark.parametrize("how", ["run", "stream"])
+async def test_planning_is_a_plan_that_a_gate_can_reject(driver, model, exported, how):
+    hooks, script = ao.Hooks(), model.script(Say("first, think"), Say(ANSWER))
+    hooks.after(ao.Plan)(lambda plan: "think" not in plan.text)
+    agent = ao.instrument(driver.build(planning_enabled=True), hooks=hooks)
+    with pytest.raises(ao.Reject):
+        await getattr(driver, how)(agent, script.prompt)
+
+    seen = exported()
+    assert [outcome(span) for span in (*seen.plans, seen.run())] == ["rejected", "rejected"]
+    assert seen.plans[0] in seen.ancestors(seen.run("worker_planner"))
+    assert seen.span_tokens() == script.total
+
+
+RUNNER = f"{PACKAGE}.runner:call_runner"
+PLANNER = f"{PACKAGE}.runner:prepare_planned_execution"
+
+
+@pytest.fixture
+def planning(driver, model, tools):
+    """An agent whose planner asks for a forbidden tool, and its script."""
+
+    def build():
+        hooks = ao.Hooks()
+        hooks.before(ao.ToolCall, "add")(lambda call: False)
+        script = model.script(Use(Call("add", a=1, b=2)), Say("first, think"), Say(ANSWER))
+        return ao.instrument(driver.build(tools.all, planning_enabled=True), hooks=hooks), script
+
+    return build
+
+
+async def test_a_planner_outside_its_agents_run_is_guarded(
+    driver, tools, exported, remove_seams, planning
+):
+    remove_seams({RUNNER})
+    agent, script = planning()
+
+    assert (await driver.run(agent, script.prompt), tools.ran) == (ANSWER, [])
+    seen = exported()
+    assert (len(seen.plans), seen.metric_tokens()) == (1, script.total)
+
+
+async def test_a_planner_that_cannot_be_guarded_does_not_start(
+    driver, tools, remove_seams, planning, crashes
+):
+    remove_seams({RUNNER, PLANNER})
+    agent, script = planning()
+    with pytest.raises(Exception, match="planner") as raised:
+        await driver.run(agent, script.prompt)
+
+    assert isinstance(raised.value.__cause__, ao.HookError)
+    assert (script.requests, tools.ran) == ([], [])
+    crashes.clear()
+
+
 if IS_REAL:
 
-    @pytest.mark.parametrize("how", ["run", "stream"])
-    async def test_planning_is_a_plan_that_a_gate_can_reject(driver, model, exported, how):
-        hooks, script = ao.Hooks(), model.script(Say("first, think"), Say(ANSWER))
-        hooks.after(ao.Plan)(lambda plan: "think" not in plan.text)
-        agent = ao.instrument(driver.build(planning_enabled=True), hooks=hooks)
-        with pytest.raises(ao.Reject):
-            await getattr(driver, how)(agent, script.prompt)
+    async def test_the_planner_of_a_groups_member_is_guarded(driver, tools, exported, planning):
+        agent, script = planning()
+        group = exo.SerialGroup(name="group", agents=[agent])
+        result = await group.run(script.prompt, provider=driver.provider)
 
+        assert (result.output, tools.ran) == (ANSWER, [])
         seen = exported()
-        assert [outcome(span) for span in (*seen.plans, seen.run())] == ["rejected", "rejected"]
-        assert seen.plans[0] in seen.ancestors(seen.run("worker_planner"))
-        assert seen.span_tokens() == script.total
+        assert seen.run() in seen.ancestors(seen.plans[0])
 
 
 if IS_REAL and PACKAGE == "exo":

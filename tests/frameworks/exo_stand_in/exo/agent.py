@@ -19,8 +19,10 @@ def parse_tool_arguments(calls):
 class Agent:
     hook_manager = None
 
-    def __init__(self, *, name, model, tools, max_steps, memory, context, human_input_handler=None):
-        self.name, self.max_steps, self._person = name, max_steps, human_input_handler
+    def __init__(self, *, name, model, tools, max_steps, memory, context, **options):
+        self.name, self.max_steps = name, max_steps
+        self._person = options.get("human_input_handler")
+        self.planning_enabled = options.get("planning_enabled", False)
         self.model = model
         self.provider_name, self.model_name = model.split(":")
         self.tools = {tool.name: tool for tool in tools}

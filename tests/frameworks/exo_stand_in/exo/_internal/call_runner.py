@@ -1,3 +1,4 @@
+from exo.agent import Agent
 from exo.types import RunResult
 
 
@@ -6,7 +7,18 @@ class CallRunnerError(Exception):
 
 
 async def prepare_planned_execution(agent, input, messages, provider):
-    return input, messages
+    if not agent.planning_enabled:
+        return input, messages
+    planner = Agent(
+        name=f"{agent.name}_planner",
+        model=agent.model,
+        tools=agent.tools.values(),
+        max_steps=agent.max_steps,
+        memory=None,
+        context=None,
+    )
+    plan = await planner.run(input, provider=provider)
+    return f"{input}\n\n{plan.text}", messages
 
 
 async def call_runner(agent, input, **options):
