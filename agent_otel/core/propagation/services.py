@@ -28,6 +28,8 @@ _app_packages: Final[set[str]] = set()
 
 def is_service_thread(thread: threading.Thread, starter: FrameType) -> bool:
     """Whether it is a server, a library's daemon, or reads a queue whose jobs we cannot follow."""
+    if type(thread).__module__.startswith("anyio."):
+        return True  # Its workers are no daemons in some releases. Each job brings its own context.
     entry: Any = getattr(thread, "_target", None)
     args, keywords = getattr(thread, "_args", ()), getattr(thread, "_kwargs", {})
     if entry is None:
