@@ -78,50 +78,66 @@ def _wrap_node(run: Any) -> Any:
     return wrapper
 
 
-def _requests_to(model: Any, active: PydanticRun | None) -> Requests | None:
-    """None leaves it alone. A `FallbackModel` keeps no attempts here, so each is its own call."""
-    if active is None or active.is_requesting:  # Models nest, and only the outermost reports.
-        return None
-    requests = Requests(active, model)
-    if is_durable(model):
-        detect_replays(active.run)
-    elif requests.is_chain:
-        return None
-    return requests
+@asynccontextmanager
+async def _sending(
+    active: PydanticRun,
+    model: Any,
+    /,
+    messages: Any,
+    model_settings: Any,
+    model_request_parameters: Any,
+    *more: Any,
+    **options: Any,
+) -> AsyncIterator[tuple[Requests | None, tuple[Any, ...], dict[str, Any]]]:
+    """Yields what reports a request, and the arguments to make it with.
+
+    Models nest, and only the outermost reports. A `FallbackModel` keeps no attempts here, so it
+    leaves that to each of its models. The step begins outside it, so that they all get the step's
+    messages, and a guard's exception is not taken for a reason to fall back.
+    """
+    was_in_chain, active.is_requesting = active.is_in_chain, True  # A run makes one at a time.
+    try:
+        if not was_in_chain:
+            messages = await active.before_request(messages, model_request_parameters)
+        args = (messages, model_settings, model_request_parameters, *more)
+        requests = Requests(active, model)
+        if is_durable(model):
+            detect_replays(active.run)
+        elif requests.is_chain:
+            active.is_requesting, active.is_in_chain = False, True
+        yield requests if active.is_requesting else None, args, options
+    finally:
+        active.is_requesting, active.is_in_chain = False, was_in_chain
 
 
 def _wrap_request(request: Any) -> Any:
     async def wrapper(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if (requests := _requests_to(model, _requester.get())) is None:
+        if (active := _requester.get()) is None or active.is_requesting:
             return await request(model, *args, **kwargs)
-        with _outermost(requests.active):
-            return await requests.request(partial(request, model), *args, **kwargs)
+        async with _sending(active, model, *args, **kwargs) as (requests, args, kwargs):
+            send = partial(request, model)
+            return await (partial(requests.request, send) if requests else send)(*args, **kwargs)
 
     return wrapper
 
 
 def _wrap_request_stream(request_stream: Any) -> Any:
     @asynccontextmanager
-    async def watched(requests: Requests, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        with _outermost(requests.active):
-            async with requests.request_stream(*args, **kwargs) as stream:
+    async def watched(
+        active: PydanticRun, model: Any, *args: Any, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        async with _sending(active, model, *args, **kwargs) as (requests, args, kwargs):
+            send = partial(request_stream, model)
+            send = partial(requests.request_stream, send) if requests else send
+            async with send(*args, **kwargs) as stream:
                 yield stream
 
     def wrapper(model: Any, *args: Any, **kwargs: Any) -> Any:
         # Some releases open the stream only at its first read, which is in the reader's context.
         ctx = args[3] if len(args) > 3 else kwargs.get("run_context")
         active = _requester.get() if ctx is None else PydanticRun.find(ctx)
-        if (requests := _requests_to(model, active)) is None:
+        if active is None or active.is_requesting:
             return request_stream(model, *args, **kwargs)
-        return watched(requests, partial(request_stream, model), *args, **kwargs)
+        return watched(active, model, *args, **kwargs)
 
     return wrapper
-
-
-@contextmanager
-def _outermost(active: PydanticRun) -> Iterator[None]:
-    active.is_requesting = True  # A run makes one request at a time.
-    try:
-        yield
-    finally:
-        active.is_requesting = False

@@ -55,14 +55,14 @@ class Requests(Format[Any]):
     async def request(self, send: Any, messages: Any, *args: Any, **kwargs: Any) -> Any:
         """`send` is the model's `request`, and the other arguments are its own."""
         self.active.is_streamed = False
-        call = await self._new_call(messages, *args, **kwargs)
+        call = self._new_call(messages, *args, **kwargs)
         return await self.active.call(call, lambda op: send(op.messages, *args, **kwargs), self)
 
     @asynccontextmanager
     async def request_stream(
         self, send: Any, messages: Any, *args: Any, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        active, call = self.active, await self._new_call(messages, *args, **kwargs)
+        active, call = self.active, self._new_call(messages, *args, **kwargs)
         active.is_streamed = True
         limit(call, STREAMED, "output", "around")
         await active.start(call)
@@ -95,10 +95,9 @@ class Requests(Format[Any]):
             call.outcome = outcomes.CANCELLED
         await self.active.end(call, call.output)
 
-    async def _new_call(
+    def _new_call(
         self, messages: Any, model_settings: Any, model_request_parameters: Any, *_: Any, **__: Any
     ) -> ModelCall:
-        messages = await self.active.before_request(messages, model_request_parameters)
         refuse_native_tools(self._candidates, model_settings, model_request_parameters)
         model = self._candidates[0]  # A FallbackModel writes on any span that bears its own name.
         call = ModelCall(model.model_name, provider_name(model.system), messages)

@@ -22,6 +22,7 @@ from ...kit import (
     Seam,
     ToolCall,
     entered,
+    field,
     inside,
     limit,
     outcomes,
@@ -33,6 +34,7 @@ from .run import Op, PydanticRun, RunResults, contain
 
 TOOLS: Final = Seam("pydantic_ai.toolsets:AbstractToolset.call_tool", None, ("ctx", "tool"))
 
+_TOOL_PARAMETERS: Final = ("name", "tool_args", "ctx", "tool")
 _NO_AROUND: Final = "this release of Pydantic AI cannot hand over a whole run"
 
 _attempt: Final[ContextVar[_Attempt | None]] = ContextVar("agent_otel.attempt", default=None)
@@ -43,7 +45,6 @@ class _Run(PydanticRun):
 
     final_result: Any = None
     _parameters: Any = None  # Those of the open step's request, until its response is handled.
-    _is_step_due = True
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -54,11 +55,10 @@ class _Run(PydanticRun):
         return super().adopt(self.cancel_with_run(op) if isinstance(op, ToolCall) else op)
 
     async def before_request(self, messages: Any, parameters: Any) -> Any:
-        if self._is_step_due:  # A `FallbackModel` makes several requests in one step.
-            self._is_step_due, self._parameters = False, parameters
-            self._called.clear()
-            return await self.next_step(messages)
-        return messages
+        # A history processor's own request cannot be told from the node's, so each has a step.
+        self._parameters = parameters
+        self._called.clear()
+        return await self.next_step(messages)
 
     def before_node(self, node: Any) -> None:
         super().before_node(node)
@@ -78,7 +78,6 @@ class _Run(PydanticRun):
     async def after_node(self, node: Any, following: Any) -> Any:
         if not isinstance(node, CallToolsNode):
             return following
-        self._is_step_due = True
         if self._parameters is not None and not isinstance(following, End):
             self._report_invalid(node.model_response, following.request)
         following = await super().after_node(node, following)
@@ -158,15 +157,19 @@ def install(patches: Patches) -> None:
 
 
 def _wrap_tool(call_tool: Any) -> Any:
-    async def wrapper(toolset: Any, name: str, tool_args: Any, ctx: Any, tool: Any) -> Any:
-        if (active := PydanticRun.find(ctx)) is None or tool.tool_def.kind == "output":
-            return await call_tool(toolset, name, tool_args, ctx, tool)
-        outer = _attempt.get()
-        if outer is not None and (outer.active, outer.call_id) == (active, ctx.tool_call_id):
-            return await outer.through(lambda: call_tool(toolset, name, tool_args, ctx, tool))
+    async def wrapper(toolset: Any, *args: Any, **kwargs: Any) -> Any:
+        named = dict(zip(_TOOL_PARAMETERS, args, strict=False), **kwargs)
+        name, tool_args, ctx, tool = map(named.get, _TOOL_PARAMETERS)
+        if (active := PydanticRun.find(ctx)) is None or field(
+            field(tool, "tool_def"), "kind"
+        ) == "output":
+            return await call_tool(toolset, *args, **kwargs)
+        call_id, outer = field(ctx, "tool_call_id"), _attempt.get()
+        if outer is not None and (outer.active, outer.call_id) == (active, call_id):
+            return await outer.through(lambda: call_tool(toolset, *args, **kwargs))
 
         async def send(args: Any) -> Any:
-            token = _attempt.set(attempt := _Attempt(active, ctx.tool_call_id))
+            token = _attempt.set(attempt := _Attempt(active, call_id))
             try:
                 return await call_tool(toolset, name, args, ctx, tool)
             finally:
@@ -174,6 +177,6 @@ def _wrap_tool(call_tool: Any) -> Any:
                 if attempt.failure is not None and isinstance(call := entered(), ToolCall):
                     call.fail(attempt.failure)
 
-        return await active.call_tool(name, tool_args, ctx.tool_call_id, tool, send)
+        return await active.call_tool(str(name), tool_args, call_id, tool, send)
 
     return wrapper

@@ -48,7 +48,7 @@ _by_run_id: Final[WeakValueDictionary[str, Any]] = WeakValueDictionary()
 class PydanticRun(ActiveRun):
     run_id: str | None = None  # Pydantic AI's own.
     prompt: Any = None  # Before any hook rewrote it.
-    is_requesting = False
+    is_requesting = is_in_chain = False  # For `methods.py`.
     # For `sync_streams.py`. The second ends the model call that is being streamed.
     is_never_left = False
     end_stream: Callable[[], Awaitable[None]] | None = None
@@ -82,8 +82,10 @@ class PydanticRun(ActiveRun):
         current = PydanticRun.current()
         if current is None and in_activity():  # The run is the workflow's, which reports this call.
             return None
-        is_current = current is not None and current.run_id == ctx.run_id
-        return current if is_current else _by_run_id.get(ctx.run_id)
+        if (run_id := field(ctx, "run_id")) is None:  # An app may call a toolset with no context.
+            return None
+        is_current = current is not None and current.run_id == run_id
+        return current if is_current else _by_run_id.get(run_id)
 
     def adopt(self, op: Op) -> Op:
         if op is not self.run and op.parent is None and PydanticRun.current() is not self:

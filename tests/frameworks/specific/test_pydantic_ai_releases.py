@@ -2,9 +2,14 @@
 
 import asyncio
 import contextvars
+import gc
+import weakref
+from collections import Counter
+from importlib.util import find_spec
 
+import anyio
 import pytest
-from pydantic_ai import Agent, RunContext, TextOutput
+from pydantic_ai import Agent, FunctionToolset, RunContext, TextOutput
 from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import ModelAPIError
 from pydantic_ai.messages import ModelRequest
@@ -16,6 +21,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 import agent_otel as ao
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call, workload
+from tests.frameworks.waiting import until
 from tests.support.model_script import Call, Say, Use
 
 CAPABILITY = "pydantic_ai.capabilities:AbstractCapability"
@@ -67,21 +73,97 @@ async def test_a_guard_may_ask_a_model_itself(driver, model, hooks):
     assert len(verdicts.requests) == 1
 
 
-def test_each_model_of_a_fallback_is_a_call_in_one_step(driver, model, exported, run_agent):
+def falling_back(driver, **options):
     def down(messages, info):
         raise ModelAPIError("first", "down")
 
     async def down_streamed(messages, info):
         yield down(messages, info)
 
+    first = FunctionModel(down, stream_function=down_streamed)
+    return Agent(FallbackModel(first, driver.chat_model(), **options), name="worker")
+
+
+def test_each_model_of_a_fallback_is_a_call_in_one_step(driver, model, exported, run_agent):
     steps = []
     ao.hooks.on_end(ao.Step)(steps.append)
-    chain = FallbackModel(FunctionModel(down, stream_function=down_streamed), driver.chat_model())
     script = model.script(Say(ANSWER))
-    assert run_agent(ao.instrument(Agent(chain, name="worker")), script.prompt) == ANSWER
+    assert run_agent(ao.instrument(falling_back(driver)), script.prompt) == ANSWER
 
     assert sorted(map(outcome, exported().model_calls)) == ["error", "ok"]
     assert (exported().metric_tokens(), len(steps)) == (script.total, 1)
+
+
+def test_each_model_of_a_fallback_gets_a_steps_rewritten_messages(driver, model, hooks, run_agent):
+    script = model.script(Say(ANSWER))
+    rewritten = [ModelRequest.user_text_prompt(script.prompt)]
+    hooks.before(ao.Step)(lambda step: setattr(step, "messages", rewritten))
+    agent = ao.instrument(falling_back(driver), hooks=hooks)
+    assert run_agent(agent, f"{script.prompt} a secret") == ANSWER
+    assert not script.told("a secret")
+
+
+def test_a_rejected_step_is_no_reason_to_fall_back(driver, model, hooks, run_agent):
+    script = model.script(Say(ANSWER))
+    hooks.before(ao.Step)(lambda step: False)
+    agent = ao.instrument(falling_back(driver, fallback_on=(Exception,)), hooks=hooks)
+    with pytest.raises(ao.Reject):
+        run_agent(agent, script.prompt)
+    assert not script.requests
+
+
+def test_a_history_processor_may_ask_a_model_itself(
+    driver, model, tools, hooks, exported, run_agent
+):
+    async def summarise(messages):
+        prompt = model.script(Say("a summary")).prompt
+        await model_request(driver.chat_model(), [ModelRequest.user_text_prompt(prompt)])
+        return messages
+
+    if find_spec("pydantic_ai.capabilities"):
+        from pydantic_ai.capabilities import ProcessHistory
+
+        agent = driver.build(tools.all, capabilities=[ProcessHistory(summarise)])
+    else:
+        agent = driver.build(tools.all, history_processors=[summarise])
+    script, judged = one_call(model, "add", a=1, b=2), []
+    hooks.before(ao.Step)(lambda step: judged.append(str(step.messages)))
+    run_agent(ao.instrument(agent, hooks=hooks), script.prompt)
+
+    assert sum(script.prompt in messages for messages in judged) == 2
+    assert [outcome(span) for span in exported().tool_calls] == ["ok"]
+
+
+async def test_the_app_may_call_a_toolset_with_no_context(driver):
+    class Mine(FunctionToolset):
+        async def call_tool(self, name, tool_args, ctx=None, tool=None):
+            return name
+
+    ao.instrument(driver.build())
+    assert await Mine().call_tool("add", {}, None, None) == "add"
+    assert await Mine().call_tool("add", {}) == "add"
+
+
+async def test_a_worker_thread_keeps_nothing_of_the_run_that_started_it(
+    driver, model, hooks, exported
+):
+    """A sync tool runs on one of anyio's threads, which then waits for later runs' tools."""
+    guarded, runs = [], weakref.WeakSet()
+
+    def look() -> str:
+        """Call another tool."""
+        return ao.ToolCall("inner").call(lambda call: "seen")
+
+    ao.hooks.on_start(ao.Run)(runs.add)
+    hooks.before(ao.ToolCall, "inner")(lambda call: guarded.append(call.run.name))
+    for name, own in (("first", hooks), ("later", None)):
+        agent = ao.instrument(driver.build([look], name=name), hooks=own)
+        await driver.run(agent, one_call(model, "look").prompt)
+
+    assert guarded == ["first"]
+    assert sorted(Counter(span.trace_id for span in exported().tool_calls).values()) == [2, 2]
+    await until(lambda: gc.collect() is not None and not runs, pause=0.2)
+    assert await anyio.to_thread.run_sync(ao.current) is None
 
 
 async def test_hooks_steer_a_run_that_is_iterated(driver, model, hooks):
