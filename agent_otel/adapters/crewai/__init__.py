@@ -31,6 +31,7 @@ class CrewAIAdapter(Adapter[CrewRun]):
             *runs.features(self),
             *models.features(),
             tools.feature(self),
+            tools.refusals(),
             blocking.feature(),
             delegation.feature(),
             *human_input.features(),

@@ -14,6 +14,10 @@ PLAN_RESULT: Final = Seam("crewai.utilities.agent_utils:NativeToolCallResult", i
 _USED_UP: Final = re.compile(r"Tool '.*' has reached its usage limit")
 
 
+class Refused(RuntimeError):
+    """The refusal of a tool whose result, if it returned one, would be the task's answer."""
+
+
 def failure_in(call: ToolCall, text: object) -> Exception | str | None:
     """Releases without `ToolFailure` report these three failures only as text."""
     if not isinstance(text, str):
@@ -34,8 +38,7 @@ class Results(Format[Any]):
 
     def write_error(self, op: ToolCall, text: str) -> Any:
         if field(op.instance, "result_as_answer"):
-            # Returned, it would be the task's answer. CrewAI shows the model a tool's exception.
-            raise RuntimeError(text)
+            raise Refused(text)  # The default executor shows the model a tool's exception.
         return text
 
 

@@ -6,6 +6,7 @@ and those that the cache answers. They are private, so `tool_classes` is the fal
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, Final
 
 from ...kit import (
@@ -20,12 +21,22 @@ from ...kit import (
     during,
 )
 from . import tool_classes
-from .run import EXECUTOR, LEGACY_EXECUTOR, CrewRun, Method, call_here, contain, if_legacy
-from .tool_results import PLAN_RESULT, NativeResults, PlanResults, TextResults
+from .run import (
+    EXECUTOR,
+    LEGACY_EXECUTOR,
+    LEGACY_EXECUTORS,
+    CrewRun,
+    Method,
+    call_here,
+    contain,
+    if_legacy,
+)
+from .tool_results import PLAN_RESULT, NativeResults, PlanResults, Refused, TextResults
 
 _USAGE: Final = "crewai.tools.tool_usage:ToolUsage"
 _PARSE: Final = Seam("crewai.utilities.agent_utils:extract_tool_call_info", is_undocumented=True)
 _SANITISE: Final = Seam("crewai.utilities.string_utils:sanitize_tool_name", is_undocumented=True)
+_TEXT_RESULT: Final = Seam("crewai.tools.tool_types:ToolResult", is_undocumented=True)
 _NO_SUCH_ACTION: Final = "these are the only available Actions"
 
 
@@ -46,6 +57,34 @@ def feature(adapter: Adapter[CrewRun]) -> Feature:
         *(_PARSE, _SANITISE, PLAN_RESULT),
     ]
     return Feature("tool calls", [Route(executors), tool_classes.route(adapter)], sees=(ToolCall,))
+
+
+def refusals() -> Feature:
+    """A plan's step and the legacy executor would fail on `Refused`, rather than tell the model."""
+
+    def seam(module: str, prefix: str = "") -> Seam:
+        path = f"{module}:{prefix}execute_tool_and_check_finality"
+        return Seam(path, _returning_refusals, is_undocumented=True)
+
+    legacy = if_legacy(seam(LEGACY_EXECUTORS), seam(LEGACY_EXECUTORS, "a"))
+    route = Route([seam("crewai.agents.step_executor"), *legacy, _TEXT_RESULT])
+    return Feature("going on after a `result_as_answer` tool is refused", [route])
+
+
+def _returning_refusals(execute: Method) -> Method:
+    def function(*args: Any, **options: Any) -> Any:
+        try:
+            return execute(*args, **options)
+        except Refused as refused:
+            return _TEXT_RESULT.value(str(refused), False)
+
+    async def coroutine(*args: Any, **options: Any) -> Any:
+        try:
+            return await execute(*args, **options)
+        except Refused as refused:
+            return _TEXT_RESULT.value(str(refused), False)
+
+    return coroutine if inspect.iscoroutinefunction(execute) else function
 
 
 def _in_loop(execute: Method, executor: Any, /, tool_call: Any) -> Call | None:

@@ -206,6 +206,17 @@ class TestCrewAgentExecutor:
         assert [outcome(span) for span in seen.tool_calls] == ["ok", "rejected"]
         assert (seen.span_tokens(), len(seen.traces)) == (script.total, 1)
 
+    @pytest.mark.parametrize("is_async", [False, True])
+    def test_a_refusal_is_not_the_answer(self, driver, tools, hooks, asking, is_async):
+        hooks.before(ao.ToolCall)(lambda call: ao.Reject("no sums"))
+        final = tool(result_as_answer=True)(tools.add)
+        agent = driver.build([final], executor_class="CrewAgentExecutor", max_retry_limit=0)
+        crew, script = ao.instrument(crew_of(agent), hooks=hooks), asking(Call("add", a=1, b=2))
+        inputs = {"prompt": script.prompt}
+        result = asyncio.run(crew.akickoff(inputs)) if is_async else crew.kickoff(inputs)
+
+        assert (result.raw, tools.ran, script.told("no sums")) == (ANSWER, [], True)
+
     def test_max_iter_is_a_stop(self, driver, model, tools, exported):
         script = model.script(Use(Call("add", a=1, b=2)), Say(ANSWER))
         ao.instrument(self.crew(driver, tools, max_iter=1)).kickoff({"prompt": script.prompt})
