@@ -14,7 +14,7 @@ from typing import Any, Final
 
 from pydantic_ai.models import Model
 
-from ...kit import Patches, Seam
+from ...kit import Patches, Seam, is_from_hook
 from .durable import is_durable
 from .models import Requests
 from .recovery import detect_replays
@@ -93,11 +93,13 @@ async def _sending(
 
     Models nest, and only the outermost reports. A `FallbackModel` keeps no attempts here, so it
     leaves that to each of its models. The step begins outside it, so that they all get the step's
-    messages, and a guard's exception is not taken for a reason to fall back.
+    messages.
     """
     was_in_chain, active.is_requesting = active.is_in_chain, True  # A run makes one at a time.
     try:
-        if not was_in_chain:
+        if was_in_chain:
+            active.raise_deferred()
+        else:
             messages = await active.before_request(messages, model_request_parameters)
         args = (messages, model_settings, model_request_parameters, *more)
         requests = Requests(active, model)
@@ -106,6 +108,12 @@ async def _sending(
         elif requests.is_chain:
             active.is_requesting, active.is_in_chain = False, True
         yield requests if active.is_requesting else None, args, options
+    except Exception as error:
+        if was_in_chain and is_from_hook(error):
+            active.defer(error)  # `fallback_on` may match it, but no other model is to be asked.
+        elif not was_in_chain and active.is_in_chain:
+            active.raise_deferred()  # In place of the chain's exception group.
+        raise
     finally:
         active.is_requesting, active.is_in_chain = False, was_in_chain
 

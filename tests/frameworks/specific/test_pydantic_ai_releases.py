@@ -112,6 +112,19 @@ def test_a_rejected_step_is_no_reason_to_fall_back(driver, model, hooks, run_age
     assert not script.requests
 
 
+@pytest.mark.parametrize("signal", [ao.Reject, ao.Stop])
+@pytest.mark.parametrize("phase", ["before", "after"])
+def test_a_refused_model_call_is_no_reason_to_fall_back(
+    driver, model, hooks, run_agent, phase, signal
+):
+    script, verdicts = model.script(Say("one"), Say("two")), [signal("no")]
+    getattr(hooks, phase)(ao.ModelCall)(lambda call: verdicts.pop() if verdicts else None)
+    chain = FallbackModel(driver.chat_model(), driver.chat_model(), fallback_on=(Exception,))
+    with pytest.raises(signal):
+        run_agent(ao.instrument(Agent(chain, name="worker"), hooks=hooks), script.prompt)
+    assert len(script.requests) == (phase == "after")
+
+
 def test_a_history_processor_may_ask_a_model_itself(
     driver, model, tools, hooks, exported, run_agent
 ):
