@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, Final
 
 import anyio
@@ -127,10 +127,15 @@ def _is_connected(client: ClaudeSDKClient) -> bool:
 
 
 def _custom_transport(client: ClaudeSDKClient) -> Any:
-    """The client keeps it under a private name, and it need not be a subclass of `Transport`."""
-    found = [each for each in vars(client).values() if hasattr(each, "end_input")]
-    # A client that is connected already also holds that connection's transport.
-    return found[0] if len(found) > _is_connected(client) else None
+    return next((vars(client).get(name) for name in _transport_attributes()), None)
+
+
+@cache
+def _transport_attributes() -> list[str]:
+    """A client keeps its `transport` argument under a private name, which a new client shows."""
+    marker: Any = object()
+    client = ClaudeSDKClient(transport=marker)
+    return [name for name, value in vars(client).items() if value is marker]
 
 
 async def _relay_query(

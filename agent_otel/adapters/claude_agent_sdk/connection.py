@@ -7,6 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
+from functools import partial
 from typing import Any, Final
 from uuid import uuid4
 
@@ -52,7 +53,7 @@ class Connection:
         self._tools = Tools(self.runs, self._pending, self._user_hooks)
         # What to raise in place of a result, by its uuid. The key for the stream's end is None.
         self._errors: dict[str | None, Exception] = {}
-        self._has_transport = self._is_interrupted = False
+        self._has_transport = self._is_interrupted = self._is_custom = False
 
     @staticmethod
     def of(client: Any) -> Connection | None:
@@ -67,7 +68,8 @@ class Connection:
         if options.can_use_tool:
             options.can_use_tool = self._tools.wrap_permission(options.can_use_tool)
         if transport is not None:
-            self.attach(transport)
+            self._is_custom = True
+            self._patches.patch(transport, "connect", partial(self._wrap_custom_connect, transport))
         else:
             self._extras.enable(options)
             for kind in Transport.__subclasses__():  # The SDK's own has no public name.
@@ -102,7 +104,21 @@ class Connection:
 
     # The transport
 
-    def attach(self, transport: Any) -> None:
+    def _wrap_custom_connect(self, transport: Any, connect: Any) -> Any:
+        """Attach afterwards: while it connects, a transport may close itself or set its methods."""
+
+        async def connect_and_attach() -> Any:
+            connected = await connect()
+            self._attach(transport)
+            return connected
+
+        return connect_and_attach
+
+    def attach_built_in(self, transport: Any) -> None:
+        if not self._is_custom:  # Else the user's transport is using it, and may replace it.
+            self._attach(transport)
+
+    def _attach(self, transport: Any) -> None:
         """Only the first is ours: a tool's task inherits `_opening`, and may open another."""
         if not self._has_transport:
             self._has_transport = True
@@ -278,9 +294,10 @@ class Connection:
 
 def _wrap_connect(original: Any) -> Any:
     async def connect(transport: Any, *args: Any, **kwargs: Any) -> Any:
+        connected = await original(transport, *args, **kwargs)
         if (connection := _opening.get()) is not None:
-            connection.attach(transport)
-        return await original(transport, *args, **kwargs)
+            connection.attach_built_in(transport)
+        return connected
 
     return connect
 

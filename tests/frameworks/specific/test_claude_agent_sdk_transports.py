@@ -1,6 +1,8 @@
 """The adapter finds each connection's transport, whoever made it, and leaves nothing open."""
 
+import asyncio
 import copy
+from unittest import mock
 
 import pytest
 from claude_agent_sdk import ClaudeSDKClient, StreamEvent, query
@@ -78,3 +80,55 @@ async def test_a_client_that_connects_again_is_still_followed(
     await first.disconnect()
 
     assert (tools.ran, outcome(exported().run())) == ([], "ok")
+
+
+class Resetting(Proxy):
+    async def connect(self):
+        await self.close()
+        await self.inner.connect()
+
+
+class Binding(Proxy):
+    async def connect(self):
+        await self.inner.connect()
+        self.write, self.read_messages = self.inner.write, self.inner.read_messages
+
+
+@pytest.mark.parametrize(("kind", "entry"), [(Resetting, by_query), (Binding, by_client)])
+async def test_a_prompt_is_guarded_whatever_the_transport_does_to_connect(
+    driver, model, exported, kind, entry
+):
+    hooks, options, script = ao.Hooks(), driver.build(), model.script(Say(ANSWER))
+    hooks.before(ao.Run)(lambda run: script.prompt not in run.input)
+    with pytest.raises(ao.Reject):
+        await entry(ao.instrument(options, hooks=hooks), kind(options), script.prompt)
+    assert script.requests == []
+
+
+async def test_another_attribute_of_a_client_is_not_taken_for_its_transport(
+    driver, model, exported
+):
+    client = ClaudeSDKClient(ao.instrument(driver.build()))
+    client.microphone, script = mock.Mock(), model.script(Say(ANSWER))
+    async with client:
+        assert await answer(client, script.prompt) == ANSWER
+    assert exported().span_tokens() == script.total
+
+
+async def test_clients_at_once_keep_their_own_guards_and_totals(
+    driver, model, tools, no_tools, exported
+):
+    plain = driver.build(tools.all)
+    options = [ao.instrument(copy.copy(plain), hooks=each) for each in (no_tools, None)]
+    scripts = [one_call(model, "add", a=a, b=0) for a in range(3)]
+    await asyncio.gather(
+        by_client(options[0], None, scripts[0].prompt),
+        by_query(options[1], None, scripts[1].prompt),
+        by_client(plain, None, scripts[2].prompt),
+    )
+
+    seen = exported()
+    ours = [span for span in seen.tool_calls if span.scope == "agent_otel"]
+    assert sorted(tools.ran) == [("add", 1, 0), ("add", 2, 0)]
+    assert sorted(map(outcome, ours)) == ["ok", "rejected"]
+    assert seen.span_tokens().input == scripts[0].total.input + scripts[1].total.input
