@@ -51,6 +51,7 @@ VERSIONS: Final[Mapping[str, Versions]] = {
         frozen={"2026-01-01": "1.20.0", "2026-07-01": "1.45.0"},
     ),
     # The releases just before these two floors pin OpenTelemetry below 1.39, which we need.
+    # So do ADK 1.26 to 1.31.
     "google_adk": Versions(
         Distribution("google-adk", floor="1.24.0", newest="2.17.1"),
         frozen={"2026-02-05": "1.24.0", "2026-07-01": "2.3.0"},

@@ -31,9 +31,11 @@ from ...kit import (
     note_chunk,
     provider_name,
     refuse_hosted,
+    refuse_unseen,
 )
+from .methods import wrap_on_lookup
 from .run import AdkRun, Events, as_content, failure_in
-from .tools import wrap_instance
+from .tools import wrap_lookalike
 
 # Takes the messages and the format, and returns the replies of one model call.
 Ask = Callable[[Any, "_Replies"], Events]
@@ -65,19 +67,27 @@ def _generate(active: AdkRun, generate: Any, llm: Any, /, *args: Any, **options:
     refuse_hosted(field(request.config, "tools"))
     with active.contain:
         for tool in request.tools_dict.values():
-            wrap_instance(tool)
+            wrap_lookalike(active, tool)
+    name = request.model or llm.model  # Read once: a `FallbackModel` overwrites the request's.
 
     def send(call: ModelCall) -> Any:
         request.contents = call.messages
         return generate(llm, *args, **options)
 
     def ask(messages: Any, form: _Replies) -> Events:
-        call = ModelCall(request.model or llm.model, messages=messages)
+        call = ModelCall(name, messages=messages)
         with active.contain:
             _identify_provider(call, llm)
         return active.stream(call, send, form)
 
     return on_request(ask, list(request.contents))
+
+
+def refuse_if_missed(active: AdkRun) -> None:
+    """Call this before an agent's reply is used: ADK may have asked a model that we do not wrap."""
+    if active.on_request is not None:
+        active.on_request = None
+        refuse_unseen("the calls of a model that is no BaseLlm", Step, ModelCall)
 
 
 async def _take_turn(active: AdkRun, count: Any, ask: Ask, history: list[Any]) -> Events:
@@ -173,7 +183,7 @@ def _usage(counts: Any) -> Usage | None:
 
 
 def _install(patches: Patches) -> None:
-    patches.patch_subclasses(BaseLlm, "generate_content_async", during(AdkRun, _generate))
+    wrap_on_lookup(patches, BaseLlm, "generate_content_async", during(AdkRun, _generate))
 
 
 _GENERATE: Final = Seam("google.adk.models:BaseLlm.generate_content_async", None, ("llm_request",))

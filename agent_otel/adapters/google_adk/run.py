@@ -30,6 +30,10 @@ class AdkRun(ActiveRun):
         self.on_request: Callable[..., Events] | None = None
         # Tool calls that ADK has begun and whose tools have not run, by the id of their context.
         self.pending: dict[int, ToolRequest] = {}
+        # Without ADK's `PluginManager`: the agent, id and tool of each call that guards have seen.
+        # It is shared, because an agent's events also pass through the agents around it.
+        outer = AdkRun.current()
+        self.judged: set[tuple[str, str, str]] = outer.judged if outer else set()
         # Vetoed answers with their reasons, by position in the history, which ADK rebuilds.
         self.vetoed: list[tuple[int, list[Any]]] = []
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import aclosing
 from typing import Any, Final
 
+from google.adk.agents import LlmAgent
 from google.adk.events import Event
 
 from ...kit import (
@@ -23,7 +24,7 @@ from ...kit import (
     outcomes,
     refuse_unseen,
 )
-from . import tools
+from . import models, tools
 from .run import AdkRun, Events, as_content, failure_in, waits_for_person
 
 _IN_THE_SESSION: Final = "a sub-agent reads and writes the session; rewrite its model calls"
@@ -63,6 +64,9 @@ async def agent_events(active: AdkRun, run_async: Any, agent: Any, parent_contex
         refuse_unseen("the calls made with ADK's support_cfc", Step, ModelCall, ToolCall)
     async with aclosing(run_async(agent, parent_context)) as events:
         async for event in events:
+            if isinstance(agent, LlmAgent) and event.author == agent.name:
+                models.refuse_if_missed(active)
+                await tools.judge_unannounced(active, agent, parent_context, event)
             await tools.report_skipped(active, event)
             yield event
 

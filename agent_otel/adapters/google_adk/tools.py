@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Final
 
-from google.adk.tools import AgentTool, BaseTool
+from google.adk.tools import AgentTool, BaseTool, ToolContext
 
 from ...kit import (
     Feature,
@@ -19,14 +19,15 @@ from ...kit import (
     UnknownTool,
     current,
     during,
+    field,
     limit,
     note_exception,
     outcomes,
 )
+from .methods import wrap_bound, wrap_on_lookup
 from .run import AdkRun, ToolRequest, waits_for_person
 
 _CONTEXT: Final = "adk.tool_context"  # A key in a call's state.
-_WRAPPED: Final = "_agent_otel_wrapped"  # Set on our wrappers, and copied by `functools.wraps`.
 
 
 class _Results(Format[Any]):
@@ -42,14 +43,19 @@ class _Results(Format[Any]):
         if confirmation and not confirmation.confirmed:
             denial = Reject("rejected", by="human")
             return reading._replace(failure=denial, outcome=outcomes.REJECTED)
-        is_dict = isinstance(result, dict)
-        if is_dict and (result.get("error") or result.get("status") in ("error", "ERROR")):
+        if _is_error(result):
             call.output = result
             return reading._replace(failure=call.text)
         return reading
 
     def write_error(self, call: ToolCall, text: str) -> Any:
         return {"error": text}
+
+
+def _is_error(result: Any) -> bool:
+    return isinstance(result, dict) and bool(
+        result.get("error") or result.get("status") in ("error", "ERROR")
+    )
 
 
 def _new_call(request: ToolRequest) -> ToolCall:
@@ -71,6 +77,9 @@ async def _run_tool(
     active: AdkRun, run_async: Any, tool: Any, /, *rest: Any, **options: Any
 ) -> Any:
     context, outer = options.get("tool_context"), current()
+    if not _ANNOUNCED.is_chosen:
+        agent, call_id = field(context, "agent_name"), field(context, "function_call_id")
+        active.judged.add((agent, call_id, tool.name))
     if context is None or "args" not in options or _is_structured_answer(tool):
         return await run_async(tool, *rest, **options)
     if isinstance(outer, ToolCall) and outer.state.get(_CONTEXT) is context:
@@ -81,10 +90,15 @@ async def _run_tool(
         except Exception as error:
             note_exception(outer if outer.instance is tool else None, error)
             raise
-    pending = active.pending.pop(id(context), None)
+    # A callback may run other tools with the context of the call that it was given.
+    pending = active.pending.get(id(context))
+    has_its_args = pending is not None and pending.args is options["args"]
+    if pending is not None and (has_its_args or pending.tool is tool):
+        del active.pending[id(context)]
 
     def send(call: ToolCall) -> Any:
-        args = pending.args if pending else {}  # In place, so that later callbacks see a rewrite.
+        # In place, so that later callbacks see a rewrite.
+        args = options["args"] if has_its_args else {}
         args.clear()
         args.update(call.args)
         return run_async(tool, *rest, **{**options, "args": args})
@@ -93,17 +107,19 @@ async def _run_tool(
     return await active.call(_new_call(request), send, _Results(request))
 
 
-def _wrap_tool(run_async: Any) -> Any:
-    wrapper = during(AdkRun, _run_tool)(run_async)
-    setattr(wrapper, _WRAPPED, True)
-    return wrapper
+_wrap_tool: Final = during(AdkRun, _run_tool)
 
 
-def wrap_instance(tool: Any) -> None:
-    """For a `run_async` that was assigned to the tool, or to its class after we wrapped that."""
-    if not hasattr(own := tool.run_async, _WRAPPED):
-        tool.run_async = partial(_wrap_tool(lambda _, **options: own(**options)), tool)
-        setattr(tool.run_async, _WRAPPED, True)
+def wrap_lookalike(active: AdkRun, tool: Any) -> None:
+    """A toolset may give objects that are no `BaseTool`, such as proxies."""
+    if issubclass(type(tool), BaseTool):
+        return
+    patches = active.attachment.adapter.patches
+    patches.patch_class_of(tool, "run_async", _wrap_tool)
+    if "run_async" in getattr(tool, "__dict__", ()):
+        patches.patch_once(
+            tool, "run_async", lambda own: partial(wrap_bound(tool, own, _wrap_tool))
+        )
 
 
 async def _run_node(active: AdkRun, run_node: Any, /, *args: Any, **options: Any) -> Any:
@@ -124,7 +140,7 @@ def _before_tool(active: AdkRun, run_callbacks: Any, manager: Any, **options: An
     with active.contain:
         if not _is_structured_answer(request.tool):
             active.pending[id(request.context)] = request
-            wrap_instance(request.tool)
+            wrap_lookalike(active, request.tool)
     return run_callbacks(manager, **options)
 
 
@@ -146,6 +162,32 @@ async def report_skipped(active: AdkRun, event: Any) -> None:
                 await _report_answer(active, request, answer)
 
 
+async def judge_unannounced(active: AdkRun, agent: Any, context: Any, event: Any) -> None:
+    """Without `PluginManager`, find in an agent's own events the results that no tool gave.
+
+    An error is left out, as nothing shows whether ADK, a person or a callback has refused.
+    """
+    if _ANNOUNCED.is_chosen:
+        return
+    active.judged -= {(agent.name, call.id, call.name) for call in event.get_function_calls()}
+    for answer in event.get_function_responses():
+        key = (agent.name, answer.id, answer.name)
+        if key not in active.judged and not _is_error(answer.response):
+            active.judged.add(key)
+            await _report_answer(active, await _request_of(active, agent, context, answer), answer)
+
+
+async def _request_of(active: AdkRun, agent: Any, context: Any, answer: Any) -> ToolRequest:
+    tool_context, offered = ToolContext(context, function_call_id=answer.id), []
+    with active.contain:
+        offered = await agent.canonical_tools(tool_context)
+    tool = next((each for each in offered if each.name == answer.name), None)
+    events = (each for each in reversed(context.session.events) if each.author == agent.name)
+    calls = (call for each in events for call in each.get_function_calls())
+    args = next((call.args for call in calls if call.id == answer.id), None)
+    return ToolRequest(tool or BaseTool(name=answer.name, description=""), args or {}, tool_context)
+
+
 async def _report_answer(active: AdkRun, request: ToolRequest, answer: Any) -> None:
     call, form = _new_call(request), _Results(request, executed=False)
     reading = active.contain(form.read)(call, answer.response) or Reading()
@@ -165,6 +207,8 @@ async def _report_answer(active: AdkRun, request: ToolRequest, answer: Any) -> N
 
 
 def _install(patches: Patches) -> None:
+    wrap_on_lookup(patches, BaseTool, "run_async", _wrap_tool)
+    # A call through `super()` or through a class is no lookup on the instance.
     patches.patch_subclasses(BaseTool, "run_async", _wrap_tool)
 
 
@@ -175,17 +219,22 @@ def _plugin_seam(callback: str, handler: Any, *parameters: str) -> Seam:
 
 
 _RUN: Final = Seam("google.adk.tools:BaseTool.run_async", None, ("args", "tool_context"))
-_CALLBACKS: Final = [
-    _plugin_seam("before_tool", _before_tool),
-    _plugin_seam("on_tool_error", _on_tool_error, "error"),
-]
+_ANNOUNCED: Final = Route(
+    [
+        _plugin_seam("before_tool", _before_tool),
+        _plugin_seam("on_tool_error", _on_tool_error, "error"),
+    ]
+)
 _STRUCTURED_ANSWER: Final = Seam(
     "google.adk.tools.set_model_response_tool:SetModelResponseTool", is_undocumented=True
 )
 
 FEATURES: Final = [
     Feature("tool calls", [Route([_RUN], install=_install)], sees=(ToolCall,)),
-    Feature("the tool calls that ADK or a callback answers", [Route(_CALLBACKS)]),
+    Feature(
+        "the tool calls that ADK or a callback answers",
+        [_ANNOUNCED, Route(loses="the tool calls that are refused or paused before they run")],
+    ),
     Feature("the difference between structured output and a tool", [Route([_STRUCTURED_ANSWER])]),
     Feature(
         "the failures of single-turn agents",
