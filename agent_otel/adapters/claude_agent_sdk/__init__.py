@@ -104,7 +104,8 @@ class ClaudeAgentSDKAdapter(Adapter[AgentRun]):
     def _wrap_connect(self, original: Any) -> Any:
         async def connect(client: Any, prompt: Any = None, *args: Any, **kwargs: Any) -> Any:
             options = client.options
-            if (attachment := self.own_attachment(client) or self.attachment_for(options)) is None:
+            attachment = self.own_attachment(client) or self.attachment_for(options)
+            if attachment is None or Connection.is_opening(client):
                 return await original(client, prompt, *args, **kwargs)
             connection = Connection(attachment, options, client)
             client.options = connection.prepare(_custom_transport(client))

@@ -53,6 +53,7 @@ class Connection:
         self._tools = Tools(self.runs, self._pending, self._user_hooks)
         # What to raise in place of a result, by its uuid. The key for the stream's end is None.
         self._errors: dict[str | None, Exception] = {}
+        self.prepared: Any = None  # Our copy of the options.
         self._has_transport = self._is_interrupted = self._is_custom = False
 
     @staticmethod
@@ -60,9 +61,15 @@ class Connection:
         connection: Connection | None = vars(client).get(_KEY)
         return connection
 
+    @staticmethod
+    def is_opening(client: Any) -> bool:
+        """Whether an outer wrapper of ours is connecting `client`, through another library's."""
+        opening = _opening.get()
+        return opening is not None and client.options is opening.prepared
+
     def prepare(self, transport: Any) -> Any:
         """The options to connect with. `transport` is the user's own, if there is one."""
-        options = copy(self._options)
+        options = self.prepared = copy(self._options)
         hooks = AdapterHooks(self._control, self.runs, self._tools, self._pending, self._hook_reply)
         options.hooks = hooks.added_to(options.hooks or {}, self._user_hooks)
         if options.can_use_tool:

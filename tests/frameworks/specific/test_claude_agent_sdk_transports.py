@@ -2,12 +2,14 @@
 
 import asyncio
 import copy
+import inspect
 from unittest import mock
 
 import pytest
 from claude_agent_sdk import ClaudeSDKClient, StreamEvent, query
 
 import agent_otel as ao
+from agent_otel.kit.adapter import adapter_for
 from tests.frameworks.drivers.claude_helpers import SDK_TRANSPORT, answer
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, one_call
@@ -113,6 +115,26 @@ async def test_another_attribute_of_a_client_is_not_taken_for_its_transport(
     async with client:
         assert await answer(client, script.prompt) == ANSWER
     assert exported().span_tokens() == script.total
+
+
+async def test_attaching_again_under_another_librarys_wrapper_follows_a_client_once(
+    driver, model, tools, no_tools, exported
+):
+    options = ao.instrument(driver.build(tools.all), hooks=no_tools)
+    connect = ClaudeSDKClient.connect
+
+    async def theirs(client, prompt=None):  # Without `functools.wraps`, it hides ours.
+        return await connect(client, prompt)
+
+    ClaudeSDKClient.connect = theirs
+    adapter_for(driver.framework).choose_routes()
+    try:
+        messages = await by_client(options, None, one_call(model, "add", a=1, b=2).prompt)
+    finally:
+        ClaudeSDKClient.connect = inspect.unwrap(connect)
+        adapter_for(driver.framework).choose_routes()
+
+    assert (messages[-1].result, tools.ran, outcome(exported().run())) == (ANSWER, [], "ok")
 
 
 async def test_clients_at_once_keep_their_own_guards_and_totals(
