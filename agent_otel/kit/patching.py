@@ -180,7 +180,11 @@ def _wrapper(owner: Any, name: str, wrap: Wrap) -> Any:
 
 
 def _wraps(outer: Any, inner: Any) -> bool:
-    return inspect.unwrap(outer, stop=lambda function: function is inner) is inner
+    """By `__wrapped__`, or, for a wrapper made without `functools.wraps`, by its closure."""
+    last = inspect.unwrap(outer, stop=lambda function: function is inner)
+    if last is inner or not inspect.isfunction(last):
+        return last is inner
+    return any(value is inner for value in inspect.getclosurevars(last).nonlocals.values())
 
 
 def _weakly(value: Any, on_free: Callable[[Any], object] | None = None) -> Callable[[], Any]:

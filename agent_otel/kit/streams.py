@@ -219,7 +219,7 @@ class _Relay(streams.Stream):
         if is_left := self.is_left or isinstance(error, GeneratorExit):
             is_done = exchange.progress.contain(exchange.form.is_done)(self.op)
             ending = None if is_done else GeneratorExit()
-            if error is not None:
+            if isinstance(error, Exception):
                 exchange.pass_through(error)
         try:
             with self:

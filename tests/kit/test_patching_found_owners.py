@@ -49,13 +49,16 @@ def test_an_owner_is_patched_once_and_restored(patches):
     assert (vars(kind)["ask"], vars(model)) == (original, {})
 
 
+@pytest.mark.parametrize("uses_wraps", [True, False])
 @pytest.mark.parametrize("how", ["patch", "patch_once"])
-def test_a_wrapper_left_inside_another_librarys_is_not_added_again(patches, how):
+def test_a_wrapper_left_inside_another_librarys_is_not_added_again(patches, how, uses_wraps):
     kind = new_class()
     original = vars(kind)["ask"]
     getattr(patches, how)(kind, "ask", doubling)
     ours = kind.ask
-    kind.ask = functools.wraps(ours)(lambda self: ours(self))
+    kind.ask = lambda self: ours(self)
+    if uses_wraps:
+        functools.update_wrapper(kind.ask, ours)
     for _ in range(2):
         patches.undo()
         patches.is_active = True

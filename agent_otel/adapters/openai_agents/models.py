@@ -243,6 +243,8 @@ class _Responses(Format[Any]):
 
 
 class _Events(StreamFormat[Any]):
+    builds_output = True  # The text has gone out in other events, which an edit would not reach.
+
     def __init__(self, request: _Request) -> None:
         self._request = request
 
