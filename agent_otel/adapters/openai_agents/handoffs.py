@@ -15,6 +15,7 @@ from ...kit import (
     Adapter,
     Format,
     Operation,
+    Run,
     Stop,
     entered,
     inside,
@@ -24,6 +25,8 @@ from ...kit import (
 from ...kit.attachment import Op
 from ...kit.durable.copies import original_of
 from .temporal import as_written
+
+STREAMED: Final = "its text has already been streamed"
 
 
 class AgentRun(ActiveRun):
@@ -64,10 +67,12 @@ class HandoffChain:
     no run until an instrumented agent is reached.
     """
 
-    def __init__(self, adapter: Adapter[AgentRun], input: Any, session_id: str | None) -> None:
+    def __init__(
+        self, adapter: Adapter[AgentRun], input: Any, session_id: str | None, is_streamed: bool
+    ) -> None:
         self.adapter, self.input, self.session_id = adapter, input, session_id
         self.runs: list[AgentRun] = []
-        self.is_over = False
+        self.is_streamed, self.is_over = is_streamed, False
         self.request: ExpectedRequest | None = None
         self.provided_model: Any = None  # The latest that a `ModelProvider` returned.
         self.refused_call_ids: set[str] = set()
@@ -88,13 +93,21 @@ class HandoffChain:
         if self.admitted is not None:
             await self.admitted.wait()
 
-    def new_run(self, agent: Any) -> AgentRun | None:
-        agent, outer = as_written(agent), self.runs[-1].run if self.runs else None
+    def calling_run(self) -> Run | None:
+        """The current agent's run, if this code is one of its callbacks, such as a guardrail.
+
+        After a hand-off, the context has only the first agent's run.
+        """
+        is_in_loop = self.request is not None and self.request.scope == id(entered())
+        return self.runs[-1].run if self.runs and is_in_loop else None
+
+    def new_run(self, agent: Any, caller: Run | None = None) -> AgentRun | None:
+        agent, outer = as_written(agent), self.runs[-1].run if self.runs else caller
         with inside(outer) if outer else nullcontext():
             active = self.adapter.begin_run(
                 agent,
                 agent.name,
-                outer.input if outer else self.input,
+                self.runs[-1].run.input if self.runs else self.input,
                 session_id=self.session_id,
                 instance=original_of(agent),
                 parent=outer,
@@ -102,6 +115,8 @@ class HandoffChain:
         if active is not None:
             active.chain = self
             self.runs.append(active)
+            if self.is_streamed:
+                limit(active.run, STREAMED, "output")
         return active
 
     async def reach(self, agent: Any) -> None:

@@ -35,7 +35,6 @@ from ...kit import (
 from . import models
 from .handoffs import AgentRun, HandoffChain, current_chain
 from .run_hooks import Observer
-from .steps import STREAMED
 
 # Runs the SDK's loop on an input, and returns its result.
 Loop = Callable[[Any], Awaitable[Any]]
@@ -60,7 +59,7 @@ def feature(adapter: Adapter[AgentRun]) -> Feature:
 
 def _wrap_run(adapter: Adapter[AgentRun], original: Any) -> Any:
     async def run(runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
-        invocation = _Invocation(adapter, starting_agent, input, options)
+        invocation = _Invocation(adapter, starting_agent, input, options, is_streamed=False)
         with invocation.current():
             return await invocation.perform(
                 lambda given: original(runner, starting_agent, given, **options)
@@ -71,7 +70,7 @@ def _wrap_run(adapter: Adapter[AgentRun], original: Any) -> Any:
 
 def _wrap_streamed(adapter: Adapter[AgentRun], original: Any) -> Any:
     def run_streamed(runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
-        invocation = _Invocation(adapter, starting_agent, input, options)
+        invocation = _Invocation(adapter, starting_agent, input, options, is_streamed=True)
         start = partial(original, runner, starting_agent, input, **options)
         with invocation.current():
             if _BESIDE_THE_LOOP.is_chosen:
@@ -97,7 +96,13 @@ class _Invocation(Format[Any]):
     """One call of the `Runner`. It adds our `RunHooks` to `options`."""
 
     def __init__(
-        self, adapter: Adapter[AgentRun], agent: Any, input: Any, options: dict[str, Any]
+        self,
+        adapter: Adapter[AgentRun],
+        agent: Any,
+        input: Any,
+        options: dict[str, Any],
+        *,
+        is_streamed: bool,
     ) -> None:
         self._agent, self._input, self._context = agent, input, options.get("context")
         self._state: Any = input if isinstance(input, getattr(agents, "RunState", ())) else None
@@ -106,8 +111,8 @@ class _Invocation(Format[Any]):
         self._outer = current_chain.get()
         if self._state is not None:
             input = peek(self._state, "_original_input", "a resumed run's input")
-        self.chain = HandoffChain(adapter, input, _session_id(options))
-        self._first = self.chain.new_run(agent)
+        self.chain = HandoffChain(adapter, input, _session_id(options), is_streamed)
+        self._first = self.chain.new_run(agent, self._outer.calling_run() if self._outer else None)
         config, own = options.get("run_config"), options.get("hooks")
         models.watch_provider(adapter, config)
         if own is None or isinstance(own, RunHooksBase):  # The SDK raises for any other.
@@ -128,8 +133,6 @@ class _Invocation(Format[Any]):
                 await self._outer.wait_until_admitted()
             if first is None:
                 return await self._attempt(loop, None)
-            if self._stream is not None:
-                limit(first.run, STREAMED, "output")
             if self._state is not None:
                 limit(first.run, "it resumes a paused run", "input")
                 with first.contain:

@@ -8,9 +8,7 @@ from typing import Any, Final
 from agents import items
 
 from ...kit import Capability, Feature, Route, Seam, limit
-from .handoffs import AgentRun, HandoffChain, active_run
-
-STREAMED: Final = "its text has already been streamed"
+from .handoffs import STREAMED, AgentRun, HandoffChain, active_run
 
 _NEXT_STEPS: Final = ("NextStepFinalOutput", "NextStepRunAgain")
 
