@@ -107,7 +107,11 @@ class Runtime:
 
     def shutdown(self, timeout: float | None) -> bool:
         deadline = _Deadline(self.exit_timeout if timeout is None else timeout)
-        return self._finish(deadline, outcomes.ABANDONED)
+        try:
+            return self._finish(deadline, outcomes.ABANDONED)
+        finally:
+            if process.listener is self:  # Nothing is left to flush on SIGTERM.
+                process.sigterm.set_listener(None)
 
     def on_exit(self, outcome: str) -> None:
         background.exit_grace_seconds = 0  # Our deadline covers async hooks too.
