@@ -10,8 +10,8 @@ from .core.operations.base import Operation, Run
 from .core.operations.current import current
 from .core.operations.decorators import agent, hookable, tool
 from .core.operations.events import Event, emit
-from .core.operations.kinds import Action, Plan, Step, ToolCall
-from .core.operations.model_call import ModelCall
+from .core.operations.kinds import Action, Plan, Retrieval, Step, ToolCall
+from .core.operations.model_call import EmbeddingCall, ModelCall
 from .core.outcomes import FAILED
 from .core.runtime import sandbox as _sandbox
 from .core.usage import Usage
@@ -19,12 +19,13 @@ from .core.usage import Usage
 if _TYPE_CHECKING:
     from . import policies
     from .adapters import instrument, uninstrument
-    from .telemetry.setup import setup
+    from .startup import setup
 
 __all__ = [
     "FAILED",
     "Action",
     "ConfigError",
+    "EmbeddingCall",
     "Event",
     "HookError",
     "Hooks",
@@ -32,6 +33,7 @@ __all__ = [
     "Operation",
     "Plan",
     "Reject",
+    "Retrieval",
     "Run",
     "Step",
     "Stop",
@@ -54,7 +56,7 @@ __all__ = [
 
 if not _TYPE_CHECKING:
     # Loaded on first use, so that importing us costs no SDK, exporter or price list.
-    _LAZY = {"setup": ".telemetry.setup", "instrument": ".adapters", "uninstrument": ".adapters"}
+    _LAZY = {"setup": ".startup", "instrument": ".adapters", "uninstrument": ".adapters"}
 
     def __getattr__(name: str) -> object:
         if name in ("policies", "testing"):

@@ -22,6 +22,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import get_current_span
 
+from agent_otel.adapters import watch_clients
 from agent_otel.core import internal
 from agent_otel.core.internal import (
     Event,
@@ -163,6 +164,7 @@ def capture(
     they were afterwards. A hook crash fails the block: if you expect one, assert on
     `hook_errors` and then clear it.
     """
+    watch_clients()
     seen = Capture()
     pack = TelemetryHooks(
         tracer_provider=seen.tracer_provider,

@@ -1,23 +1,28 @@
-"""Attaches to agents built with other frameworks. An adapter only translates."""
+"""Attaches to other frameworks' agents and to providers' clients. An adapter only translates."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Final, TypeAlias, TypeVar, overload
 
+from ..clients import CLIENTS
 from ..core.internal import ConfigError, as_hooks, diagnostics, sandbox, threads
-from ..kit import Framework
+from ..kit import ClientAdapter, Framework
 from ..kit.adapter import Adapter, adapter_for
 from ..kit.attachment import EXCEPT_MODEL_CALLS, Spans
 from . import skipping, unattached
 from .frameworks import FRAMEWORKS, BrokenEntryPoint, all_frameworks
+from .importing import is_imported, on_import
 
-__all__ = ["FRAMEWORKS", "attach_everywhere", "instrument", "uninstrument"]
+__all__ = ["FRAMEWORKS", "attach_everywhere", "instrument", "uninstrument", "watch_clients"]
 
 T = TypeVar("T")
 Names: TypeAlias = str | Iterable[str]
 
 _skipped: Final[set[Framework]] = set()
+# The installed clients that the program has yet to import, with what `instrument()` was given.
+_awaited: Final[dict[Framework, list[tuple[object, Spans]]]] = {}
 
 
 @overload
@@ -41,12 +46,17 @@ def instrument(
     if target is not None:
         if skip:
             raise ConfigError("skip= goes with instrument(), which takes no agent")
-        return _adapter_of(target).instrument(target, hooks, spans)
+        adapter = _adapter_of(target)
+        watch_clients()
+        return adapter.instrument(target, hooks, spans)
     if sandbox.is_reimporting():
         return None
     for framework in skipping.named("skip", skip) | skipping.from_environment():
         _skipped.add(framework)
         _detach_everywhere(framework)
+        if isinstance(client := Adapter.loaded.get(framework.name), ClientAdapter):
+            client.stop_watching()
+    watch_clients()
     installed = [framework for framework in all_frameworks() if framework.is_installed()]
     if not installed:
         diagnostics.warn_once(
@@ -76,7 +86,12 @@ def attach_everywhere(
     """Attach to all agents of these. Failure raises only if it would let them past a guard."""
     failures = {}
     for framework in frameworks:
-        if framework not in _skipped:
+        if framework in _skipped:
+            continue
+        if framework in _awaited:  # Some clients take seconds to import.
+            if (hooks, spans) not in _awaited[framework]:
+                _awaited[framework].append((hooks, spans))
+        else:
             try:
                 adapter_for(framework).instrument_everywhere(hooks, spans)
             except ConfigError as error:
@@ -85,7 +100,43 @@ def attach_everywhere(
         unattached.note(failures, as_hooks(hooks))
 
 
+def watch_clients() -> None:
+    """See the calls that providers' SDKs and MCP make inside operations, once each is imported."""
+    if sandbox.is_inside():
+        return
+    _skipped.update(skipping.from_environment())
+    for client in CLIENTS:
+        if client in _skipped or client in _awaited:
+            continue
+        if is_imported(client):
+            _watch(client)
+        elif client.is_installed():
+            _awaited[client] = []
+            on_import(client, partial(_attach_imported, client))
+
+
+def _attach_imported(client: Framework) -> None:
+    requested = _awaited.pop(client, ())
+    if client not in _skipped and _watch(client):
+        for hooks, spans in requested:
+            attach_everywhere([client], hooks, spans)
+
+
+def _watch(client: Framework) -> bool:
+    """Returns False for a module of the app's own that has the client's name."""
+    if client.name not in Adapter.loaded and client.version() is None:
+        return False
+    try:
+        adapter = adapter_for(client)
+        assert isinstance(adapter, ClientAdapter)
+        adapter.watch()
+    except ConfigError as error:
+        diagnostics.warn_once(client.name, f"agent-otel: not attached: {error}")
+    return True
+
+
 def _detach_everywhere(framework: Framework) -> None:
+    _awaited.get(framework, []).clear()
     unattached.forget(framework)
     if (adapter := Adapter.loaded.get(framework.name)) is not None:
         adapter.uninstrument_everywhere()

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any, Final
 
+from ..clients import CLIENTS
 from ..core.internal import ConfigError, diagnostics
 from ..kit import Capability, Framework
 from .versions import VERSIONS
@@ -155,8 +156,8 @@ class BrokenEntryPoint(Framework):
 
 @cache
 def all_frameworks() -> tuple[Framework, ...]:
-    """Ours, then those that installed packages declare by entry point."""
-    found = list(FRAMEWORKS)
+    """Ours, the clients, and then those that installed packages declare by entry point."""
+    found = [*FRAMEWORKS, *CLIENTS]
     # Sorted, so that every machine chooses the same one of two adapters for a framework.
     for entry in sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.value):
         try:

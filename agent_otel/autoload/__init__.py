@@ -80,6 +80,7 @@ def _attach(framework: Framework) -> None:
     if adapter_is_importing_it:
         return  # the app is calling instrument() itself
     try:
+        adapters.watch_clients()
         _set_up_or_warn()
     except Exception as error:  # telemetry must not fail the app's import statement
         diagnostics.report_crash(f"{framework.name} adapter", error)

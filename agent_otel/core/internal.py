@@ -20,12 +20,13 @@ from .lifecycle import background, interceptors, phases, replay, streams, sync, 
 from .lifecycle.interceptors import is_from_hook
 from .lifecycle.sync import run_sync
 from .node import Node, Subject
-from .operations import model_call
+from .operations import provider_call, repeats
 from .operations.base import Operation, Run, totals_lock
 from .operations.current import current, entered
-from .operations.events import Event
-from .operations.kinds import Action, Plan, Step, ToolCall, as_arguments
-from .operations.model_call import FINISH_REASONS, ModelCall
+from .operations.events import Event, emit_in
+from .operations.kinds import Action, Plan, Retrieval, Step, ToolCall, as_arguments
+from .operations.model_call import EmbeddingCall, ModelCall
+from .operations.provider_call import FINISH_REASONS, RESPONSE_ID, ProviderCall
 from .operations.tracker import Tracker
 from .operations.unseen import needs_only, refuse_if_guarded, refuse_unseen
 from .propagation import threads
@@ -36,7 +37,7 @@ from .responses.tool_requests import StreamedAnswer
 from .runtime import backoff, greenlets, loops, native, sandbox
 from .runtime.imports import when_imported
 from .runtime.text import printable
-from .usage import Usage, add_known, token_count, unpriced_cost
+from .usage import NO_USAGE, Usage, add_known, token_count, unpriced_cost
 
 # Readers are `attrgetter`s where they can be: telemetry calls dozens for each operation.
 
@@ -73,6 +74,11 @@ enclosing_runs: Final = Run._and_outer_runs
 def place_in(op: Operation, run: Run) -> None:
     """Give a run to an operation that will never be opened."""
     op._run = run
+
+
+def started_in(op: Operation) -> list[Operation]:
+    """The open children that `start` opened, and that are therefore not current."""
+    return list(op._children or ())  # type: ignore[arg-type]
 
 
 def outlive_parent(op: Operation) -> None:
@@ -137,6 +143,21 @@ def chain_under(op: Operation, kind: type[Operation]) -> Chain:
 
 def set_chain(op: Operation, chain: Chain) -> None:
     op._chain = chain
+
+
+caused_by: Final[Callable[[Operation], tuple[Hook, ...]]] = attrgetter("_caused_by")
+
+
+def mark_as_request(op: Operation) -> None:
+    """Hide an operation that has yet to open from any hook whose own code is making it."""
+    op._is_request = True
+
+
+def add_hooks(op: Operation, more: Hooks) -> None:
+    """Apply more hooks to an operation that is open and has yet to begin, and to its children."""
+    op._active_hooks = op._active_hooks.joined(more)
+    chain = op._active_hooks.chain(type(op))
+    op._chain = chain.without(op._caused_by) if op._caused_by and op._is_request else chain
 
 
 def limit(op: Operation, reason: str, *keys: str) -> None:
@@ -216,20 +237,52 @@ def set_engine(op: Operation, engine: replay.Engine) -> None:
 
 # A model call's usage
 
-is_sending: Final[Callable[[ModelCall], bool]] = attrgetter("_is_sending")
-attempt_usage: Final[Callable[[ModelCall], Usage]] = attrgetter("_usage")
-attempt_cost: Final = ModelCall._attempt_cost
-attempt_charges: Final = ModelCall._charges
-next_attempt: Final = ModelCall._set_attempt_aside
-provider_responses: Final[Callable[[ModelCall], tuple[ResponseReader, ...]]] = attrgetter(
+is_sending: Final[Callable[[ProviderCall], bool]] = attrgetter("_is_sending")
+is_from_client: Final[Callable[[ProviderCall], bool]] = attrgetter("_is_from_client")
+is_repeat: Final[Callable[[ProviderCall], bool]] = attrgetter("_is_repeat")
+attempt_usage: Final[Callable[[ProviderCall], Usage]] = attrgetter("_usage")
+attempt_cost: Final = ProviderCall._attempt_cost
+attempt_charges: Final = ProviderCall._charges
+next_attempt: Final = methodcaller("_set_attempt_aside")
+own_reader: Final[Callable[[ProviderCall], ResponseReader | None]] = attrgetter("_reader")
+provider_responses: Final[Callable[[ProviderCall], tuple[ResponseReader, ...]]] = attrgetter(
     "_responses"
 )
-set_provider_responses: Final = ModelCall._record_responses
-open_model_calls: Final[Callable[[Run], dict[ModelCall, bool]]] = attrgetter("_open_calls")
+set_provider_responses: Final = ProviderCall._record_responses
+joined_responses: Final[Callable[[ProviderCall], tuple[ResponseReader, ...] | None]] = attrgetter(
+    "_joined"
+)
+open_model_calls: Final[Callable[[Run], dict[ProviderCall, bool]]] = attrgetter("_open_calls")
 unpriced_usage: Final = Run._unpriced_usage
+instructions_of: Final[Callable[[ModelCall], Any]] = attrgetter("_instructions")
+tools_of: Final[Callable[[ModelCall], Any]] = attrgetter("_tools")
 
 
-def report_usage(call: ModelCall, usage: Usage, model: str | None, bill: Bill | None) -> None:
+def mark_as_from_client(call: ProviderCall) -> None:
+    call._is_from_client = True
+
+
+def leave_tokens_to_children(call: ProviderCall) -> None:
+    call._leaves_tokens = True
+
+
+def set_joined_responses(call: ProviderCall, responses: tuple[ResponseReader, ...]) -> None:
+    """As the call ends, these count if they have more tokens than the user has reported."""
+    call._joined = responses
+
+
+def set_own_reader(call: ProviderCall, reader: ResponseReader, is_sending: bool) -> None:
+    """`is_sending` is for a stream, whose request outlasts the body that made it."""
+    call._reader, call._is_sending = reader, is_sending
+
+
+def set_prompt_parts(call: ModelCall, instructions: Any, tools: Any) -> None:
+    """Content that is exported beside the messages. None leaves a part as it is."""
+    call._instructions = call._instructions if instructions is None else instructions
+    call._tools = call._tools if tools is None else tools
+
+
+def report_usage(call: ProviderCall, usage: Usage, model: str | None, bill: Bill | None) -> None:
     """Set a framework's figures. They count only where no provider's response was recorded."""
     # With a reader, the call does not take the framework's result for a provider's response.
     reader = call._reader = call._reader or ResponseReader()

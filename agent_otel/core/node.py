@@ -13,7 +13,7 @@ _NO_LIMITS: Final[Mapping[str, str]] = MappingProxyType({})
 class Subject:
     """What operations and events share: a name and a place in a trace."""
 
-    __slots__ = ("_run", "_trace_id", "attributes", "name", "parent")
+    __slots__ = ("_caused_by", "_run", "_trace_id", "attributes", "name", "parent")
 
     _is_instant: ClassVar[bool] = False
     _only_name: ClassVar[str | None] = None
@@ -23,6 +23,7 @@ class Subject:
     attributes: dict[str, Any]
     _run: Node | None  # The enclosing run, even if this is a run itself.
     _trace_id: int
+    _caused_by: tuple[Any, ...]  # The hooks whose own code has led to this.
 
     @property
     def run(self) -> Node | None:
@@ -78,6 +79,7 @@ class Node(Subject):
         self.outcome: str | None = None
         self.error: BaseException | str | None = None
         self._run = None
+        self._caused_by = ()
         self._id: str | None = None
         self._trace_id = self._start_ns = self._end_ns = 0
         self._executed = False

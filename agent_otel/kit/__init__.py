@@ -7,11 +7,14 @@ kit does the patching, and runs each call under its hooks (`ActiveRun`).
 from ..core.internal import (
     Action,
     ConfigError,
+    EmbeddingCall,
     HookError,
     ModelCall,
     Operation,
     Plan,
+    ProviderCall,
     Reject,
+    Retrieval,
     Run,
     Signal,
     Step,
@@ -30,6 +33,7 @@ from ..core.internal import (
     refuse_unseen,
     run_sync,
     set_pause_key,
+    set_prompt_parts,
     set_resume_key,
     steps_taken,
     text_of,
@@ -39,6 +43,7 @@ from .adapter import Adapter
 from .attachment import Attachment, Spans, joined
 from .calls import note_exception, noting_exceptions
 from .capabilities import ALL_CALLS, Capability
+from .client_adapter import ClientAdapter
 from .formats import (
     DELIVERED,
     Format,
@@ -53,10 +58,13 @@ from .formats import (
 )
 from .framework import Framework
 from .hosted import refuse_hosted
+from .parameters import request_attributes, server_attributes
 from .patching import Patches
 from .private import peek
 from .progress import Halt
 from .providers import gateway_model, provider_name, unconfirmed_tier
+from .requests import Request, note_retry, note_unpriced
+from .responses import Response, ResponseFormat
 from .seams import Feature, Route, Seam
 from .turns import Turn
 from .wrappers import Call, during
@@ -70,7 +78,9 @@ __all__ = [
     "Attachment",
     "Call",
     "Capability",
+    "ClientAdapter",
     "ConfigError",
+    "EmbeddingCall",
     "Feature",
     "Format",
     "Framework",
@@ -81,9 +91,14 @@ __all__ = [
     "Operation",
     "Patches",
     "Plan",
+    "ProviderCall",
     "Reading",
     "Reject",
+    "Request",
+    "Response",
+    "ResponseFormat",
     "ResponseStream",
+    "Retrieval",
     "Route",
     "Run",
     "Seam",
@@ -110,6 +125,8 @@ __all__ = [
     "limit",
     "note_chunk",
     "note_exception",
+    "note_retry",
+    "note_unpriced",
     "noting_exceptions",
     "outcomes",
     "peek",
@@ -118,8 +135,11 @@ __all__ = [
     "refusal",
     "refuse_hosted",
     "refuse_unseen",
+    "request_attributes",
     "run_sync",
+    "server_attributes",
     "set_pause_key",
+    "set_prompt_parts",
     "set_resume_key",
     "steps_taken",
     "text_of",

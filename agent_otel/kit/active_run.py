@@ -12,6 +12,7 @@ from ..core.internal import (
     Chain,
     ModelCall,
     Operation,
+    ProviderCall,
     Run,
     Tracker,
     Usage,
@@ -20,11 +21,12 @@ from ..core.internal import (
     phases,
     run_sync,
 )
-from . import clients
+from . import other_clients
 from .attachment import Attachment, Op
 from .calls import Exchange, Send
 from .formats import C, Format, R, Reading, StreamFormat, record
 from .progress import RunProgress
+from .recorders import IS_REMOTE
 from .streams import StreamExchange
 from .turns import FollowUp, Turn
 
@@ -80,8 +82,11 @@ class ActiveRun(RunProgress):
             return op
         if op.parent is None and internal.entered() is self.run:
             op.parent = self.step
-        if isinstance(op, ModelCall) and self.calls_models_here:
-            clients.record_responses(op, self.attachment.adapter)
+        if isinstance(op, ProviderCall):
+            if self.calls_models_here:
+                other_clients.record_responses(op, self.attachment.adapter)
+            else:
+                op.state[IS_REMOTE] = True
         return self.prepare(op)
 
     # Where the framework hands over the body, so that every hook works

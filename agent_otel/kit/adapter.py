@@ -15,9 +15,10 @@ from .capabilities import ALL_CALLS, limits_from
 from .framework import Framework
 from .patching import Patches, Wrap, attach_lock
 from .seams import Choice, Feature
-from .wrappers import Call, Translate, intercepting
+from .wrappers import Translate, intercepting
 
 A = TypeVar("A", bound=ActiveRun)
+T = TypeVar("T")
 
 # Keys in an agent's dictionary: its own attachment, and that of the agent that it is a copy of.
 _OWN: Final = "_agent_otel_attachment"
@@ -70,7 +71,7 @@ class Adapter(ABC, Generic[A]):
 
     def attachment_for(self, target: Any) -> Attachment | None:
         """The agent's own; else that of the run that calls it; else the process-wide one."""
-        if own := self.own_attachment(target) or _attachment_in(target, _COPIED):
+        if own := self.own_attachment(target) or self.copied_attachment(target):
             return own
         if (outer := self.run_class.current()) is not None:
             return outer.attachment
@@ -79,12 +80,15 @@ class Adapter(ABC, Generic[A]):
     def intercept(
         self, kind: type[Operation], translate: Translate, is_async: bool | None = None
     ) -> Wrap:
-        """Make each call of a function the operation that `translate` describes.
+        """Make each call of a function the operation that `translate` describes."""
+        return intercepting(self.contained(kind, translate), is_async)
 
-        If `translate` crashes, the call runs unrecorded, unless that would bypass a guard.
-        """
+    def contained(
+        self, kind: type[Operation], translate: Callable[..., T | None]
+    ) -> Callable[..., T | None]:
+        """If `translate` crashes, the call runs unrecorded, unless that would bypass a guard."""
 
-        def contained(original: Any, /, *args: Any, **kwargs: Any) -> Call | None:
+        def translate_or_refuse(original: Any, /, *args: Any, **kwargs: Any) -> T | None:
             try:
                 return translate(original, *args, **kwargs)
             except Exception as error:
@@ -101,7 +105,7 @@ class Adapter(ABC, Generic[A]):
                 )
             return None
 
-        return intercepting(contained, is_async)
+        return translate_or_refuse
 
     def copying(self, copy: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps a method that copies an agent, so that the copy keeps its guards."""
@@ -112,6 +116,9 @@ class Adapter(ABC, Generic[A]):
             return copied
 
         return copy_with_attachment
+
+    def copied_attachment(self, target: Any) -> Attachment | None:
+        return _attachment_in(target, _COPIED)
 
     # Override these three for agents whose dictionary cannot hold the attachment.
 

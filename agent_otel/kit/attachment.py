@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final, Literal, Protocol, TypeAlias, TypeVar
 
 from ..core import internal
-from ..core.internal import Hooks, ModelCall, Operation, Run, all_hooks, diagnostics, sandbox
+from ..core.internal import Hooks, Operation, ProviderCall, Run, all_hooks, diagnostics, sandbox
 from . import pickling
 from .framework import Framework
 from .patching import Patches
@@ -98,15 +98,28 @@ class Attachment:
                 "agent-otel: an instrumented agent is running, but nothing is recorded: "
                 "call agent_otel.setup() or add hooks",
             )
-        return self.prepare(Run(name, input, hooks=self.hooks, **details))
+        run = Run(name, input, hooks=self.hooks, **details)
+        if self.spans == EXCEPT_MODEL_CALLS:
+            run.state[EXCEPT_MODEL_CALLS] = True
+        return self.prepare(run)
 
     def prepare(self, op: Op) -> Op:
         """Apply the framework's limits and `spans=` to an operation that has yet to open."""
         if limits := self.adapter.limits.get(type(op)):
             internal.add_limits(op, limits)
-        if self.spans is False or (self.spans == EXCEPT_MODEL_CALLS and isinstance(op, ModelCall)):
+        if self.spans is False or (
+            self.spans == EXCEPT_MODEL_CALLS and isinstance(op, ProviderCall)
+        ):
             internal.leave_span_to_framework(op)
         return op
+
+    def prepare_in_run(self, op: Operation) -> None:
+        """As `prepare`, for a client's call that has just opened. Its run's `spans=` holds too."""
+        self.prepare(op)
+        if (run := op.run) is not None and self.spans is None:
+            is_left = EXCEPT_MODEL_CALLS in run.state and isinstance(op, ProviderCall)
+            if is_left or not internal.has_own_span(run):
+                internal.leave_span_to_framework(op)
 
     def on_detach(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)

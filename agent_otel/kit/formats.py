@@ -13,6 +13,7 @@ from ..core.internal import (
     Chain,
     ModelCall,
     Operation,
+    ProviderCall,
     Signal,
     Stop,
     Usage,
@@ -166,11 +167,11 @@ def record(op: Operation, reading: Reading | None) -> None:
         op.outcome, op.error = reading.outcome, reading.failure
     elif reading.failure is not None and not isinstance(op.error, BaseException):
         op.fail(reading.failure)
-    if isinstance(op, ModelCall):
+    if isinstance(op, ProviderCall):
         _record_usage(op, reading)
 
 
-def _record_usage(call: ModelCall, reading: Reading) -> None:
+def _record_usage(call: ProviderCall, reading: Reading) -> None:
     bill = None
     if reading.details or reading.parts:
         bill = Bill()

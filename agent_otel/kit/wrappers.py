@@ -33,7 +33,9 @@ def intercepting(translate: Translate, is_async: bool | None = None) -> Wrap:
     """
 
     def wrap(original: Any) -> Any:
-        streams_async = _is(inspect.isasyncgenfunction, original) if is_async is None else is_async
+        streams_async = (
+            is_kind(inspect.isasyncgenfunction, original) if is_async is None else is_async
+        )
 
         def function(*args: Any, **kwargs: Any) -> Any:
             if (call := translate(original, *args, **kwargs)) is None:
@@ -48,7 +50,7 @@ def intercepting(translate: Translate, is_async: bool | None = None) -> Wrap:
                 return await original(*args, **kwargs)
             return await call.active.call(call.op, call.send, call.form)
 
-        return coroutine if _is(inspect.iscoroutinefunction, original) else function
+        return coroutine if is_kind(inspect.iscoroutinefunction, original) else function
 
     return wrap
 
@@ -65,11 +67,11 @@ def during(run_class: type[ActiveRun], handler: Callable[..., Any]) -> Wrap:
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
             return await function(*args, **kwargs)
 
-        return coroutine if _is(inspect.iscoroutinefunction, original) else function
+        return coroutine if is_kind(inspect.iscoroutinefunction, original) else function
 
     return wrap
 
 
-def _is(test: Callable[[Any], bool], function: Any) -> bool:
+def is_kind(test: Callable[[Any], bool], function: Any) -> bool:
     """Another library may have put a plain function around it."""
     return test(function) or test(inspect.unwrap(function))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..core import internal
 from ..core.internal import (
     ConfigError,
+    EmbeddingCall,
     Hooks,
     ModelCall,
     Operation,
@@ -59,18 +60,20 @@ def budget(
 
     def takes_a_step_too_many(op: Operation, run: Run, allowed: int) -> bool:
         # A loop that opens no steps takes one with each model call. They are given back if it
-        # turns out to open steps after all.
+        # turns out to open steps after all, or calls of its own in place of an SDK's requests.
         loop, is_step = op.run, isinstance(op, Step)
         if loop is None or not (is_step or is_turn_of_stepless_loop(op)):
             return False
         own, in_all = (hooks, "own calls"), (hooks, "calls")
+        is_request = isinstance(op, ModelCall) and internal.is_from_client(op)
         with totals_lock:
             calls: int = run.state.get(in_all, 0)
-            if is_step:
-                calls = run.state[in_all] = calls - loop.state.pop(own, 0)
-            else:
-                loop.state[own] = loop.state.get(own, 0) + 1
-                run.state[in_all] = calls + 1
+            counted, were_requests = loop.state.pop(own, (0, is_request))
+            if is_step or (were_requests and not is_request):
+                calls, counted = calls - counted, 0
+            if not is_step:
+                loop.state[own] = counted + 1, is_request
+            run.state[in_all] = calls + (not is_step)
             return run.step_count + calls >= allowed
 
     def overspent(op: Operation, run: Run) -> str | None:
@@ -94,7 +97,9 @@ def budget(
 
     hooks = Hooks()
 
-    @hooks.before(Run, Step, Plan, ModelCall, ToolCall, priority=LIMIT_PRIORITY, name=name)
+    limited = (Run, Step, Plan, ModelCall, EmbeddingCall, ToolCall)
+
+    @hooks.before(limited, priority=LIMIT_PRIORITY, name=name)
     @needs_only(ModelCall)
     def check(op: Operation) -> None:
         if op.run is None:
@@ -102,9 +107,11 @@ def budget(
         elif (run := outermost(op.run)) is not op and (reason := overspent(op, run)):
             raise Stop(f"over budget: {reason}", run=run)
 
-    @hooks.on_end(ModelCall, name=name)
-    def note_unknowns(call: ModelCall) -> None:
-        if call.run is None or not internal.was_executed(call) or (tokens is None and cost is None):
+    @hooks.on_end(ModelCall, EmbeddingCall, name=name)
+    def note_unknowns(call: ModelCall | EmbeddingCall) -> None:
+        if call.run is None or (tokens is None and cost is None):
+            return
+        if internal.is_repeat(call) or not internal.was_executed(call):
             return
         if call.usage.total_tokens is not None:
             if cost is not None and call.cost is None:

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final
 
-from ..core.internal import ModelCall, Usage, field, model_call, unpriced_cost
+from ..core.internal import EmbeddingCall, ModelCall, Usage, field, provider_call, unpriced_cost
 
 _CHARACTERS_PER_TOKEN: Final = 3  # English averages about 4.
 _MAX_DEPTH: Final = 8
 _ENCODED_LENGTH: Final = 1000
 
 
-def estimate(call: ModelCall) -> tuple[int, float]:
+def estimate(call: ModelCall | EmbeddingCall) -> tuple[int, float]:
     """Tokens and dollars for a call that reported no tokens, from the length of its text."""
-    sent, received = _characters(call.messages, _MAX_DEPTH), len(call.text)
+    if isinstance(call, ModelCall):
+        sent, received = _characters(call.messages, _MAX_DEPTH), len(call.text)
+    else:
+        sent, received = _characters(call.input, _MAX_DEPTH), 0
     usage = Usage(-(-sent // _CHARACTERS_PER_TOKEN), -(-received // _CHARACTERS_PER_TOKEN))
     if call.cost is not None:  # It was assigned, and the run's total has it.
         return usage.total_tokens or 0, 0
-    listed = model_call.pricer and model_call.pricer(call, usage)
+    listed = provider_call.pricer and provider_call.pricer(call, usage)
     return usage.total_tokens or 0, unpriced_cost(usage) if listed is None else listed
 
 

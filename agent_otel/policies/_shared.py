@@ -32,6 +32,8 @@ LIMIT_PRIORITY: Final = -1_000_000
 APPROVAL_PRIORITY: Final = LIMIT_PRIORITY - 1
 RATE_PRIORITY: Final = LIMIT_PRIORITY - 2
 
+_OPENS_CALLS: Final = "agent_otel.opens_model_calls"  # In a run's state.
+
 
 class _Policy(Hooks):
     """Pickled as the call that made it, since its locks and queues belong to one process."""
@@ -57,12 +59,17 @@ def policy(factory: Callable[P, Hooks]) -> Callable[P, Hooks]:
 
 
 def is_turn_of_stepless_loop(op: Operation) -> bool:
+    """A loop's turns are its steps; else the model calls that it opens; else its SDK's requests."""
     around = op.parent
     while isinstance(around, Action):
         around = around.parent
-    return (
-        isinstance(op, ModelCall) and isinstance(around, Run) and not internal.steps_taken(around)
-    )
+    if not (isinstance(op, ModelCall) and isinstance(around, Run)):
+        return False
+    if internal.steps_taken(around) or internal.caused_by(op) != internal.caused_by(around):
+        return False
+    if not internal.is_from_client(op):
+        around.state[_OPENS_CALLS] = True
+    return not (internal.is_from_client(op) and _OPENS_CALLS in around.state)
 
 
 def selecting(target: Target, default: type[Operation]) -> Selector:

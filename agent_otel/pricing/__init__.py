@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from time import time
 from typing import Any
 
-from agent_otel.core.internal import PLAIN, ModelCall, Terms, Usage, model_call
+from agent_otel.core.internal import PLAIN, ProviderCall, Terms, Usage, provider_call
 from agent_otel.pricing import listed
 from agent_otel.pricing.listed import Listing, list_date
 from agent_otel.pricing.own import parse
@@ -26,12 +26,14 @@ def install(prices: Mapping[str, Mapping[str, float]] | None = None) -> None:
     global overrides
     if prices is not None:
         overrides = parse(prices)
-    if model_call.pricer is not cost:
+    if provider_call.pricer is not cost:
         listed.find(None, None, "gpt-4o", (), 0)  # Loads the list now, not during the first call.
-        model_call.pricer = cost
+        provider_call.pricer = cost
 
 
-def cost(call: ModelCall, usage: Usage, terms: Terms = PLAIN, partly: bool = False) -> float | None:
+def cost(
+    call: ProviderCall, usage: Usage, terms: Terms = PLAIN, partly: bool = False
+) -> float | None:
     """The cost in dollars, or None if the usage or the price of any part is unknown.
 
     With `partly`, an unpriced part is left out, and an unpriced service tier gets standard rates.
@@ -79,7 +81,7 @@ def _parts(terms: Terms, models: list[str]) -> Mapping[str, int]:
     return parts
 
 
-def _listing(call: ModelCall, terms: Terms, models: list[str]) -> Listing | None:
+def _listing(call: ProviderCall, terms: Terms, models: list[str]) -> Listing | None:
     provider = call.provider if issubclass(type(call.provider), str) else None
     if len(models) > 1 and "azure" in f"{provider} {terms.origin}":
         # On Azure the requested name is a deployment's, which may equal another model's name.

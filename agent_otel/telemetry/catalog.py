@@ -17,6 +17,7 @@ REQUEST_MODEL = "gen_ai.request.model"
 RESPONSE_MODEL = "gen_ai.response.model"
 MODALITY = "gen_ai.token.modality"
 TOOL = "gen_ai.tool.name"
+DATA_SOURCE = "gen_ai.data_source.id"
 ERROR_TYPE = "error.type"
 OUTCOME = "outcome"
 REJECTED_BY = "rejected_by"
@@ -157,7 +158,7 @@ INPUT_TOKENS = _declare(
     "counter",
     "{token}",
     (*_MODEL, MODALITY),
-    "Input tokens, cache reads and writes included.",
+    "Input tokens, with cache reads and writes, and those of embeddings.",
 )
 OUTPUT_TOKENS = _declare(
     "gen_ai.client.inference.usage.output_tokens",
@@ -186,6 +187,30 @@ REASONING_TOKENS = _declare(
     "{token}",
     _MODEL,
     "The part of the output tokens that was spent on reasoning.",
+)
+EMBEDDINGS_DURATION = _declare(
+    "gen_ai.client.embeddings.duration",
+    "histogram",
+    "s",
+    (*_MODEL, ERROR_TYPE),
+    "Duration of a request for embeddings.",
+    _CALL_SECONDS,
+)
+EMBEDDINGS_INPUT_TOKENS = _declare(
+    "gen_ai.client.embeddings.operation.input_tokens",
+    "histogram",
+    "{token}",
+    (*_MODEL, ERROR_TYPE),
+    "Input tokens of one request for embeddings, for percentiles.",
+    _TOKENS,
+)
+RETRIEVAL_DURATION = _declare(
+    "gen_ai.retrieval.duration",
+    "histogram",
+    "s",
+    (OPERATION, DATA_SOURCE, ERROR_TYPE),
+    "Duration of a search of a data source.",
+    _CALL_SECONDS,
 )
 RUNS = _declare(
     "agent_otel.runs",
@@ -228,7 +253,7 @@ COST = _declare(
     "counter",
     "{USD}",
     (PROVIDER, REQUEST_MODEL),
-    "Cost of model calls in US dollars.",
+    "Cost of model calls and embeddings in US dollars.",
 )
 UNPRICED_CALLS = _declare(
     "agent_otel.unpriced.calls",
@@ -236,6 +261,13 @@ UNPRICED_CALLS = _declare(
     "{inference_call}",
     (PROVIDER, REQUEST_MODEL),
     "Model calls missing from the cost, because their price or their usage is unknown.",
+)
+MODEL_RETRIES = _declare(
+    "agent_otel.model.retries",
+    "counter",
+    "{request}",
+    (PROVIDER, REQUEST_MODEL, ERROR_TYPE),
+    "Requests that a provider's SDK sent again by itself, by the HTTP status or the error.",
 )
 RUNS_ACTIVE = _declare("agent_otel.runs.active", "gauge", "{run}", (), "Runs that are open now.")
 RUN_STALLED = _declare(

@@ -14,11 +14,14 @@ from agent_otel.core import internal
 from agent_otel.core.internal import (
     Action,
     ConfigError,
+    EmbeddingCall,
     Event,
     Hooks,
     ModelCall,
     Operation,
     Plan,
+    ProviderCall,
+    Retrieval,
     Run,
     Step,
     Subject,
@@ -90,7 +93,7 @@ class TelemetryHooks:
         self.metrics = Metrics(label_cap, self._view.distribution)
 
         self._hooks = Hooks()
-        for kind in (Run, Step, Plan, ModelCall, ToolCall, Action):
+        for kind in (Run, Step, Plan, ModelCall, EmbeddingCall, Retrieval, ToolCall, Action):
             self._hooks.on_start(kind, priority=_FIRST, name="telemetry")(
                 replay.runs_in_replays(partial(self._start, kind))
             )
@@ -182,7 +185,7 @@ class TelemetryHooks:
             return
         # Callbacks often learn a model's or an agent's name only at the end.
         if op.name is not record.given_name or (
-            isinstance(op, ModelCall) and op.provider is not record.given_provider
+            isinstance(op, ProviderCall) and op.provider is not record.given_provider
         ):
             record.read_names(op)
             self._spans.rename(record)
@@ -218,6 +221,7 @@ class TelemetryHooks:
             None if event.parent is None else internal.telemetry_of(event.parent)
         )
         name, fields = sanitise.name(event.name) or "event", self._event_fields(event, record)
+        self.metrics.event(name, fields, record)
         if record is not None:
             self._spans.add_event(record, name, fields, internal.event_ns(event))
         self._logs.event(name, fields, record, internal.event_ns(event))

@@ -52,6 +52,14 @@ _MODEL_RULE = ("request.model", {"CLIENT", "INTERNAL"}, "provider.name", _REQUES
 SPANS = {
     **dict.fromkeys(["invoke_agent", "invoke_workflow", "invoke_runner"], _AGENT_RULE),
     **dict.fromkeys(["chat", "generate_content", "text_completion"], _MODEL_RULE),
+    "embeddings": (
+        "request.model",
+        {"CLIENT"},
+        "provider.name",
+        "request.model response.model response.id usage.input_tokens embeddings.dimension.count "
+        "request.encoding_formats",
+    ),
+    "retrieval": ("data_source.id", {"CLIENT"}, "", "data_source.id retrieval.query.text"),
     "plan": ("agent.name", {"INTERNAL"}, "", ""),
     "execute_tool": ("tool.name", {"INTERNAL"}, "tool.name", _TOOL),
 }
@@ -59,7 +67,8 @@ _TYPES = {
     int: _keys(
         "usage.input_tokens usage.output_tokens usage.cache_read.input_tokens "
         "usage.cache_write.input_tokens usage.reasoning.output_tokens request.max_tokens "
-        "request.seed request.top_k request.choice.count server.port"
+        "request.seed request.top_k request.choice.count server.port "
+        "embeddings.dimension.count"
     ),
     float: _keys(
         "request.temperature request.top_p request.frequency_penalty request.presence_penalty "
@@ -99,6 +108,9 @@ METRICS = {
     "client.inference.duration": ("s", _D, _M, _M_MAY + "error.type"),
     "client.inference.time_to_first_chunk": ("s", _D, _M, _M_MAY),
     "client.inference.time_per_output_chunk": ("s", _D, _M, _M_MAY),
+    "client.embeddings.duration": ("s", _D, _M, _M_MAY + "error.type"),
+    "client.embeddings.operation.input_tokens": ("{token}", _T, _M, _M_MAY + "error.type"),
+    "retrieval.duration": ("s", _D, "operation.name", "data_source.id error.type"),
     "client.inference.usage.input_tokens": _USAGE,
     "client.inference.usage.output_tokens": _USAGE,
     "client.inference.usage.cache_read.input_tokens": _USAGE,

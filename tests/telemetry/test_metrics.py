@@ -15,6 +15,7 @@ from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 import agent_otel as ao
+from agent_otel import kit
 from agent_otel.core import registry as open_operations
 from agent_otel.core.lifecycle import hooked_node, streams
 from agent_otel.core.operations import base, model_call
@@ -81,6 +82,10 @@ def touch_every_metric():
                 call.record(chunk())
                 call.record(chunk())
                 call.usage = ao.Usage(100, 10, 20, 30, 5)
+                kit.note_retry(429)
+        with ao.EmbeddingCall("text-embedding-3-small", "openai") as call:
+            call.usage = ao.Usage(7)
+        ao.Retrieval("manuals").call(lambda search: [])
         with ao.ToolCall("t" * 300) as tool:
             tool.fail(OSError())
         with ao.ToolCall("t") as tool:

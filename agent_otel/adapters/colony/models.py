@@ -10,8 +10,7 @@ from typing import Any, Final
 from polymathera.colony.cluster.models import InferenceRequest, InferenceResponse
 from polymathera.colony.deployment_names import get_deployment_names
 
-from ...core.internal import Terms, attempt_cost
-from ...core.internal import model_call as model_calls
+from ...core.internal import Terms, attempt_cost, provider_call
 from ...kit import Adapter, Feature, Format, ModelCall, Reading, Route, Seam, Usage, current, record
 from .run import ColonyRun, Proceed, first_argument
 
@@ -101,7 +100,7 @@ class _Response(Format[Any]):
 
 def _cache_lifetime(call: ModelCall, usage: Usage, estimate: float | None) -> dict[str, int]:
     """Finds the lifetime whose price gives Colony's estimate, which is of these raw counts."""
-    written, pricer = usage.cache_write_tokens or 0, model_calls.pricer
+    written, pricer = usage.cache_write_tokens or 0, provider_call.pricer
     for parts in ({}, {"cache_write_1h": written}):
         listed = pricer(call, usage, Terms(parts)) if pricer else None
         if (listed is None and not parts) or (listed and math.isclose(listed, estimate or 0)):

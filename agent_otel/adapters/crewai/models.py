@@ -27,7 +27,7 @@ from ...kit import (
     run_sync,
     steps_taken,
 )
-from ...kit.recorders import LATE_RESPONSES
+from ...kit.recorders import HAS_LATE_RESPONSES
 from .run import CrewRun, HookRaised, Method, call_here, contain
 
 # Keys in a call's state.
@@ -159,8 +159,8 @@ def record_usage(reported: Any) -> None:
 @contain
 def _report_late_usage(active: CrewRun, cancelled: ModelCall) -> None:
     """A thread finishes its request even if the run is cancelled, and that is paid for."""
-    if (usage := cancelled.state.get(_LATE_USAGE)) is not None:
+    usage = cancelled.state.get(_LATE_USAGE)
+    if usage is not None and HAS_LATE_RESPONSES not in cancelled.state:
         call = ModelCall(cancelled.name, cancelled.provider, parent=cancelled.parent)
         call.response_model = cancelled.response_model
-        internal.set_provider_responses(call, cancelled.state.get(LATE_RESPONSES, ()))
         active.report_remainder(call, usage)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Final, NamedTuple
 
 from ..node import Subject
@@ -16,6 +17,10 @@ class Chain(NamedTuple):
     after: tuple[Hook, ...] = ()
     on_end: tuple[Hook, ...] = ()
     on_event: tuple[Hook, ...] = ()
+
+    def without(self, others: Collection[Hook]) -> Chain:
+        left_out = {hook.identity for hook in others}
+        return Chain(*(tuple(h for h in phase if h.identity not in left_out) for phase in self))
 
 
 class ActiveHooks:

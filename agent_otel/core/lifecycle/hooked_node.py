@@ -21,6 +21,7 @@ class HookedNode(Node):
         "_children",
         "_ending",
         "_engine",
+        "_is_request",
         "_rewritten",
         "_unattended",
     )
@@ -41,6 +42,8 @@ class HookedNode(Node):
         self._chain = NO_HOOKS
         self._children: dict[HookedNode, bool] | None = None  # Those that `start` opened.
         self._ending = self._unattended = self._rewritten = False
+        # A request is hidden from the hooks that caused it, or one that asks a model would recurse.
+        self._is_request = False
         self._engine: replay.Engine | None = None
 
     @property
@@ -73,8 +76,11 @@ class HookedNode(Node):
             self._epoch, self._run = parent._epoch, parent.run  # type: ignore[assignment]
             self._active_hooks, self._trace_id = parent._active_hooks, parent._trace_id
         self._start_ns = at_ns or tick + self._epoch
+        self._caused_by = context.causing_hooks()
         self._join()
         self._chain = self._active_hooks.chain(type(self))
+        if self._caused_by and self._is_request:
+            self._chain = self._chain.without(self._caused_by)
         if self._engine is None and replay.engine_here is not None:
             self._engine = replay.engine_here()
         if self._engine is not None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any, TypeAlias
 
-from .. import diagnostics, outcomes
+from .. import context, diagnostics, outcomes
 from ..errors import HookError, Reject, Signal, Stop
 from ..hooks.hook import Hook, SyncAsyncHook
 from . import sync
@@ -21,7 +21,7 @@ async def run_guards(
 ) -> None:
     """Run `before` or `after` hooks in turn, until one refuses."""
     for hook in guards:
-        edits = None
+        edits, frame = None, context.enter_hooks((hook, *op._caused_by))
         try:
             if hook.test is not None and not hook.test(op):
                 continue
@@ -41,6 +41,8 @@ async def run_guards(
             if edits is not None:
                 edits.rollback()
             _handle(hook, op, error)
+        finally:
+            context.leave(frame)
 
 
 def refuse_wrappers(op: HookedNode) -> None:
@@ -107,6 +109,7 @@ class _Wrapper:
 
     async def run(self) -> None:
         op, hook = self._op, self._hook
+        frame = context.enter_hooks((hook, *op._caused_by))
         try:
             if hook.test is None or hook.test(op):
                 self._edits = EditBuffer(op, op._inputs)
@@ -131,6 +134,8 @@ class _Wrapper:
                     raise  # As by a time limit: there is no result to go on with.
             else:
                 self._last_failure = failure
+        finally:
+            context.leave(frame)
         if self._last_failure is not None:
             raise self._last_failure
         if not self._proceeded:
@@ -178,6 +183,7 @@ class _Wrapper:
         self._op._rewritten |= self._edits.commit(self._hook.name)
         self._under_way += 1
         self._proceeded, self._cut_short, self._last_failure = True, False, None
+        frame = context.enter_hooks(self._op._caused_by)  # The body is not the hook's own code.
         try:
             return await run_body(self._op, self._body, self._wait, self._depth + 1)
         except BaseException as error:
@@ -189,6 +195,7 @@ class _Wrapper:
                 outcomes.claim(error, self._op)  # Now, so that the hook cannot retry past it.
             raise
         finally:
+            context.leave(frame)
             self._under_way -= 1
             if self._under_way:
                 self._op._set_attempt_aside()

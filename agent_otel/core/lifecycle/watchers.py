@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inspect import isawaitable
 
-from .. import diagnostics
+from .. import context, diagnostics
 from ..hooks.hook import Hook
 from ..node import Subject
 from . import background
@@ -13,6 +13,7 @@ from . import background
 async def notify(watchers: tuple[Hook, ...], subject: Subject, wait: bool) -> None:
     interruption: BaseException | None = None
     for hook in watchers:
+        frame = context.enter_hooks((hook, *subject._caused_by))
         try:
             if hook.test is not None and not hook.test(subject):
                 continue
@@ -32,6 +33,8 @@ async def notify(watchers: tuple[Hook, ...], subject: Subject, wait: bool) -> No
                 interruption, wait = error, False
             elif hook.rule.on_error != "ignore":
                 diagnostics.report_crash(hook.name, error, subject)
+        finally:
+            context.leave(frame)
     if interruption is not None:
         raise interruption
 

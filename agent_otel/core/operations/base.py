@@ -1,4 +1,4 @@
-"""`Operation`, with the public methods of all six kinds, and `Run`, to which each one refers."""
+"""`Operation`, with the public methods of all its kinds, and `Run`, to which each one refers."""
 
 from __future__ import annotations
 
@@ -229,7 +229,7 @@ class Run(Operation):
         self._stop = None
         self._usage = self._unpriced = NO_USAGE
         self._cost: float | None = None
-        self._open_calls: dict[Any, bool] = {}  # Each key is a `ModelCall`.
+        self._open_calls: dict[Any, bool] = {}  # Each key is a `ProviderCall`.
         # This run's own, without sub-agents.
         self._steps = self._plans = self._model_calls = self._tool_calls = 0
         self._active_at = 0

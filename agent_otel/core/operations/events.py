@@ -5,6 +5,7 @@ from __future__ import annotations
 from time import perf_counter_ns, time_ns
 from typing import Any
 
+from .. import context
 from ..hooks.chain import PROCESS_WIDE
 from ..lifecycle import replay
 from ..lifecycle.sync import run_sync
@@ -26,6 +27,7 @@ class Event(Subject):
         self.name = name
         self.attributes = attributes
         self.parent = parent
+        self._caused_by = context.causing_hooks()
         self._run = None if parent is None else parent.run
         self._trace_id = 0 if parent is None else parent._trace_id
         self._time_ns = time_ns() if parent is None else parent._now()
@@ -44,5 +46,8 @@ def emit_in(parent: Operation | None, name: str, attributes: dict[str, Any]) -> 
     if parent is not None:
         parent._touch(perf_counter_ns())
         active_hooks = parent._active_hooks
-    if (watchers := active_hooks.chain(Event).on_event) and not replay.is_replaying():
+    chain = active_hooks.chain(Event)
+    if parent is not None and parent._is_request and parent._caused_by:
+        chain = chain.without(parent._caused_by)
+    if (watchers := chain.on_event) and not replay.is_replaying():
         run_sync(notify(watchers, Event(name, attributes, parent), False))

@@ -1,4 +1,4 @@
-"""Steps, plans, tool calls and actions."""
+"""Steps, plans, retrievals, tool calls and actions."""
 
 from __future__ import annotations
 
@@ -62,6 +62,25 @@ class Plan(Operation):
         if (run := self._run) is not None:
             with totals_lock:
                 self.attempt = run._plans = run._plans + 1
+
+
+class Retrieval(Operation):
+    """One search of a data source, which `name` identifies. `output` is the list of documents."""
+
+    __slots__ = ("query",)
+    _inputs = ("query",)
+
+    def __init__(
+        self,
+        name: str,
+        query: Any = None,
+        *,
+        parent: Operation | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, parent, attributes)
+        self.query = query
+        self._is_request = True
 
 
 class _Invocation(Operation):

@@ -1,52 +1,30 @@
-"""`ModelCall`, with its tokens, its cost and its chunks."""
+"""`ModelCall`, with its chunks, and `EmbeddingCall`."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from time import perf_counter_ns
 from typing import Any, Final
 
-from .. import diagnostics, outcomes
-from ..lifecycle.phases import LAZY_RESULTS
-from ..responses.bills import PLAIN, Charge
-from ..responses.reader import ResponseReader, is_whole_response
-from ..usage import NO_USAGE, UNPRICED_INPUT, Usage, add_known, unpriced_cost
-from . import unbound
+from .. import diagnostics
+from ..responses.reader import ResponseReader
 from .base import Operation, totals_lock
+from .provider_call import ProviderCall
 
 _MAX_CHUNK_GAPS: Final = 100_000
-_NOT_RESPONSES: Final = (str, *LAZY_RESULTS)
-FINISH_REASONS: Final = "gen_ai.response.finish_reasons"
-
-# Set by `agent_otel.pricing`, to its `cost`: dollars for a usage on a call's model, or None.
-pricer: Callable[..., float | None] | None = None
 
 
-class ModelCall(Operation):
-    """One request to a model. `name` is the model asked for.
-
-    `usage` and `cost` add up over the attempts that an `around` hook makes, and over whole
-    responses with different ids.
-    """
+class ModelCall(ProviderCall):
+    """One request for a model's answer."""
 
     __slots__ = (
         "_chunk_gaps",
-        "_earlier_cost",
-        "_earlier_unpriced",
-        "_earlier_usage",
         "_first_chunk_ns",
-        "_is_sending",
+        "_instructions",
         "_last_chunk",
         "_last_chunk_at",
-        "_priced",
-        "_reader",
-        "_responses",
-        "_stated_cost",
-        "_usage",
+        "_tools",
         "messages",
-        "provider",
-        "response_model",
     )
     _inputs = ("messages",)
 
@@ -59,53 +37,14 @@ class ModelCall(Operation):
         parent: Operation | None = None,
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__("" if name is None else name, parent, attributes)
-        self.provider = provider
+        super().__init__(name, provider, parent, attributes)
         self.messages = messages
-        self.response_model: str | None = None
-        self._usage = self._earlier_usage = self._earlier_unpriced = NO_USAGE
-        self._stated_cost: float | None = None
-        self._earlier_cost: float | None = None
-        self._priced: tuple[Usage, str | None, float | None] | None = None
-        self._reader: ResponseReader | None = None
-        # The provider's own responses in this attempt. They outrank a framework's figures.
-        self._responses: tuple[ResponseReader, ...] = ()
-        self._is_sending = False  # Whether the body is running, rather than a hook.
+        # In the provider's format: the system prompt, if it is no message, and the tools offered.
+        self._instructions: Any = None
+        self._tools: Any = None
         self._first_chunk_ns = self._last_chunk_at = 0
         self._last_chunk: Any = None
         self._chunk_gaps: list[float] = []  # Seconds between each chunk and the one before.
-
-    @property
-    def usage(self) -> Usage:
-        earlier = self._earlier_usage
-        return self._usage if earlier is NO_USAGE else earlier + self._usage
-
-    @usage.setter
-    def usage(self, usage: Usage | None) -> None:
-        if usage is not None and not isinstance(usage, Usage):
-            diagnostics.warn_once(
-                "usage", f"agent-otel: ModelCall.usage takes a Usage, not a {type(usage).__name__}"
-            )
-            return
-        self._usage = NO_USAGE if usage is None else usage
-
-    @property
-    def cost(self) -> float | None:
-        """Dollars: what was assigned, else the price. None if any part of that is unknown."""
-        if self._earlier_unpriced and self._stated_cost is None:
-            return None
-        earlier, latest = self._earlier_cost, self._attempt_cost()
-        if earlier is None or (latest is None and self._usage):
-            return latest
-        return earlier + (latest or 0)
-
-    @cost.setter
-    def cost(self, dollars: Any) -> None:
-        try:
-            amount = float(dollars)
-        except (TypeError, ValueError, OverflowError):
-            amount = math.nan
-        self._stated_cost = amount if 0 <= amount < math.inf else None
 
     @property
     def text(self) -> str:
@@ -120,44 +59,6 @@ class ModelCall(Operation):
         if self._start_ns and not self._first_chunk_ns:
             self._first_chunk_ns = tick + self._epoch
 
-    def record(self, response: Any) -> None:
-        """Read a provider's response, or the next chunk of a stream."""
-        try:
-            if self._reader is not None and self._reader.is_followed_by(response):
-                self._set_attempt_aside()  # The body has asked again.
-                self.output = None
-            reader = self._reader = self._reader or ResponseReader()
-            is_chunk = reader.read(response)
-            # SDKs' stream helpers put events of their own between the chunks.
-            is_whole = not is_chunk and (not reader.text_parts or is_whole_response(response))
-        except Exception:  # Not a response at all, but some object whose attributes raise.
-            return
-        if is_chunk:
-            self._note_chunk()
-        elif is_whole and self.output is None:
-            self.output = response
-        self._report_usage(reader.usage or self._usage, reader.model)
-        if reader.id:
-            self.attributes["gen_ai.response.id"] = reader.id
-        if reader.finish_reasons:
-            self.attributes[FINISH_REASONS] = reader.finish_reasons
-
-    def _report_usage(self, usage: Usage, model: str | None = None) -> None:
-        """Set a framework's usage and model, where the provider's responses lack them."""
-        responses, self._priced = self._responses, None
-        if not (responses and any(reader.usage for reader in responses)):
-            self._usage = usage
-        if model and not (responses and responses[-1].model):
-            self.response_model = model
-
-    def _record_responses(self, responses: tuple[ResponseReader, ...]) -> None:
-        """Set the provider's responses in this attempt, one reader for each."""
-        self._responses, self._priced = responses, None
-        if usages := [usage for reader in responses if (usage := reader.usage)]:
-            self._usage = sum(usages, NO_USAGE)
-        if responses and responses[-1].model:
-            self.response_model = responses[-1].model
-
     def _note_chunk(self) -> None:
         self.first_chunk()
         tick = perf_counter_ns()
@@ -168,101 +69,15 @@ class ModelCall(Operation):
                 diagnostics.report_limit("stream_chunks", message, self)
         self._last_chunk_at = tick
 
-    def _readers(self) -> tuple[ResponseReader, ...]:
-        own = () if self._reader is None else (self._reader,)
-        return (
-            self._responses
-            if any(reader.usage for reader in self._responses)
-            else (*self._responses, *own)
-        )
-
-    def _charges(self) -> list[Charge]:
-        """This attempt's usage, request by request."""
-        if not self._responses:
-            if self._reader is None:
-                return [Charge(self._usage, PLAIN)]
-            if self._reader.bill.usage is self._usage:
-                return self._reader.bill.charges()
-        readers = self._readers()
-        billed = [reader for reader in readers if reader.usage] or readers[-1:]
-        charges = [
-            Charge(usage, terms._replace(answered=terms.answered or reader.model))
-            for reader in billed[:-1]
-            for usage, terms in reader.bill.charges()
-        ]
-        last = billed[-1].bill.charges()
-        if sum((usage for usage, _ in (*charges, *last)), NO_USAGE) != self._usage:
-            return [Charge(self._usage, last[0].terms)]  # Other tokens have been assigned.
-        return charges + last
-
-    def _price(self, partly: bool = False) -> float | None:
-        if pricer is None:
-            return None
-        total = 0.0
-        try:
-            for usage, terms in self._charges():
-                if (dollars := pricer(self, usage, terms, partly)) is None and not partly:
-                    return None
-                total += dollars or 0
-        except Exception as error:
-            diagnostics.report_crash("pricing", error, self)
-            return None
-        return total
-
-    def _attempt_cost(self) -> float | None:
-        usage = self._usage
-        if self._stated_cost is not None or pricer is None or usage is NO_USAGE:
-            return self._stated_cost
-        priced = self._priced
-        if priced is None or priced[0] is not usage or priced[1] is not self.response_model:
-            priced = self._priced = (usage, self.response_model, self._price())
-        return priced[2]
-
-    def _unpriced_usage(self) -> Usage:
-        """The tokens that a budget charges at its high rate, for what `cost` leaves out."""
-        unpriced = self._unpriced_attempts()
-        if unpriced and self.cost is None:
-            unpriced += _worth(add_known(self._earlier_cost, self._attempt_cost()) or 0)
-        return unpriced
-
-    def _unpriced_attempts(self) -> Usage:
-        usage = self._usage
-        if not usage or self._attempt_cost() is not None:
-            return self._earlier_unpriced
-        # Fees, or a costly model, may have cost more than these tokens do at the high rate.
-        shortfall = (self._price(partly=True) or 0) - unpriced_cost(usage)
-        return self._earlier_unpriced + usage + _worth(shortfall)
-
-    def _join(self) -> None:
-        if self._run is None:
-            unbound.warn_if_escaped(self)
-
-    def _begin_attempt(self) -> None:
-        if self._executed:
-            self._set_attempt_aside()
-        super()._begin_attempt()
-        self._is_sending = True
-
     def _set_attempt_aside(self) -> None:
-        self._earlier_unpriced = self._unpriced_attempts()
-        self._earlier_usage = self.usage
-        self._earlier_cost = add_known(self._earlier_cost, self._attempt_cost())
-        self._usage, self._stated_cost, self._reader, self._responses = NO_USAGE, None, None, ()
+        super()._set_attempt_aside()
         self._last_chunk_at = 0
 
     def _count(self) -> None:
+        super()._count()
         if self._run is not None:
             with totals_lock:
                 self._run._model_calls += 1
-                for run in self._run._and_outer_runs():
-                    run._open_calls[self] = True
-
-    def _take_result(self, result: Any) -> None:
-        super()._take_result(result)
-        self._is_sending = type(result) in LAZY_RESULTS
-        is_unread = self._usage is NO_USAGE and self._reader is None
-        if is_unread and result is not None and not issubclass(type(result), _NOT_RESPONSES):
-            self.record(result)
 
     def _take_item(self, item: Any) -> None:
         if isinstance(item, str):
@@ -270,21 +85,6 @@ class ModelCall(Operation):
         else:
             self._last_chunk = item
             self.record(item)
-
-    def _check_output(self) -> None:
-        self._is_sending = False
-
-    def _read_ending(self, reader: ResponseReader) -> None:
-        """Left until guards have run, because they do not judge a call that has failed."""
-        if reader.finish_reasons:
-            self.attributes.setdefault(FINISH_REASONS, reader.finish_reasons)
-        if (failure := reader.failure) is None:
-            return
-        self.attributes[FINISH_REASONS] = reader.finish_reasons
-        if self.outcome in (outcomes.OK, outcomes.CANCELLED):
-            self.outcome, self.error = outcomes.ERROR, failure.message or "the response failed"
-        if self.outcome == outcomes.ERROR and failure.code:
-            self.attributes["error.type"] = failure.code
 
     def _add_tool_requests(self, reader: ResponseReader) -> None:
         """A stream's output is its text, or else its last chunk. Neither has the tool calls."""
@@ -295,22 +95,28 @@ class ModelCall(Operation):
             self.output = reader.tool_requests.beside(output)
 
     def _settle(self) -> None:
-        self._is_sending, reader = False, self._reader
-        if last := (self._responses[-1] if self._responses else reader):
-            self._read_ending(last)
-            if reader is not None and reader.tool_requests:
-                self._add_tool_requests(reader)
-        if self._run is None:
-            return
-        usage, cost, unpriced = self.usage, self.cost, self._unpriced_usage()
-        with totals_lock:
-            for run in self._run._and_outer_runs():
-                run._open_calls.pop(self, None)
-                run._usage += usage
-                run._unpriced += unpriced
-                run._cost = add_known(run._cost, cost)
+        if self._reader is not None and self._reader.tool_requests:
+            self._add_tool_requests(self._reader)
+        super()._settle()
+        if self._is_repeat and self._executed and self._run is not None:
+            with totals_lock:
+                self._run._model_calls -= 1
 
 
-def _worth(dollars: float) -> Usage:
-    """The unpriced tokens for which a budget charges this much."""
-    return Usage(math.ceil(dollars * 1e6 / UNPRICED_INPUT)) if dollars > 0 else NO_USAGE
+class EmbeddingCall(ProviderCall):
+    """One request for embeddings. Hooks on `ModelCall` do not see it, but budgets count it."""
+
+    __slots__ = ("input",)
+    _inputs = ("input",)
+
+    def __init__(
+        self,
+        name: str | None = None,
+        provider: str | None = None,
+        input: Any = None,
+        *,
+        parent: Operation | None = None,
+        attributes: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name, provider, parent, attributes)
+        self.input = input

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeVar
 
-from .. import diagnostics
+from .. import context, diagnostics
 from ..errors import HookError
 from ..hooks.chain import PROCESS_WIDE, ActiveHooks
 from ..hooks.collection import Hooks
@@ -64,7 +64,7 @@ def _bypassed(
 ) -> Iterator[Hook]:
     for call in calls:
         kind = call if isinstance(call, type) else type(call)
-        chain = active_hooks.chain(kind)
+        chain = active_hooks.chain(kind).without(context.causing_hooks())
         for hook in (*chain.before, *chain.around, *chain.after):
             is_needed = issubclass(kind, getattr(hook.fn, _NEEDS, Operation))
             if is_needed and (isinstance(call, type) or _may_select(hook, call, here)):

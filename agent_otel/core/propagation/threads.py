@@ -98,10 +98,11 @@ def _patch(owner: type, **wrappers: Callable[[Method], Method]) -> None:
 
 def _starting(start: Method) -> Method:
     def start_in_run(thread: threading.Thread, /, *args: Any, **kwargs: Any) -> Any:
-        if (op := context.entered()) is None or thread.ident is not None:
+        op = context.entered()
+        if (op is None and not context.causing_hooks()) or thread.ident is not None:
             return start(thread, *args, **kwargs)
         state = context.handed_on(op)
-        if _is_service(thread, sys._getframe(1)):
+        if op is not None and _is_service(thread, sys._getframe(1)):
             lease, source = Lease(op), [state[1]]
             _run_after(thread, lambda: context.swap_in(context.leased(lease, source.pop())))
         else:
@@ -128,11 +129,13 @@ def _run_after(thread: threading.Thread, prepare: Callable[[], None]) -> None:
 
 def _submitting(submit: Method) -> Method:
     def submit_in_run(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (op := context.entered()) is None and not context.causing_hooks():
+            return submit(pool, fn, *args, **kwargs)
         # Another interpreter gets its work by pickle, and shares no run with this one.
-        if (op := context.entered()) is None or type(pool).__name__ == "InterpreterPoolExecutor":
+        if type(pool).__name__ == "InterpreterPoolExecutor":
             return submit(pool, fn, *args, **kwargs)
         state = context.handed_on(op)
-        if not context.is_in_context(op) and (copied := _context_of(fn)) is not None:
+        if op and not context.is_in_context(op) and (copied := _context_of(fn)) is not None:
             with suppress(RuntimeError):  # It is in use, so it is no fresh copy.
                 copied.run(context.swap_in, state)
         task = functools.partial(context.call_in, state, fn)

@@ -52,9 +52,18 @@ def is_whole_response(value: Any) -> bool:
 class ResponseReader:
     """The usage, text and ending read so far from one response or stream."""
 
-    __slots__ = ("bill", "failure", "finish_reasons", "id", "text_parts", "tool_requests")
+    __slots__ = (
+        "_is_completed",
+        "bill",
+        "failure",
+        "finish_reasons",
+        "id",
+        "text_parts",
+        "tool_requests",
+    )
 
     def __init__(self) -> None:
+        self._is_completed = False
         self.bill = Bill()
         self.failure: Failure | None = None
         self.finish_reasons: list[str] = []
@@ -71,6 +80,11 @@ class ResponseReader:
         """In a stream, zeros stand for a usage that has not come."""
         usage = self.bill.usage
         return None if usage is None or (self.text_parts and not usage.total_tokens) else usage
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the provider has said that the answer is over."""
+        return self._is_completed or bool(self.finish_reasons)
 
     def read(self, response: Any) -> bool:
         """Read a response or a chunk. Returns whether it was a chunk."""
@@ -126,7 +140,9 @@ class ResponseReader:
         self.finish_reasons = reasons or self.finish_reasons
 
     def _read_status(self, status: Any, response: Fields) -> None:
-        if status == "failed":
+        if status == "completed":
+            self._is_completed = True
+        elif status == "failed":
             self._fail(fields(response("error")))
         elif status == "incomplete":
             self.finish_reasons = [

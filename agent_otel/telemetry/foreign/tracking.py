@@ -18,7 +18,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from agent_otel.core import internal
-from agent_otel.core.internal import ModelCall, diagnostics
+from agent_otel.core.internal import EmbeddingCall, ProviderCall, diagnostics
 from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.foreign import cleaning, quotes, span_usage
 from agent_otel.telemetry.foreign.position import Position
@@ -62,7 +62,9 @@ class ForeignSpan:
         self._skip_ended()
         # The model call whose request this span is part of, if both spans have one processor.
         self._call: OperationSpan | None = None
-        if isinstance(op, ModelCall) and internal.is_sending(op) and record and record.owns_span:
+        is_sending = isinstance(op, ProviderCall) and internal.is_sending(op)
+        self._is_in_embeddings = isinstance(op, EmbeddingCall)
+        if is_sending and record and record.owns_span:
             destination = sdk_compat.processor_of(record.span)
             self._call = record if destination is self._processor else None
         sdk_compat.replace_processor(span, self)
@@ -107,7 +109,9 @@ class ForeignSpan:
         attributes: Mapping[str, Any] = span.attributes or {}
         if not ((self.is_inside or self.holds_operation) and span_usage.is_in(attributes)):
             return
-        if span_usage.is_of_embeddings(attributes):
+        if span_usage.is_of_embeddings(attributes) and not (
+            self._is_in_embeddings or self.holds_tokens
+        ):
             return
         call = self._call
         is_on_ours = call is not None and (call.span.is_recording() or call.has_usage)

@@ -8,9 +8,11 @@ from typing import Any
 from agent_otel.core import internal
 from agent_otel.core.internal import (
     Action,
+    EmbeddingCall,
     ModelCall,
     Operation,
     Plan,
+    Retrieval,
     Run,
     Signal,
     Step,
@@ -33,11 +35,15 @@ _NOUNS: dict[type, str] = {
     Step: "step",
     Plan: "plan",
     ModelCall: "model",
+    EmbeddingCall: "embeddings",
+    Retrieval: "retrieval",
     ToolCall: "tool",
     Action: "action",
 }
 _NAME_KEYS: dict[type, str] = {
     ModelCall: catalog.REQUEST_MODEL,
+    EmbeddingCall: catalog.REQUEST_MODEL,
+    Retrieval: catalog.DATA_SOURCE,
     ToolCall: catalog.TOOL,
     Action: "agent_otel.action.name",
 }

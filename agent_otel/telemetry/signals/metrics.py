@@ -4,7 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from agent_otel.core import internal
-from agent_otel.core.internal import ModelCall, Operation, Plan, Run, ToolCall, outcomes
+from agent_otel.core.internal import (
+    EmbeddingCall,
+    ModelCall,
+    Operation,
+    Plan,
+    ProviderCall,
+    Retrieval,
+    Run,
+    ToolCall,
+    outcomes,
+)
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
 from agent_otel.telemetry.privacy import sanitise
@@ -29,6 +39,8 @@ class Metrics:
         self._recorders: dict[type, Callable[[Any, Names, str, Exemplar], None]] = {
             Run: self._run,
             ModelCall: self._model_call,
+            EmbeddingCall: self._embedding_call,
+            Retrieval: self._retrieval,
             ToolCall: self._tool_call,
             Plan: self._plan,
         }
@@ -56,6 +68,18 @@ class Metrics:
             at = (record.ids, internal.end_ns(op)) if record.ids.trace_flags & _SAMPLED else None
             with self.store.lock:
                 recorder(op, record.names, record.error_type, at)
+
+    def event(self, name: str, fields: dict[str, Any], record: Record | None) -> None:
+        """Counts the events by which clients report what is no operation of its own."""
+        agent = record.names.agent if record else ""
+        if name == "agent_otel.retry" and record is not None:
+            reason = sanitise.name(fields.get(catalog.ERROR_TYPE))
+            labels = (agent, record.names.provider, record.names.name, reason)
+            self.store.add(catalog.MODEL_RETRIES, labels)
+        elif name == "agent_otel.unpriced_request":
+            provider = sanitise.name(fields.get(catalog.PROVIDER)) or "unknown"
+            model = sanitise.name(fields.get(catalog.REQUEST_MODEL))
+            self.store.add(catalog.UNPRICED_CALLS, (agent, provider, model))
 
     def read(self, metric: Metric) -> list[tuple[Labels, float]]:
         if metric.kind == "counter":
@@ -104,12 +128,28 @@ class Metrics:
         if plan.outcome == outcomes.REJECTED:
             self.store.add(catalog.PLAN_REJECTIONS, (names.agent, decided_by(plan)))
 
+    def _retrieval(self, search: Retrieval, names: Names, error: str, at: Exemplar) -> None:
+        if internal.was_executed(search):
+            labels = (names.agent, names.operation, names.name, error)
+            durations = self.store.histograms[catalog.RETRIEVAL_DURATION]
+            durations[labels].observe(internal.busy_seconds(search), at)
+
+    def _embedding_call(self, call: EmbeddingCall, names: Names, error: str, at: Exemplar) -> None:
+        if internal.is_repeat(call):
+            return
+        histograms, model = self.store.histograms, _model_labels(call, names)
+        if internal.was_executed(call):
+            durations = histograms[catalog.EMBEDDINGS_DURATION]
+            durations[*model, error].observe(internal.busy_seconds(call), at)
+        if (tokens := call.usage.input_tokens) is not None:
+            histograms[catalog.EMBEDDINGS_INPUT_TOKENS][*model, error].observe(tokens, at)
+        self._spend(call, names, model, False)
+
     def _model_call(self, call: ModelCall, names: Names, error: str, at: Exemplar) -> None:
-        counters, histograms = self.store.counters, self.store.histograms
-        response_model = sanitise.name(call.response_model)
-        model = (names.agent, names.operation, names.provider, names.name, response_model)
-        by_error, by_modality = (*model, error), (*model, _MODALITY)
-        usage, cost = call.usage, call.cost
+        if internal.is_repeat(call):
+            return
+        histograms, model = self.store.histograms, _model_labels(call, names)
+        by_error, usage = (*model, error), call.usage
 
         if internal.was_executed(call):
             histograms[catalog.MODEL_DURATION][by_error].observe(internal.busy_seconds(call), at)
@@ -125,6 +165,11 @@ class Metrics:
             histograms[catalog.CALL_INPUT_TOKENS][by_error].observe(usage.input_tokens, at)
         if usage.output_tokens is not None:
             histograms[catalog.CALL_OUTPUT_TOKENS][by_error].observe(usage.output_tokens, at)
+        self._spend(call, names, model, bool(internal.first_chunk_ns(call)))
+
+    def _spend(self, call: ProviderCall, names: Names, model: Labels, has_chunks: bool) -> None:
+        counters, by_modality = self.store.counters, (*model, _MODALITY)
+        usage, cost = call.usage, call.cost
         if usage.input_tokens:
             counters[catalog.INPUT_TOKENS][by_modality].value += usage.input_tokens
         if usage.output_tokens:
@@ -139,9 +184,10 @@ class Metrics:
         priced = (names.agent, names.provider, names.name)
         if cost is not None:
             counters[catalog.COST][priced].value += cost
-        elif (
-            usage
-            or internal.first_chunk_ns(call)
-            or (internal.was_executed(call) and call.outcome == outcomes.OK)
-        ):
+        elif usage or has_chunks or (internal.was_executed(call) and call.outcome == outcomes.OK):
             counters[catalog.UNPRICED_CALLS][priced].value += 1
+
+
+def _model_labels(call: ProviderCall, names: Names) -> Labels:
+    response_model = sanitise.name(call.response_model)
+    return names.agent, names.operation, names.provider, names.name, response_model

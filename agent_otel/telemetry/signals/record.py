@@ -11,9 +11,12 @@ from opentelemetry.trace import INVALID_SPAN, INVALID_SPAN_CONTEXT, Span
 
 from agent_otel.core import internal
 from agent_otel.core.internal import (
+    EmbeddingCall,
     ModelCall,
     Operation,
     Plan,
+    ProviderCall,
+    Retrieval,
     Run,
     Subject,
     ToolCall,
@@ -31,6 +34,8 @@ _NO_CONTEXT = Context()
 _OPERATIONS: dict[type, tuple[str, ...]] = {
     Run: ("invoke_agent", "invoke_workflow", "invoke_runner"),
     ModelCall: ("chat", "generate_content", "text_completion"),
+    EmbeddingCall: ("embeddings",),
+    Retrieval: ("retrieval",),
     ToolCall: ("execute_tool",),
     Plan: ("plan",),
 }
@@ -92,7 +97,7 @@ class Record:
     def read_names(self, op: Any) -> None:
         kind = self.kind
         name = self.given_name = op.name
-        provider = self.given_provider = op.provider if kind is ModelCall else None
+        provider = self.given_provider = op.provider if isinstance(op, ProviderCall) else None
         operation = op.attributes.get(catalog.OPERATION) if op.attributes else None
         # Names are cut first, as they become cache keys.
         if type(name) is not str or len(name) > sanitise.MAX_NAME:
@@ -118,9 +123,11 @@ def _names(kind: type, agent: str, name: str, provider: str | None, chosen: str 
     if kind is Run:
         agent = name
     attributes = {catalog.OPERATION: operation, catalog.AGENT: agent}
-    if kind is ModelCall:
+    if issubclass(kind, ProviderCall):
         provider = provider or "unknown"
         attributes |= {catalog.PROVIDER: provider, catalog.REQUEST_MODEL: name}
+    elif kind is Retrieval:
+        attributes[catalog.DATA_SOURCE] = name
     elif kind is ToolCall:
         name = attributes[catalog.TOOL] = name or "unknown"
     span_name = f"{operation} {agent if kind is Plan else name}".strip() or "action"

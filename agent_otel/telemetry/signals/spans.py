@@ -19,9 +19,12 @@ from opentelemetry.trace import (
 from agent_otel.core import internal
 from agent_otel.core.internal import (
     Action,
+    EmbeddingCall,
     ModelCall,
     Operation,
     Plan,
+    ProviderCall,
+    Retrieval,
     Run,
     Signal,
     Step,
@@ -61,7 +64,7 @@ class Spans:
             name, attributes = record.names.span_name, record.names.span_attributes.copy()
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
                 attributes |= sanitise.attributes({key: op.attributes[key] for key in early})
-            kind = _CLIENT if record.kind is ModelCall else _INTERNAL
+            kind = _CLIENT if isinstance(op, ProviderCall | Retrieval) else _INTERNAL
             tracer = (
                 self._tracer if internal.engine_of(op) is None else with_ids_of(op, self._tracer)
             )
@@ -162,12 +165,15 @@ class Spans:
             if output is not None:
                 answer = content.messages(output, "assistant", on_limit)
                 attributes["gen_ai.output.messages"] = answer
+        elif kind is Retrieval:
+            if op.query is not None:
+                attributes["gen_ai.retrieval.query.text"] = content.text(op.query, on_limit)
         elif kind is Plan:
             if op.steps is not None:
                 attributes["agent_otel.plan.steps"] = content.value(op.steps, on_limit)
             if op.reasoning is not None:
                 attributes["agent_otel.plan.reasoning"] = content.text(op.reasoning, on_limit)
-        else:
+        elif kind is not EmbeddingCall:  # The conventions have no place for its input.
             prefix = "agent_otel.action" if kind is Action else "gen_ai.tool.call"
             attributes[f"{prefix}.arguments"] = content.mapping(op.args, on_limit)
             if output is not None and op.outcome == outcomes.OK:
@@ -239,7 +245,7 @@ def _run_details(run: Run, record: Record, attributes: Attributes) -> None:
         attributes["agent_otel.run.steps"] = run.step_count
 
 
-def _model_details(call: ModelCall, record: Record, attributes: Attributes) -> None:
+def _usage_details(call: ProviderCall, record: Record, attributes: Attributes) -> None:
     usage = call.usage
     if usage.input_tokens is not None:
         attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
@@ -261,9 +267,18 @@ def _model_details(call: ModelCall, record: Record, attributes: Attributes) -> N
         attributes["agent_otel.cost_usd"] = cost
     if response_model := sanitise.name(call.response_model, record.on_limit):
         attributes[catalog.RESPONSE_MODEL] = response_model
+
+
+def _model_details(call: ModelCall, record: Record, attributes: Attributes) -> None:
+    _usage_details(call, record, attributes)
     if internal.first_chunk_ns(call):
         attributes["gen_ai.request.stream"] = True
         attributes["gen_ai.response.time_to_first_chunk"] = time_to_first_chunk(call)
+
+
+def _retrieval_details(search: Retrieval, record: Record, attributes: Attributes) -> None:
+    if issubclass(type(search.output), list | tuple):
+        attributes["agent_otel.retrieval.documents"] = len(search.output)
 
 
 def _tool_details(call: ToolCall, record: Record, attributes: Attributes) -> None:
@@ -280,6 +295,8 @@ def _plan_details(plan: Plan, record: Record, attributes: Attributes) -> None:
 _DETAILS: dict[type, Callable[[Any, Record, Attributes], None]] = {
     Run: _run_details,
     ModelCall: _model_details,
+    EmbeddingCall: _usage_details,
+    Retrieval: _retrieval_details,
     ToolCall: _tool_details,
     Plan: _plan_details,
 }

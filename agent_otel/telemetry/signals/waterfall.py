@@ -15,10 +15,13 @@ from rich.text import Text
 from agent_otel.core import internal
 from agent_otel.core.internal import (
     Action,
+    EmbeddingCall,
     Hooks,
     ModelCall,
     Operation,
     Plan,
+    ProviderCall,
+    Retrieval,
     Run,
     Step,
     ToolCall,
@@ -29,7 +32,7 @@ from agent_otel.telemetry.signals.record import Record, decided_by, error_type
 
 MAX_ROWS: Final = 200
 
-_KINDS: Final = (Run, Plan, ModelCall, ToolCall, Action)
+_KINDS: Final = (Run, Plan, ModelCall, EmbeddingCall, Retrieval, ToolCall, Action)
 _LAST: Final = -1e12
 _MAX_INDENT: Final = 6
 _NARROWEST, _WIDEST = 80, 120
@@ -80,7 +83,7 @@ class Waterfall:
                 self._unseen_failures += op.outcome in outcomes.FAILED
             return
         row.name, row.end_ns, row.outcome = _span_name(op), internal.end_ns(op), str(op.outcome)
-        if isinstance(op, Run | ModelCall):
+        if isinstance(op, Run | ProviderCall):
             row.tokens, row.cost = op.usage.total_tokens, op.cost
         if op.outcome == outcomes.ERROR and isinstance(op.error, BaseException):
             row.cause = error_type(op)

@@ -1,4 +1,4 @@
-"""Reads providers' responses in their clients, since frameworks drop what prices depend on."""
+"""Reads responses in clients that have no adapter, since frameworks drop what prices depend on."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Final, TypeAlias
 from weakref import WeakKeyDictionary
 
-from ..core.internal import ModelCall, diagnostics, sandbox
+from ..core.internal import ProviderCall, diagnostics, sandbox
 from .attachment import AdapterState
 from .patching import Patches, attach_lock
 from .private import peek
@@ -34,9 +34,13 @@ _recorders: Final[WeakKeyDictionary[Any, UsageRecorder]] = WeakKeyDictionary()
 _patched: Final[set[str]] = set()
 
 
-def record_responses(call: ModelCall, adapter: AdapterState) -> None:
+def record_responses(call: ProviderCall, adapter: AdapterState) -> None:
     """Let what any client receives while `call` is sending set its usage, model and price."""
     call.state[WANTS_RESPONSES] = True
+    watch(adapter)
+
+
+def watch(adapter: AdapterState) -> None:
     for module in _WRAPS:
         if module not in _patched and module in sys.modules:
             with adapter.framework.contain, attach_lock:
@@ -90,8 +94,7 @@ async def _arelay(parts: Any, record: Callable[[Any], None]) -> AsyncIterator[An
             yield part
 
 
-# OpenAI's, Anthropic's and Groq's SDKs. This is below what client instrumentors wrap, and every
-# response and chunk passes it as plain data.
+# Groq's SDK. Every response and chunk passes this as plain data.
 
 
 def _parsing(parse: Method) -> Method:
@@ -222,12 +225,9 @@ class _Body:
                     self._record(json.loads(text))
 
 
-_STAINLESS: Final[Wraps] = {"BaseClient._process_response_data": _parsing}
 _HTTPX: Final[Wraps] = {"Client.send": _sending, "AsyncClient.send": _sending}
 _WRAPS: Final[dict[str, Wraps]] = {
-    "openai._base_client": _STAINLESS,
-    "anthropic._base_client": _STAINLESS,
-    "groq._base_client": _STAINLESS,
+    "groq._base_client": {"BaseClient._process_response_data": _parsing},
     "google.genai.models": {
         f"{kind}.generate_content{form}": _generating
         for kind in ("Models", "AsyncModels")

@@ -1,0 +1,29 @@
+"""Providers' SDKs and MCP, whose calls any code may make. None of them is imported here."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from ..kit import Framework
+
+
+def _client(name: str, **fields: Any) -> Framework:
+    return Framework(name=name, adapter=f"{__package__}.{name}", **fields)
+
+
+OPENAI: Final = _client(
+    "openai", title="OpenAI's SDK", targets="a client", packages=("openai",), distribution="openai"
+)
+
+ANTHROPIC: Final = _client(
+    "anthropic",
+    title="Anthropic's SDK",
+    targets="a client",
+    packages=("anthropic",),
+    distribution="anthropic",
+)
+
+CLIENTS: Final = (
+    OPENAI,
+    ANTHROPIC,
+)

@@ -1,0 +1,80 @@
+"""`ClientAdapter`: attaches to a provider's SDK, whose requests any code may make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from inspect import iscoroutinefunction
+from typing import Any, TypeAlias
+
+from ..core.internal import ModelCall, entered, run_sync
+from .active_run import ActiveRun
+from .adapter import Adapter
+from .attachment import Attachment
+from .framework import Framework
+from .patching import Wrap, attach_lock
+from .requests import Request, perform
+from .wrappers import is_kind
+
+# Takes the original function and its arguments. None leaves the call alone.
+Describe: TypeAlias = Callable[..., Request | None]
+
+
+class ClientAdapter(Adapter[Any]):
+    """Besides what `instrument` attaches, it can `watch` the requests made inside operations."""
+
+    def __init__(self, framework: Framework, run_class: type[ActiveRun] = ActiveRun) -> None:
+        super().__init__(framework, run_class)
+        self.in_operations = Attachment(self)
+
+    def watch(self) -> None:
+        with attach_lock:
+            if not self.in_operations.active:
+                self.activate(self.in_operations)
+                self.in_operations.active = True
+
+    def stop_watching(self) -> None:
+        with attach_lock:
+            self.in_operations.detach()
+
+    def attachment_for(self, target: Any) -> Attachment | None:
+        """The client's own; else the process-wide one; else, in an operation, the watching one."""
+        if own := self.own_attachment(target) or self.copied_attachment(target):
+            return own
+        if self.everywhere.active:
+            return self.everywhere
+        return self.in_operations if self.in_operations.active and entered() else None
+
+    def requests(
+        self,
+        describe: Describe,
+        is_async: bool | None = None,
+        client_of: Callable[[Any], Any] | None = None,
+    ) -> Wrap:
+        """Make each call of a function the request that `describe` returns.
+
+        `client_of` takes the first argument, and gives the object that `instrument` attaches to.
+        `is_async` is for a plain function that returns a coroutine.
+        """
+        described = self.contained(ModelCall, describe)
+
+        def prepare(original: Any, args: Any, kwargs: Any) -> tuple[Attachment, Request] | None:
+            client = args[0] if args else None
+            attachment = self.attachment_for(client_of(client) if client_of else client)
+            if attachment is None or (request := described(original, *args, **kwargs)) is None:
+                return None
+            return attachment, request
+
+        def wrap(original: Any) -> Any:
+            def function(*args: Any, **kwargs: Any) -> Any:
+                if (found := prepare(original, args, kwargs)) is None:
+                    return original(*args, **kwargs)
+                return perform(*found, True) if is_async else run_sync(perform(*found, False))
+
+            async def coroutine(*args: Any, **kwargs: Any) -> Any:
+                if (found := prepare(original, args, kwargs)) is None:
+                    return await original(*args, **kwargs)
+                return await perform(*found, True)
+
+            return coroutine if is_kind(iscoroutinefunction, original) else function
+
+        return wrap

@@ -1,0 +1,50 @@
+"""Translates a request's address and parameters into the conventions' attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+_REQUEST: Final = "gen_ai.request."
+# Each provider's names for a parameter, with the attribute and its type.
+_NUMBERS: Final[dict[str, tuple[str, type]]] = {
+    name: (attribute, kind)
+    for attribute, kind, names in (
+        (
+            f"{_REQUEST}max_tokens",
+            int,
+            "max_tokens max_completion_tokens max_output_tokens maxTokens maxOutputTokens",
+        ),
+        (f"{_REQUEST}temperature", float, "temperature"),
+        (f"{_REQUEST}top_p", float, "top_p topP"),
+        (f"{_REQUEST}top_k", int, "top_k topK"),
+        (f"{_REQUEST}frequency_penalty", float, "frequency_penalty frequencyPenalty"),
+        (f"{_REQUEST}presence_penalty", float, "presence_penalty presencePenalty"),
+        (f"{_REQUEST}seed", int, "seed"),
+        (f"{_REQUEST}choice.count", int, "n candidate_count candidateCount"),
+        ("gen_ai.embeddings.dimension.count", int, "dimensions output_dimensionality"),
+    )
+    for name in names.split()
+}
+_STOPS: Final = ("stop", "stop_sequences", "stopSequences")
+_DEFAULT_PORTS: Final = {"http": 80, "https": 443}
+
+
+def request_attributes(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """`parameters` are named as any provider names them. Others are left out."""
+    attributes: dict[str, Any] = {}
+    for name, value in parameters.items():
+        if name in _NUMBERS and type(value) in (int, float) and abs(value) < 2**63:
+            attribute, kind = _NUMBERS[name]
+            attributes[attribute] = kind(value)
+        elif name in _STOPS and isinstance(value, str | list | tuple) and value:
+            stops = [value] if isinstance(value, str) else value
+            attributes[f"{_REQUEST}stop_sequences"] = [s for s in stops if isinstance(s, str)]
+    if attributes.get(f"{_REQUEST}choice.count") == 1:  # The conventions leave out the default.
+        del attributes[f"{_REQUEST}choice.count"]
+    return attributes
+
+
+def server_attributes(scheme: str, host: str | None, port: int | None) -> dict[str, Any]:
+    port = port or _DEFAULT_PORTS.get(scheme)
+    return {"server.address": host, "server.port": port} if host and port else {}
