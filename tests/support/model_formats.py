@@ -1,4 +1,4 @@
-"""A scripted `Reply` in five wire formats, whole or as a list of stream events."""
+"""A scripted `Reply` in each provider's wire format, whole or as a list of stream events."""
 
 import json
 import re
@@ -280,3 +280,17 @@ class Converse:
             yield {"contentBlockStop": where}
         yield {"messageStop": {"stopReason": response["stopReason"]}}
         yield {"metadata": _without(response, "output", "stopReason")}
+
+
+class Embeddings:
+    """OpenAI's. Script it with a reply whose tokens have no output."""
+
+    def whole(self, reply):
+        tokens = reply.tokens.input
+        return {
+            "object": "list",
+            "model": "text-embedding-3-small",
+            "data": [{"object": "embedding", "index": 0, "embedding": [0.6, 0.8]}],
+            "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+            **reply.extra,
+        }

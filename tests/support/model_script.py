@@ -50,6 +50,8 @@ class Reply:
     calls: tuple[Call, ...] = ()
     tokens: Tokens | None = None
     stall: bool = False
+    breaks: bool = False
+    """A stream's connection is lost before its last chunk."""
     id: str = ""
     extra: dict = field(default_factory=dict)
     """Fields of the response, in its wire format, that replace or add to the usual ones."""
@@ -61,6 +63,8 @@ class Fail:
 
     status: int = 400
     message: str = "the scripted model failed"
+    once: bool = False
+    """The next request gets the next turn instead."""
 
 
 def Say(text, *, tokens=None, extra=None):
@@ -117,6 +121,8 @@ class Script:
         turn = self.turns[len(self.served)]
         if isinstance(turn, Reply):
             self.served.append(turn.tokens)
+        elif turn.once:
+            del self.turns[len(self.served)]
         return turn
 
 

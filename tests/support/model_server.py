@@ -12,7 +12,14 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.model_formats import Anthropic, ChatCompletions, Converse, Gemini, Responses
+from tests.support.model_formats import (
+    Anthropic,
+    ChatCompletions,
+    Converse,
+    Embeddings,
+    Gemini,
+    Responses,
+)
 from tests.support.model_script import Fail, ScriptedModel
 
 
@@ -70,6 +77,8 @@ class _Handler(BaseHTTPRequestHandler):
             return ChatCompletions()
         if path.endswith("/responses"):
             return Responses()
+        if path.endswith("/embeddings"):
+            return Embeddings()
         if "generatecontent" in path.lower():
             return Gemini()
         raise LookupError(f"the scripted model does not serve {self.path}")
@@ -79,15 +88,21 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
+        if status == 429:
+            self.send_header("Retry-After-Ms", "1")
         self.end_headers()
         self.wfile.write(data)
 
     def _send_stream(self, wire, script, reply, request):
         self.send_response(200)
         self.send_header("Content-Type", wire.content_type)
-        self.end_headers()
         *early, last = map(wire.encode, wire.events(reply, request))
+        if reply.breaks:
+            self.send_header("Content-Length", str(sum(map(len, early)) + len(last)))
+        self.end_headers()
         self.wfile.write(b"".join(early))
+        if reply.breaks:
+            return
         if reply.stall:
             script.hang()
         self.wfile.write(last + wire.stream_end)
