@@ -13,6 +13,9 @@ WORK = """
     with ao.Run("support", "é x"), ao.ToolCall("find", {"pages": ["y" * 60_000] * 3}):
         with ao.Action("save", {"page": 2}):
             pass
+        with ao.ModelCall("m") as call:
+            from agent_otel.kit import set_prompt_parts
+            set_prompt_parts(call, "é x", [{"name": "é x"}])
 """
 # A rule that shows it if a text is redacted twice.
 OPTIONS = (
@@ -43,4 +46,6 @@ def test_content_as_json_text(programs, receiver, option, variables):
 
     assert read("invoke_agent support", "gen_ai.input.messages") == ASKED
     assert read("execute_tool find", "gen_ai.tool.call.arguments") == {"pages": ["y" * 60_000] * 3}
+    assert read("chat m", "gen_ai.system_instructions") == ASKED[0]["parts"]
+    assert read("chat m", "gen_ai.tool.definitions") == [{"type": "function", "name": "é <x>"}]
     assert read("save", "agent_otel.action.arguments") == {"page": 2}

@@ -25,7 +25,8 @@ def _keys(words):
 
 
 CONTENT = _keys(
-    "input.messages output.messages system_instructions tool.call.arguments tool.call.result"
+    "input.messages output.messages system_instructions tool.definitions tool.call.arguments "
+    "tool.call.result"
 )
 _ON_ANY_SPAN = "operation.name agent.name conversation.id error.type "
 _REQUEST = (
@@ -218,6 +219,14 @@ def _span_breaches(span):
     for key in ("gen_ai.input.messages", "gen_ai.output.messages"):
         if isinstance(attributes.get(key), list):
             yield from _message_breaches(attributes[key])
+    if isinstance(parts := attributes.get("gen_ai.system_instructions"), list):
+        yield from _message_breaches([{"role": "system", "parts": parts}])
+    if isinstance(tools := attributes.get("gen_ai.tool.definitions"), list):
+        for tool in tools:
+            if not {"type", "name"} <= tool.keys() <= {"type", "name", "description", "parameters"}:
+                yield f"a tool definition has the fields {sorted(tool)}"
+    if attributes.get("gen_ai.output.type", "text") not in ("text", "json", "image", "speech"):
+        yield f"output type is {attributes['gen_ai.output.type']!r}"
 
 
 def _key_breaches(attributes, required, allowed):

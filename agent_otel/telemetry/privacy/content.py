@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from agent_otel.core import internal
-from agent_otel.core.internal import Operation
-from agent_otel.telemetry.privacy import messages, redaction, sanitise
+from agent_otel.core.internal import ModelCall, Operation
+from agent_otel.telemetry.privacy import messages, prompt_parts, redaction, sanitise
 from agent_otel.telemetry.privacy.redaction import REDACTED, TimeBudget
 from agent_otel.telemetry.privacy.sanitise import Copier, OnLimit
 from agent_otel.telemetry.settings import Redact, number_from
@@ -21,6 +23,7 @@ KEYS = frozenset(
         "gen_ai.input.messages",
         "gen_ai.output.messages",
         "gen_ai.system_instructions",
+        "gen_ai.tool.definitions",
         "gen_ai.tool.call.arguments",
         "gen_ai.tool.call.result",
         "gen_ai.retrieval.query.text",
@@ -28,6 +31,10 @@ KEYS = frozenset(
         "gen_ai.memory.query.text",
         "gen_ai.memory.records",
     }
+)
+_PROMPT_PARTS = (
+    ("gen_ai.system_instructions", internal.instructions_of, prompt_parts.instructions),
+    ("gen_ai.tool.definitions", internal.tools_of, prompt_parts.tool_definitions),
 )
 
 
@@ -88,6 +95,17 @@ class Content:
         except Exception:  # An object whose attributes raise.
             unread = {"type": "text", "content": f"<{sanitise.name(type(value).__name__)}>"}
             return [{"role": role, "parts": [unread]}]
+
+    def prompt_parts(self, call: ModelCall, on_limit: OnLimit) -> dict[str, Any]:
+        """The attributes for what a request holds beside its messages."""
+        found = {}
+        for key, given_to, convert in _PROMPT_PARTS:
+            with suppress(Exception):  # An object whose attributes raise.
+                if (given := given_to(call)) and (
+                    parts := self._copied(partial(convert, given), on_limit)
+                ):
+                    found[key] = parts
+        return found
 
     def attributes(
         self, source: Mapping[Any, Any], on_limit: OnLimit, room: int = sanitise.MAX_TEXT

@@ -19,16 +19,19 @@ _ROLES = {
     "model": "assistant",
     "developer": "system",
     "function": "tool",
-    "function_call": "assistant",
     "reasoning": "assistant",
-    "function_call_output": "tool",
     "request": "user",
     "response": "assistant",
 }
 _STANDARD_ROLES = ("system", "user", "assistant", "tool")
-_TOOL_CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "function")
-_TOOL_RESULTS = ("tool_call_response", "tool-return", "tool_result", "function_call_output")
+# How types end. Each built-in tool has its own, such as `web_search_call`.
+_TOOL_CALLS = ("_call", "tool-call", "tool_use", "function")
+_TOOL_RESULTS = ("tool_call_response", "tool-return", "tool_result", "_call_output")
+_REASONING = ("thinking", "reasoning", "redacted_thinking")
 _MEDIA = ("image", "audio", "video", "file", "document")
+_PICTURES = ("image", "image_url", "input_image", "computer_screenshot")
+_ADDRESSES = ("url", "uri", "file_url", "file_uri", "fileUri")
+_NO_BYTES = "[cut: binary data]"
 
 
 def convert(value: object, role: str, copier: Copier) -> list[Message]:
@@ -47,6 +50,10 @@ def convert(value: object, role: str, copier: Copier) -> list[Message]:
     return messages[::-1]
 
 
+def convert_parts(blocks: Sequence[object], copier: Copier) -> list[Part]:
+    return _parts(blocks, _part, copier)
+
+
 def parse_json(value: object) -> object:
     """Parses JSON text of an object or a list. Returns any other value unchanged."""
     with suppress(Exception):  # Not JSON, or a proxy on which even isinstance raises.
@@ -55,7 +62,7 @@ def parse_json(value: object) -> object:
     return value
 
 
-def _get(source: object, *names: str) -> Any:
+def get(source: object, *names: str) -> Any:
     """The first of these keys or attributes that has a value."""
     if source is None or isinstance(source, str):
         return None
@@ -66,8 +73,8 @@ def _get(source: object, *names: str) -> Any:
     return None
 
 
-def _word(source: object, *names: str) -> str:
-    value = _get(source, *names)
+def word(source: object, *names: str) -> str:
+    value = get(source, *names)
     return sanitise.name(value) if isinstance(value, str) else ""
 
 
@@ -78,32 +85,34 @@ def _unwrap(value: object) -> Sequence[object]:
     if isinstance(value, StreamedAnswer):
         return [{"role": "assistant", "content": str(value), "tool_calls": value.tool_calls}]
     for field, inner in (("choices", "message"), ("candidates", "content")):
-        if isinstance(options := _get(value, field), list):
-            return [_get(option, inner, "delta") for option in options[: sanitise.MAX_ITEMS]]
-    if _word(value, "stopReason") and (message := _get(_get(value, "output"), "message")):
+        if isinstance(options := get(value, field), list):
+            return [get(each, inner, "delta", "text") for each in options[: sanitise.MAX_ITEMS]]
+    if word(value, "stopReason") and (message := get(get(value, "output"), "message")):
         return [message]  # From Bedrock's Converse.
-    if not isinstance(value, Mapping) and _get(content := _get(value, "content"), "parts"):
+    if not isinstance(value, Mapping) and get(content := get(value, "content"), "parts"):
         return [content]  # From ADK.
-    inside = _get(value, "messages")
-    if inside is None and _word(value, "object") == "response":
-        inside = _get(value, "output")
+    inside = get(value, "messages")
+    if inside is None and word(value, "object") == "response":
+        inside = get(value, "output")
     return inside if isinstance(inside, list) else [value]
 
 
 def _message(item: object, default_role: str, copier: Copier) -> Message:
     if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
         item = {"role": item[0], "content": item[1]}
-    said = _word(item, "role", "type", "kind")
+    said = word(item, "role", "type", "kind")
     role = said if said in _STANDARD_ROLES else _ROLES.get(said, default_role)
+    if said == "reasoning" or said.endswith("_call"):  # An item of OpenAI's Responses API.
+        return {"role": "assistant", "parts": _parts([item], _part, copier)}
     # An application's own data may have a `content` field too, beside others that matter.
     is_data = not said and isinstance(item, Mapping) and len(item) > 1
-    body = None if is_data else _get(item, "content", "parts")
-    calls = _get(item, "tool_calls")
-    if role == "tool" and body is not None and _get(item, "parts") is None:
+    body = None if is_data else get(item, "content", "parts", "refusal")
+    calls = get(item, "tool_calls")
+    if role == "tool" and body is not None and get(item, "parts") is None:
         return {"role": role, "parts": [_tool_result(item, copier)]}
     blocks: Sequence[object]
     if body is None and not calls:
-        blocks = [] if item is None or _get(item, "role") else [item]
+        blocks = [] if item is None or get(item, "role") else [item]
     elif isinstance(body, list | tuple):
         blocks = body
     else:
@@ -122,6 +131,8 @@ def _parts(
 ) -> list[Part]:
     parts: list[Part] = []
     for block in blocks:
+        if isinstance(block, dict) and block.keys() == {"cachePoint"}:  # Bedrock's marker.
+            continue
         if not copier.take_item():
             parts.append(_text("text", sanitise.cut_mark(len(blocks) - len(parts), "parts")))
             break
@@ -133,23 +144,30 @@ def _part(block: object, copier: Copier) -> Part:
     if isinstance(block, str):
         return _text("text", copier.text(block))
     # A msgspec struct, as Mantis has, keeps its type out of its fields.
-    kind = _word(block, "type", "part_kind") or _word(_get(block, "__struct_config__"), "tag")
-    if kind in _TOOL_CALLS:
+    kind = word(block, "type", "part_kind") or word(get(block, "__struct_config__"), "tag")
+    if kind.endswith(_TOOL_CALLS):
         return _tool_call(block, copier)
-    if kind in _TOOL_RESULTS:
+    if kind.endswith(_TOOL_RESULTS):
         return _tool_result(block, copier)
-    if (call := _get(block, "function_call", "functionCall", "toolUse")) is not None:
+    if (call := get(block, "function_call", "functionCall", "toolUse")) is not None:
         return _tool_call(call, copier)
-    if (result := _get(block, "function_response", "functionResponse", "toolResult")) is not None:
+    if (result := get(block, "function_response", "functionResponse", "toolResult")) is not None:
         return _tool_result(result, copier)
     if media := _media(block, kind, copier):
         return media
-    text = _get(block, "text", "thinking", "reasoning", *(["content"] if kind else []))
+    if (thought := get(block, "reasoningContent")) is not None:  # Bedrock
+        kind, block = "reasoning", get(thought, "reasoningText") or {"text": ""}
+    block = get(get(block, "guardContent"), "text") or block
+    names = ("text", "thinking", "reasoning", *(("content", "refusal") if kind else ()))
+    text = get(block, *names)
+    if kind in _REASONING and not isinstance(text, str):  # The rest of it is encrypted.
+        pieces = text or get(block, "summary") or ()
+        text = "\n".join(get(piece, "text") or "" for piece in pieces)
     if not isinstance(text, str):
         text = json.dumps(copier.copy(block), ensure_ascii=False)
     else:
         text = copier.text(text)
-    is_reasoning = kind in ("thinking", "reasoning") or _get(block, "thought") is True
+    is_reasoning = kind in _REASONING or get(block, "thought") is True
     return _text("reasoning" if is_reasoning else "text", text)
 
 
@@ -158,36 +176,57 @@ def _text(kind: str, content: str) -> Part:
 
 
 def _tool_call(block: object, copier: Copier) -> Part:
-    function = _get(block, "function") or block
-    part: Part = {"type": "tool_call", "name": copier.text(_word(function, "name", "tool_name"))}
-    if (arguments := _get(function, "arguments", "args", "input")) is not None:
+    function = get(block, "function", "custom") or block
+    name = word(function, "name", "tool_name") or word(block, "type").removesuffix("_call")
+    part: Part = {"type": "tool_call", "name": copier.text(name)}
+    arguments = get(function, "arguments", "args", "input", "action", "queries", "code")
+    if arguments is not None:
         part["arguments"] = copier.copy(parse_json(arguments))
     return _with_id(part, block, copier)
 
 
 def _tool_result(block: object, copier: Copier) -> Part:
-    response = copier.copy(_get(block, "response", "output", "content"))
+    response = get(block, "response", "output", "content")
+    if isinstance(response, list):
+        response = [_without_bytes(each) for each in response[: sanitise.MAX_ITEMS + 1]]
+    response = copier.copy(_without_bytes(response))
     return _with_id({"type": "tool_call_response", "response": response}, block, copier)
 
 
+def _without_bytes(block: object) -> object:
+    """A tool may answer with a picture, as base64."""
+    if isinstance(block, dict) and word(block, "type") in _PICTURES:
+        url = word(block, "image_url") or word(get(block, "image_url"), "url")
+        if url.startswith("data:") or word(get(block, "source"), "type") == "base64":
+            return {"type": "blob", "modality": "image", "content": _NO_BYTES}
+    return block
+
+
 def _with_id(part: Part, block: object, copier: Copier) -> Part:
-    if call_id := _word(block, "tool_call_id", "tool_use_id", "toolUseId", "call_id", "id"):
+    if call_id := word(block, "tool_call_id", "tool_use_id", "toolUseId", "call_id", "id"):
         part["id"] = copier.text(call_id)
     return part
 
 
 def _media(block: object, kind: str, copier: Copier) -> Part | None:
     """A part for an image, audio or a file, with its URI if it has one, but never its bytes."""
-    source = _get(block, "inline_data", "inlineData", "file_data", "fileData")
-    if source is None and not any(word in kind for word in _MEDIA):
+    if not kind:  # Bedrock names a block by its one key.
+        kind = next((name for name in _MEDIA if get(get(block, name), "source")), "")
+        block = get(block, kind) if kind else block
+    source = get(block, "inline_data", "inlineData", "file_data", "fileData")
+    if source is None and not any(name in kind for name in _MEDIA):
         return None
-    source = source or _get(block, "source", "image_url", "input_audio") or block
-    mime_type = _word(source, "mime_type", "mimeType", "media_type")
-    modality = next((word for word in _MEDIA[:3] if word in kind + mime_type), "document")
+    if source is None or isinstance(source, str):  # OpenAI's `file_data` is the bytes themselves.
+        source = get(block, "source", "image_url", "input_audio", "file") or block
+    mime_type = word(source, "mime_type", "mimeType", "media_type")
+    modality = next((name for name in _MEDIA[:3] if name in kind + mime_type), "document")
     part: Part = {"modality": modality}
     if mime_type:
         part["mime_type"] = copier.text(mime_type)
-    address = source if isinstance(source, str) else _get(source, "url", "file_uri", "fileUri")
+    if file_id := word(source, "file_id"):
+        return {"type": "file", **part, "file_id": copier.text(file_id)}
+    source = get(source, "s3Location") or source
+    address = source if isinstance(source, str) else get(source, *_ADDRESSES)
     if isinstance(address, str) and not address.startswith("data:"):
         return {"type": "uri", **part, "uri": copier.text(address)}
-    return {"type": "blob", **part, "content": "[cut: binary data]"}
+    return {"type": "blob", **part, "content": _NO_BYTES}

@@ -62,6 +62,8 @@ class Spans:
         record.above = _foreign_span_above(op, outer)
         if internal.has_own_span(op) and record.kind is not Step:
             name, attributes = record.names.span_name, record.names.span_attributes.copy()
+            if record.kind is ToolCall:
+                attributes["gen_ai.tool.type"] = "function"
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
                 attributes |= sanitise.attributes({key: op.attributes[key] for key in early})
             kind = _CLIENT if isinstance(op, ProviderCall | Retrieval) else _INTERNAL
@@ -156,6 +158,8 @@ class Spans:
             attributes[key] = content.value(written[key], on_limit)
         # A result that a guard refused is not exported either.
         output = op.output if op.outcome != outcomes.REJECTED else None
+        if kind is ModelCall:
+            attributes |= content.prompt_parts(op, on_limit) | attributes
         if kind is Run or kind is ModelCall:
             given = op.messages if kind is ModelCall else op.input
             if given is not None:
