@@ -41,6 +41,7 @@ from ..core.internal import (
 from .active_run import ActiveRun, inside
 from .adapter import Adapter
 from .attachment import Attachment, Spans, joined
+from .bodies import JsonBody
 from .calls import note_exception, noting_exceptions
 from .capabilities import ALL_CALLS, Capability
 from .client_adapter import ClientAdapter
@@ -63,7 +64,8 @@ from .patching import Patches
 from .private import peek
 from .progress import Halt
 from .providers import gateway_model, provider_name, unconfirmed_tier
-from .requests import Request, note_retry, note_unpriced
+from .recorders import sending_call
+from .requests import Followed, Request, note_retry, note_unpriced, polled_response
 from .responses import Response, ResponseFormat
 from .seams import Feature, Route, Seam
 from .turns import Turn
@@ -82,11 +84,13 @@ __all__ = [
     "ConfigError",
     "EmbeddingCall",
     "Feature",
+    "Followed",
     "Format",
     "Framework",
     "Halt",
     "HookError",
     "InvalidArguments",
+    "JsonBody",
     "ModelCall",
     "Operation",
     "Patches",
@@ -130,6 +134,7 @@ __all__ = [
     "noting_exceptions",
     "outcomes",
     "peek",
+    "polled_response",
     "provider_name",
     "record",
     "refusal",
@@ -137,6 +142,7 @@ __all__ = [
     "refuse_unseen",
     "request_attributes",
     "run_sync",
+    "sending_call",
     "server_attributes",
     "set_pause_key",
     "set_prompt_parts",

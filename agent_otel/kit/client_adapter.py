@@ -12,11 +12,11 @@ from .adapter import Adapter
 from .attachment import Attachment
 from .framework import Framework
 from .patching import Wrap, attach_lock
-from .requests import Request, perform
+from .requests import Followed, Request, perform
 from .wrappers import is_kind
 
 # Takes the original function and its arguments. None leaves the call alone.
-Describe: TypeAlias = Callable[..., Request | None]
+Describe: TypeAlias = Callable[..., Request | Followed | None]
 
 
 class ClientAdapter(Adapter[Any]):
@@ -57,7 +57,9 @@ class ClientAdapter(Adapter[Any]):
         """
         described = self.contained(ModelCall, describe)
 
-        def prepare(original: Any, args: Any, kwargs: Any) -> tuple[Attachment, Request] | None:
+        def prepare(
+            original: Any, args: Any, kwargs: Any
+        ) -> tuple[Attachment, Request | Followed] | None:
             client = args[0] if args else None
             attachment = self.attachment_for(client_of(client) if client_of else client)
             if attachment is None or (request := described(original, *args, **kwargs)) is None:

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from ..core.internal import ProviderCall, diagnostics, sandbox
 from .attachment import AdapterState
+from .bodies import JsonBody
 from .patching import Patches, attach_lock
 from .private import peek
 from .recorders import WANTS_RESPONSES, UsageRecorder, usage_recorder
@@ -199,30 +200,10 @@ def _follow(response: Any, is_streamed: bool) -> None:
     if not is_streamed:
         record(json.loads(response.content))
         return
-    body = _Body(record, response.headers.get("content-type", "").startswith("application/json"))
+    body = JsonBody(record, response.headers.get("content-type", "").startswith("application/json"))
     read, aread = response.iter_bytes, response.aiter_bytes
     response.iter_bytes = lambda *args, **kwargs: _relay(read(*args, **kwargs), body.take)
     response.aiter_bytes = lambda *args, **kwargs: _arelay(aread(*args, **kwargs), body.take)
-
-
-class _Body:
-    """Finds the JSON in a body as it arrives: all of it, or else each line."""
-
-    def __init__(self, record: UsageRecorder, is_one_value: bool) -> None:
-        self._record, self._is_one_value, self._rest = record, is_one_value, bytearray()
-
-    def take(self, data: bytes) -> None:
-        self._rest += data
-        if self._is_one_value:
-            lines = [self._rest] if data.rstrip().endswith(b"}") else []
-        elif b"\n" in data:
-            *lines, self._rest = self._rest.split(b"\n")
-        else:
-            return
-        for line in lines:
-            if (text := line.removeprefix(b"data:").lstrip()).startswith(b"{"):
-                with suppress(ValueError, RecursionError):
-                    self._record(json.loads(text))
 
 
 _HTTPX: Final[Wraps] = {"Client.send": _sending, "AsyncClient.send": _sending}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from copy import deepcopy
 from inspect import isawaitable
 from typing import Any, Final, NamedTuple
 
@@ -23,7 +24,7 @@ from .active_run import inside
 from .attachment import Attachment
 from .calls import Send
 from .hosted import refuse_hosted
-from .recorders import UsageRecorder, owner_of, sending_call
+from .recorders import UsageRecorder, owner_of, sending_call, usage_recorder
 from .responses import OwnResponse, Response, ResponseFormat
 
 RETRY: Final = "agent_otel.retry"
@@ -39,12 +40,30 @@ class Request(NamedTuple):
     origin: str | None = None  # The provider's scheme and host, on which prices may depend.
 
 
-async def perform(attachment: Attachment, request: Request, wait: bool) -> Any:
+class Followed(NamedTuple):
+    """One call of an SDK's method that opens no operation, such as a poll for an earlier answer."""
+
+    send: Callable[[], Any]
+    follow: Callable[[Any], object]  # Gets the result, if the SDK does not raise.
+
+
+async def perform(attachment: Attachment, request: Request | Followed, wait: bool) -> Any:
     """With `wait` false this never suspends, so that `run_sync` can finish it."""
+    if isinstance(request, Followed):
+        result = await request.send() if wait else request.send()
+        with attachment.adapter.framework.contain:
+            request.follow(result)
+        return result
     owner = owner_of(request.op)
     if owner is not None and not _has_unasked_hooks(attachment, owner):
         return await _join(attachment, owner, request, wait)
     return await _OwnCall(attachment, request, wait).run(owner)
+
+
+def polled_response(origin: str | None) -> Response | None:
+    """For an answer that is fetched within a call whose requests we read. It is that call's."""
+    call, recorder = sending_call(), usage_recorder(origin)
+    return None if call is None or recorder is None else Response(call, recorder)
 
 
 def note_retry(reason: object) -> None:
@@ -85,7 +104,12 @@ async def _join(attachment: Attachment, owner: ProviderCall, request: Request, w
             other_clients.watch(attachment.adapter)
     response = Response(owner, UsageRecorder(owner, origin, form.is_gateway))
     with nullcontext() if sending_call() is owner else inside(owner):
-        result = await _sent(send, op, wait)
+        try:
+            result = await _sent(send, op, wait)
+        except Exception:
+            with attachment.adapter.framework.contain:
+                form.follow_error(response)
+            raise
         with attachment.adapter.framework.contain:
             result = form.follow(result, response)
     return result
@@ -116,6 +140,7 @@ class _OwnCall:
         self._contain = attachment.adapter.framework.contain
         # For each attempt: the output that hooks got, the SDK's result and its response.
         self._attempts: list[tuple[Any, Any, OwnResponse]] = []
+        self._unedited: dict[int, Any] = {}  # By the id of an output that the format has built.
 
     async def run(self, outer: ProviderCall | None) -> Any:
         op, wait = self._request.op, self._wait
@@ -144,7 +169,12 @@ class _OwnCall:
         if response is None or output is not given:
             given, result = output, await self._written(result)
         await phases.succeed(op, wait)
-        return result if op.output is given else self._request.form.write(op, op.output, result)
+        if op.output is given and not self._is_edited(given):
+            return result
+        return self._request.form.write(op, op.output, result)
+
+    def _is_edited(self, output: Any) -> bool:
+        return id(output) in self._unedited and self._unedited[id(output)] != output
 
     def _open(self, outer: ProviderCall | None) -> None:
         op, attachment = self._request.op, self._attachment
@@ -172,11 +202,25 @@ class _OwnCall:
 
     def _body_sync(self, op: ProviderCall) -> Any:
         response = self._new_response(op)
-        return self._take(self._request.send(op), response)
+        try:
+            result = self._request.send(op)
+        except Exception:
+            self._take_error(response)
+            raise
+        return self._take(result, response)
 
     async def _body(self, op: ProviderCall) -> Any:
         response = self._new_response(op)
-        return self._take(await _sent(self._request.send, op, True), response)
+        try:
+            result = await _sent(self._request.send, op, True)
+        except Exception:
+            self._take_error(response)
+            raise
+        return self._take(result, response)
+
+    def _take_error(self, response: OwnResponse) -> None:
+        with self._contain:
+            self._request.form.follow_error(response)
 
     def _new_response(self, op: ProviderCall) -> OwnResponse:
         return OwnResponse(op, UsageRecorder(op, self._request.origin))
@@ -187,6 +231,8 @@ class _OwnCall:
         with self._contain:
             output = result = form.follow(result, response)
             if not response.is_open:
-                output = form.read(op, result).output
+                output, hooks = form.read(op, result).output, internal.chain_of(op)
+                if form.builds_output and (hooks.after or hooks.around):
+                    self._unedited[id(output)] = deepcopy(output)
         self._attempts.append((output, result, response))
         return output

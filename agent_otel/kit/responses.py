@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
 from contextlib import nullcontext
 from time import perf_counter_ns
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 from ..core import internal
 from ..core.internal import ModelCall, Operation, ProviderCall, outcomes, phases, repeats, run_sync
@@ -15,6 +15,8 @@ from .formats import DELIVERED, Format, R
 from .recorders import UsageRecorder
 
 T = TypeVar("T")
+# Whether each chunk is `read`, or else a function that is given each in its place.
+Reads: TypeAlias = bool | Callable[[Any], None]
 
 _OPEN_STREAMS: Final = "agent_otel.open_streams"  # In the state of the calls' parent.
 _END: Final[Any] = object()
@@ -40,15 +42,15 @@ class Response:
     async def leave(self, wait: bool) -> None:
         """The reader has closed the stream."""
 
-    def relay(self, chunks: Iterable[T], read: bool = True) -> Generator[T, None, None]:
+    def relay(self, chunks: Iterable[T], read: Reads = True) -> Generator[T, None, None]:
         """Pass on the chunks, `read` each, and `end`. Closing this closes `chunks`."""
-        source = iter(chunks)
+        source, take = iter(chunks), self.read if read is True else read
         try:
             with self._sending():
                 chunk = self._next(source)
             while chunk is not _END:
-                if read:
-                    self.read(chunk)
+                if take:
+                    take(chunk)
                 yield chunk
                 chunk = self._next(source)
         except GeneratorExit:
@@ -62,14 +64,14 @@ class Response:
                 source.close()
         run_sync(self.end(False))
 
-    async def arelay(self, chunks: AsyncIterable[T], read: bool = True) -> AsyncGenerator[T, None]:
-        source = aiter(chunks)
+    async def arelay(self, chunks: AsyncIterable[T], read: Reads = True) -> AsyncGenerator[T, None]:
+        source, take = aiter(chunks), self.read if read is True else read
         try:
             with self._sending():
                 chunk = await self._anext(source)
             while chunk is not _END:
-                if read:
-                    self.read(chunk)
+                if take:
+                    take(chunk)
                 yield chunk
                 chunk = await self._anext(source)
         except GeneratorExit:
@@ -208,3 +210,6 @@ class ResponseFormat(Format[R], Generic[R]):
         """Give `response` what the provider sends, now or later. Returns the caller's result."""
         response.read(result)
         return result
+
+    def follow_error(self, response: Response) -> None:
+        """The SDK has raised. Give `response` what was billed, as for an answer it cannot parse."""
