@@ -41,6 +41,7 @@ async def test_a_request_in_a_tool_is_its_child_and_counts_for_the_run(
     }.items() <= call.attributes.items()
 
 
+@pytest.mark.needs("bills")
 async def test_tokens_and_dollars_are_those_on_the_bill(ask, driver, model):
     bills = [bill for bill in BILLS if bill.wire == driver.wire]
     assert bills
@@ -80,7 +81,7 @@ async def test_outside_a_run_it_is_a_trace_of_its_own_once_instrumented(
     await api.ask(say(model).prompt)
 
     seen = exported()
-    [call] = seen.spans
+    [call] = seen.model_calls
     assert not call.parent_id
     assert seen.count("gen_ai.client.inference.usage.input_tokens", gen_ai_agent_name="") == 100
 
@@ -175,9 +176,8 @@ async def test_content_is_exported_if_asked_for(ask, model):
     with capture(capture_content=True) as seen, ao.Run("worker"):
         await ask(f"A question. {say(model, 'The answer.').prompt}", system="Be brief.")
 
-    exported = {
-        key: json.dumps(value, default=dict) for key, value in seen.spans[0].attributes.items()
-    }
+    span = next(span for span in seen.spans if span.instrumentation_scope.name == "agent_otel")
+    exported = {key: json.dumps(value, default=dict) for key, value in span.attributes.items()}
     assert "A question." in exported["gen_ai.input.messages"]
     assert "The answer." in exported["gen_ai.output.messages"]
     assert "Be brief." in exported.get(

@@ -22,6 +22,8 @@ def outcome(span):
 
 
 def _kind(span):
+    if span.scope.startswith("com.anthropic.sdk"):  # Its own spans of requests, beneath ours.
+        return None
     operation = span.attributes.get("gen_ai.operation.name")
     return next((kind for kind, names in _OPERATIONS.items() if operation in names), None)
 

@@ -1,5 +1,6 @@
 """A scripted `Reply` in each provider's wire format, whole or as a list of stream events."""
 
+import base64
 import json
 import re
 import struct
@@ -280,6 +281,14 @@ class Converse:
             yield {"contentBlockStop": where}
         yield {"messageStop": {"stopReason": response["stopReason"]}}
         yield {"metadata": _without(response, "output", "stopReason")}
+
+
+class AnthropicOnBedrock(Anthropic):
+    content_type = Converse.content_type
+
+    def encode(self, event):
+        packed = base64.b64encode(json.dumps(event).encode()).decode()
+        return Converse().encode({"chunk": {"bytes": packed}})
 
 
 class Embeddings:

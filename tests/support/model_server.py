@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.model_formats import (
     Anthropic,
+    AnthropicOnBedrock,
     ChatCompletions,
     Converse,
     Embeddings,
@@ -69,8 +70,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _wire_format(self):
         path = self.path.partition("?")[0]
-        if path.endswith("/messages"):
+        if path.endswith(("/messages", "/invoke", ":rawPredict", ":streamRawPredict")):
             return Anthropic()
+        if path.endswith("/invoke-with-response-stream"):
+            return AnthropicOnBedrock()
         if path.endswith(("/converse", "/converse-stream")):
             return Converse()
         if path.endswith("/chat/completions"):

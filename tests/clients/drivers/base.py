@@ -12,7 +12,7 @@ class Driver:
     provider = None  # `gen_ai.provider.name`
     wire = None  # Its class in `model_formats`, which picks the bills that it gets.
     model_name = REQUEST_MODEL
-    # What the SDK does not have, with the reason: "async", "embeddings" or "retries".
+    # What the SDK does not have, with the reason: "async", "bills", "embeddings" or "retries".
     lacks = {}  # noqa: RUF012
 
     def __init__(self, server, is_async):
@@ -49,6 +49,15 @@ class Driver:
 
 async def settled(value):
     return await value if inspect.isawaitable(value) else value
+
+
+def then(value, function):
+    """`function(value)`, as an awaitable if `value` is one."""
+
+    async def later():
+        return await settled(function(await value))
+
+    return later() if inspect.isawaitable(value) else function(value)
 
 
 class Api:

@@ -1,11 +1,11 @@
 import openai
 
-from tests.clients.drivers.base import Driver
-from tests.support.model_formats import ChatCompletions
+from tests.clients.drivers.base import Driver, then
+from tests.support import model_formats
 
 
 class Chat(Driver):
-    name, provider, wire = "openai-chat", "openai", ChatCompletions
+    name, provider, wire = "openai-chat", "openai", model_formats.ChatCompletions
 
     def connect(self, retries=0, api_key="unused"):
         kind = openai.AsyncOpenAI if self.is_async else openai.OpenAI
@@ -25,3 +25,39 @@ class Chat(Driver):
 
     def text(self, response):
         return response.choices[0].message.content
+
+
+class RawChat(Chat):
+    """As LangChain asks."""
+
+    name = "openai-raw"
+
+    def ask(self, client, prompt, **parameters):
+        raw = super().ask(client.with_raw_response, prompt, **parameters)
+        return then(raw, lambda raw: raw.parse())
+
+
+class Azure(Chat):
+    name, provider = "openai-azure", "azure.ai.openai"
+    lacks = {"bills": "the bills are OpenAI's and those of compatible servers"}  # noqa: RUF012
+
+    def connect(self, retries=0, api_key="unused"):
+        kind = openai.AsyncAzureOpenAI if self.is_async else openai.AzureOpenAI
+        endpoint = self.server.origin
+        return kind(azure_endpoint=endpoint, api_version="1", api_key=api_key, max_retries=retries)
+
+
+class Responses(Chat):
+    name, wire = "openai-responses", model_formats.Responses
+
+    def ask(self, client, prompt, model=None, system=None, max_tokens=None, **parameters):
+        given = {"instructions": system, "max_output_tokens": max_tokens}
+        parameters |= {name: value for name, value in given.items() if value}
+        model = model or self.model_name
+        return client.responses.create(model=model, input=self.messages(prompt), **parameters)
+
+    def stream(self, client, prompt, **parameters):
+        return self.ask(client, prompt, stream=True, **parameters)
+
+    def text(self, response):
+        return response.output_text

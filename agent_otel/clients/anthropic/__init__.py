@@ -1,0 +1,28 @@
+"""Anthropic's SDK, with its clients for the clouds."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Final
+
+from .. import ANTHROPIC
+from ..stainless import StainlessAdapter
+from .endpoints import ENDPOINTS
+
+
+class AnthropicAdapter(StainlessAdapter):
+    endpoints = ENDPOINTS
+    unread_paths = "/v1/dreams"
+    unseen_paths: ClassVar = {
+        "a batch": "/v1/messages/batches",
+        "a hosted agent": r"/v1/(sessions(/[^/]+/events)?|deployments/[^/]+/run)",
+        "the retired Text Completions API": "/v1/complete",
+    }
+    clients = ("Anthropic", "AnthropicBedrock", "AnthropicVertex")
+    providers: ClassVar = {
+        "Bedrock": "aws.bedrock",
+        "Vertex": "gcp.vertex_ai",
+        "Foundry": "azure.ai.inference",
+    }
+
+
+ADAPTER: Final = AnthropicAdapter(ANTHROPIC)
