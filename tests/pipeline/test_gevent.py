@@ -170,6 +170,30 @@ def test_async_hooks_serve_many_greenlets_at_once(start, receiver, order):
     assert receiver.total(RUNS) == 50
 
 
+def test_flush_notices_a_watcher_that_ends_just_as_our_loop_stops(start):
+    source = """
+        import asyncio
+        from agent_otel.core.internal import background
+
+        @ao.hooks.on_end(ao.ToolCall, "first")
+        async def start_another(call):
+            await asyncio.sleep(0)
+            ao.ToolCall("second", call.args).call(lambda call: None)
+
+        @ao.hooks.on_end(ao.ToolCall, "second")
+        async def take_turns(call):
+            for _ in range(call.args["turns"]):
+                await asyncio.sleep(0)
+
+        for turns in range(5):  # One of these ends in the loop's last turn.
+            ao.ToolCall("first", {"turns": turns}).call(lambda call: None)
+            assert gevent.wait(timeout=100)
+            assert background.drain(0), turns
+    """
+
+    assert finish(start(source)).stderr == ""
+
+
 @pytest.mark.parametrize(
     "ask",
     [

@@ -80,10 +80,14 @@ class GreenletLoop(BackgroundLoop):
 
     def _serve(self) -> None:
         with loops.kept_to_this_greenlet():
-            while self not in _inherited and (self._has_news or asyncio.all_tasks(self._loop)):
+            while self not in _inherited and self._has_work():
                 self._has_news = False
                 self._loop.call_soon(self._stop_after_these_tasks)
                 self._loop.run_forever()
+
+    def _has_work(self) -> bool:
+        """A task that ended as the loop stopped stays in `_tasks` until its callbacks have run."""
+        return bool(self._has_news or self._tasks or asyncio.all_tasks(self._loop))
 
     def _stop_after_these_tasks(self) -> None:
         if tasks := asyncio.all_tasks(self._loop):
