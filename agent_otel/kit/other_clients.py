@@ -15,9 +15,10 @@ from weakref import WeakKeyDictionary
 from ..core.internal import ProviderCall, diagnostics, sandbox
 from .attachment import AdapterState
 from .bodies import JsonBody
+from .parameters import server_attributes
 from .patching import Patches, attach_lock
 from .private import peek
-from .recorders import WANTS_RESPONSES, UsageRecorder, usage_recorder
+from .recorders import WANTS_RESPONSES, UsageRecorder, sending_call, usage_recorder
 
 Method: TypeAlias = Callable[..., Any]
 Wraps: TypeAlias = dict[str, Callable[[Method], Method]]
@@ -176,8 +177,10 @@ def _decoding_converse(decode: Method) -> Method:
 def _sending(send: Method) -> Method:
     def recorded(response: Any, is_streamed: bool) -> Any:
         with suppress(Exception):
-            if usage_recorder() is not None and _is_from_a_model(response):
-                _follow(response, is_streamed)
+            if usage_recorder() is not None and _is_for_a_model(request := response.request):
+                _note_server(request.url)
+                if response.is_success:
+                    _follow(response, is_streamed)
         return response
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -188,10 +191,14 @@ def _sending(send: Method) -> Method:
     return lambda *args, **kwargs: recorded(send(*args, **kwargs), kwargs.get("stream", False))
 
 
-def _is_from_a_model(response: Any) -> bool:
-    request = response.request
+def _is_for_a_model(request: Any) -> bool:
     is_from_an_sdk = any(header in request.headers for header in _SDK_HEADERS)
-    return response.is_success and not is_from_an_sdk and bool(_MODEL_PATH.search(request.url.path))
+    return not is_from_an_sdk and bool(_MODEL_PATH.search(request.url.path))
+
+
+def _note_server(url: Any) -> None:
+    if (call := sending_call()) is not None and "server.address" not in call.attributes:
+        call.attributes.update(server_attributes(url.scheme, url.host, url.port))
 
 
 def _follow(response: Any, is_streamed: bool) -> None:
