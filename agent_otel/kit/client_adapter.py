@@ -10,6 +10,7 @@ from ..core.internal import ModelCall, entered, run_sync
 from .active_run import ActiveRun
 from .adapter import Adapter
 from .attachment import Attachment
+from .durable import support_activities
 from .framework import Framework
 from .patching import Wrap, attach_lock
 from .requests import Followed, Request, perform
@@ -25,6 +26,7 @@ class ClientAdapter(Adapter[Any]):
     def __init__(self, framework: Framework, run_class: type[ActiveRun] = ActiveRun) -> None:
         super().__init__(framework, run_class)
         self.in_operations = Attachment(self)
+        support_activities()
 
     def watch(self) -> None:
         with attach_lock:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import astuple
 from typing import Any, Final
 
@@ -31,6 +33,27 @@ from .formats import Reading, record
 WANTS_RESPONSES: Final = "agent_otel.wants_responses"  # They outrank the call's own figures.
 IS_REMOTE: Final = "agent_otel.is_remote"  # Its request is made by another process.
 HAS_LATE_RESPONSES: Final = "agent_otel.has_late_responses"  # Reported after its end.
+
+# Set by `serving_remote_call`, to the operation that was current then.
+_serving: Final[ContextVar[tuple[Operation | None] | None]] = ContextVar(
+    "agent_otel.serving", default=None
+)
+
+
+@contextmanager
+def serving_remote_call() -> Iterator[None]:
+    """For code that makes the requests of a call which is reported elsewhere, as by a workflow."""
+    token = _serving.set((internal.entered(),))
+    try:
+        yield
+    finally:
+        _serving.reset(token)
+
+
+def is_serving_remote_call() -> bool:
+    """An operation that opens in such code is not that call's, and neither is a hook's request."""
+    serving = _serving.get()
+    return serving is not None and serving[0] is internal.entered() and not context.causing_hooks()
 
 
 def sending_call() -> ProviderCall | None:

@@ -17,6 +17,7 @@ from ..core.internal import (
     context,
     interceptors,
     phases,
+    repeats,
     sync,
 )
 from . import other_clients
@@ -24,7 +25,7 @@ from .active_run import inside
 from .attachment import Attachment
 from .calls import Send
 from .hosted import refuse_hosted
-from .recorders import UsageRecorder, owner_of, sending_call, usage_recorder
+from .recorders import UsageRecorder, is_serving_remote_call, owner_of, sending_call, usage_recorder
 from .responses import OwnResponse, Response, ResponseFormat
 
 RETRY: Final = "agent_otel.retry"
@@ -57,7 +58,10 @@ async def perform(attachment: Attachment, request: Request | Followed, wait: boo
     owner = owner_of(request.op)
     if owner is not None and not _has_unasked_hooks(attachment, owner):
         return await _join(attachment, owner, request, wait)
-    return await _OwnCall(attachment, request, wait).run(owner)
+    is_remote = owner is None and is_serving_remote_call()
+    if is_remote and not _clients_own_hooks(attachment):
+        return await _sent(request.send, request.op, wait)
+    return await _OwnCall(attachment, request, wait).run(owner, is_remote)
 
 
 def polled_response(origin: str | None) -> Response | None:
@@ -75,7 +79,7 @@ def note_retry(reason: object) -> None:
 
 def note_unpriced(provider: str | None, model: object) -> None:
     """For a billed request that we cannot read, such as one for an image. It counts as missing."""
-    if sending_call() is None:
+    if sending_call() is None and not is_serving_remote_call():
         details = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
         known = {key: value for key, value in details.items() if isinstance(value, str)}
         internal.emit_in(internal.current(), UNPRICED_REQUEST, known)
@@ -92,6 +96,13 @@ def _has_unasked_hooks(attachment: Attachment, owner: ProviderCall) -> bool:
         for hook in internal.all_hooks(attachment.hooks)
         if hook.rule.phase != "on_event"
     )
+
+
+def _clients_own_hooks(attachment: Attachment) -> set[object]:
+    """The identities of the hooks that only `instrument(client)` was given."""
+    shared = internal.all_hooks(attachment.adapter.everywhere.hooks)
+    own = {hook.identity for hook in internal.all_hooks(attachment.hooks)}
+    return own - {hook.identity for hook in shared}
 
 
 async def _join(attachment: Attachment, owner: ProviderCall, request: Request, wait: bool) -> Any:
@@ -142,9 +153,11 @@ class _OwnCall:
         self._attempts: list[tuple[Any, Any, OwnResponse]] = []
         self._unedited: dict[int, Any] = {}  # By the id of an output that the format has built.
 
-    async def run(self, outer: ProviderCall | None) -> Any:
+    async def run(self, outer: ProviderCall | None, is_remote: bool) -> Any:
         op, wait = self._request.op, self._wait
         self._open(outer)
+        if is_remote:
+            self._keep_to_clients_hooks()
         await phases.begin(op, wait, has_body=True)
         frame = context.enter(op)
         try:
@@ -190,6 +203,14 @@ class _OwnCall:
             asked = internal.chain_of(outer)
             guards: tuple[Hook, ...] = (*asked.before, *asked.around, *asked.after)
             internal.set_chain(op, internal.chain_of(op).without(guards))
+
+    def _keep_to_clients_hooks(self) -> None:
+        """All other hooks, and so telemetry, see this call where it is reported."""
+        op, own = self._request.op, _clients_own_hooks(self._attachment)
+        chain = internal.chain_of(op)
+        others = [hook for phase in chain for hook in phase if hook.identity not in own]
+        internal.set_chain(op, chain.without(others))
+        internal.at_end(op, repeats.forget)
 
     async def _written(self, result: Any) -> Any:
         """The SDK's kind of result, for an output that an `around` hook has supplied."""

@@ -114,6 +114,25 @@ async def test_a_guard_holds_and_each_call_counts_once(
     assert logged["agent_otel.run.start"] == 1
 
 
+async def test_a_clients_own_guard_holds_in_an_activity_whose_call_counts_once(
+    app, execute, model, exported, hooks
+):
+    by_client, by_process = [], []
+    hooks.before(ao.ModelCall)(by_client.append)
+    ao.hooks.before(ao.ModelCall)(by_process.append)
+    ao.instrument(app.agent)
+    ao.instrument(app.client, hooks=hooks)
+    script = two_calls(model)
+    try:
+        await execute(script)
+    finally:
+        ao.uninstrument(app.client)
+
+    seen = exported()
+    assert len(by_client) == len({call.id for call in by_process}) == len(seen.model_calls) == 3
+    assert seen.span_tokens() == seen.metric_tokens() == script.total
+
+
 async def test_a_replay_repeats_no_event_or_hook_error(
     app, execute, model, exported, hooks, crashes
 ):
@@ -141,6 +160,7 @@ async def test_other_ways_of_running_are_guarded_and_counted(
 ):
     hooks.before(ao.ToolCall)(refuse_13)
     ao.instrument(app.team[name], hooks=hooks)
+    ao.instrument()  # So that the activities' requests are seen too.
     script = two_calls(model)
     await temporal.execute(address, app, model.url, f"{name} {script.prompt}", workflow=app.AskAny)
     assert app.ran == [("add", 1, 2)]
@@ -344,6 +364,21 @@ def receiver():
         yield receiver
 
 
+def run_program(source, address, driver, receiver, script):
+    program = driver.folder / "program.py"
+    program.write_text(source)
+    done = subprocess.run(
+        [sys.executable, program, address, driver.model.url, script.prompt],
+        env={**os.environ, **receiver.variables, "PYTHONPATH": str(temporal.INSTALL[0].parents[1])},
+        capture_output=True,
+        text=True,
+        timeout=250,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "agent-otel:" not in done.stderr
+    return done
+
+
 @pytest.mark.parametrize(
     ("imports", "on_import", "agent"),
     [(PLAIN, ON_IMPORT, "app.agent"), (PLAIN, "", IN_WORKFLOW), (PASSED, "", IN_WORKFLOW)],
@@ -353,22 +388,64 @@ def test_the_workflows_own_file_may_use_us(
     address, driver, model, receiver, imports, on_import, agent
 ):
     parts = {"imports": textwrap.dedent(imports), "on_import": textwrap.dedent(on_import)}
-    program = driver.folder / "program.py"
-    program.write_text(PROGRAM.format(app=driver.temporal_app, agent=agent, **parts))
+    source = PROGRAM.format(app=driver.temporal_app, agent=agent, **parts)
     script = two_calls(model)
-    done = subprocess.run(
-        [sys.executable, program, address, model.url, script.prompt],
-        env={**os.environ, **receiver.variables, "PYTHONPATH": str(temporal.INSTALL[0].parents[1])},
-        capture_output=True,
-        text=True,
-        timeout=250,
-    )
-    assert done.returncode == 0, done.stderr
+    done = run_program(source, address, driver, receiver, script)
     *printed, result = done.stdout.splitlines()
     assert json.loads(result) == [ANSWER, [["add", 1, 2]], ["main", "main"]]
     assert printed == (["process", "agent"] * 2 if on_import else [])
-    assert "agent-otel:" not in done.stderr
     assert "setup() was called before" not in done.stderr
     seen = Snapshot(receiver, [])
     assert [len(seen.runs), len(seen.model_calls), len(seen.tool_calls)] == [1, 3, 2]
+    assert seen.span_tokens() == script.total
+
+
+OWN_LOOP = """
+import agent_otel as ao
+import asyncio, sys
+from datetime import timedelta
+from temporalio import activity, workflow
+
+@activity.defn
+async def ask(prompt: str) -> dict:
+    import openai
+
+    async with openai.AsyncOpenAI(base_url=sys.argv[2], api_key="unused") as client:
+        messages = [{"role": "user", "content": prompt}]
+        return (await client.chat.completions.create(model="m", messages=messages)).usage.to_dict()
+
+ACTIVITIES, plugins = [ask], lambda url: []
+
+@workflow.defn
+class Ask:
+    @workflow.run
+    async def run(self, prompt: str) -> None:
+        with workflow.unsafe.imports_passed_through():
+            import openai  # Its first import is in the sandbox.
+
+        options = {"start_to_close_timeout": timedelta(seconds=100)}
+        async with ao.ModelCall("in the workflow") as call:
+            call.record({"usage": await workflow.execute_activity(ask, prompt, **options)})
+        await workflow.execute_activity(ask, prompt, **options)
+
+if __name__ == "__main__":
+    from tests.frameworks.durable.temporal import execute
+
+    ao.setup()
+    ao.instrument(skip=["pydantic_ai", "openai_agents"])
+    assert "openai" not in sys.modules
+    address, url, prompt = sys.argv[1:]
+    asyncio.run(execute(address, sys.modules[__name__], url, prompt, cache=10))
+"""
+
+
+@pytest.mark.needs("chat_model", reason="it uses no framework, so one environment is enough")
+def test_an_activitys_request_counts_unless_the_workflow_reports_it(
+    address, driver, model, receiver
+):
+    script = model.script(Say("one"), Say("two"))
+    run_program(OWN_LOOP, address, driver, receiver, script)
+
+    seen = Snapshot(receiver, [])
+    assert [span.name for span in seen.model_calls] == ["chat in the workflow", "chat m"]
     assert seen.span_tokens() == script.total

@@ -84,6 +84,7 @@ class ColonyAdapter(Adapter[ColonyRun]):
             hooks.feature(self),
             loop.feature(self),
             models.feature(self),
+            models.DEPLOYMENTS,
             tools.EXCEPTIONS,
             # Without these two, an agent would go on without its guards.
             Feature("resumed agents", [Route(resuming)], sees=_CALLS),

@@ -12,9 +12,11 @@ from polymathera.colony.deployment_names import get_deployment_names
 
 from ...core.internal import Terms, attempt_cost, provider_call
 from ...kit import Adapter, Feature, Format, ModelCall, Reading, Route, Seam, Usage, current, record
+from ...kit.recorders import serving_remote_call
 from .run import ColonyRun, Proceed, first_argument
 
 _HANDLE: Final = "polymathera.colony.distributed.ray_utils.serving.handle:DeploymentHandle"
+_DEPLOYMENT: Final = "polymathera.colony.cluster.remote_deployment:RemoteLLMDeployment"
 _UNKNOWN_LIFETIME: Final = "cache_write_unknown"  # A part that no price list has.
 
 
@@ -30,6 +32,16 @@ def feature(adapter: Adapter[ColonyRun]) -> Feature:
 
     route = Route([Seam(f"{_HANDLE}.__getattr__", wrap)])
     return Feature("direct calls of the LLM cluster", [route], sees=(ModelCall,))
+
+
+def _serving(answer: Any) -> Any:
+    """A model's deployment is a process of its own, where no call of ours is open."""
+
+    async def serve(*args: Any, **kwargs: Any) -> Any:
+        with serving_remote_call():
+            return await answer(*args, **kwargs)
+
+    return serve
 
 
 async def infer(active: ColonyRun, invocation: Any, proceed: Proceed) -> Any:
@@ -106,3 +118,9 @@ def _cache_lifetime(call: ModelCall, usage: Usage, estimate: float | None) -> di
         if (listed is None and not parts) or (listed and math.isclose(listed, estimate or 0)):
             return parts
     return {_UNKNOWN_LIFETIME: written}
+
+
+DEPLOYMENTS: Final = Feature(
+    "the link between a deployment's request and its agent's call, without which both count",
+    [Route([Seam(f"{_DEPLOYMENT}.infer", _serving)])],
+)

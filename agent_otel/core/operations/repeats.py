@@ -23,6 +23,11 @@ def note_id(response_id: str, is_in_a_run: bool) -> None:
             _ids.popitem(last=False)
 
 
+def forget(call: Any) -> None:
+    """`call` has counted nothing, so the call that reports its response is no repeat."""
+    _ids.pop(call.attributes.get("gen_ai.response.id"), None)
+
+
 def is_outside_runs(call: Any) -> bool:
     """Whether `call` reports a response that was counted, but in no run's totals."""
     response_id = call.attributes.get("gen_ai.response.id")

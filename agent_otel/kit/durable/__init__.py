@@ -15,6 +15,11 @@ def support_temporal() -> None:
     when_imported("temporalio.worker", lambda _: import_module(f"{__name__}.temporal"))
 
 
+def support_activities() -> None:
+    """For a provider's SDK, since a worker that only runs activities may use no framework."""
+    when_imported("temporalio.worker", lambda _: import_module(f"{__name__}.activities"))
+
+
 def unless_replayed(
     watchers: tuple[Hook, ...], engine: replay.Engine, wrap: Callable[[Hook], Any] | None = None
 ) -> tuple[Hook, ...]:

@@ -28,7 +28,7 @@ from ...core.internal import (
     sandbox,
 )
 from .. import private
-from . import copies, unless_replayed
+from . import activities, copies, unless_replayed  # noqa: F401  # `activities` installs itself.
 
 # The price list cannot be imported in the sandbox, and takes longer than a workflow may block.
 _PRELOADED: Final = ("agent_otel.pricing", "genai_prices.data")

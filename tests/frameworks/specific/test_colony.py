@@ -7,12 +7,15 @@ import warnings
 from types import SimpleNamespace
 
 import pytest
+from openai import AsyncOpenAI
 from polymathera.colony import system
 from polymathera.colony.agents.base import Agent
 from polymathera.colony.agents.models import Action, AgentMetadata, AgentState, Ref
 from polymathera.colony.agents.patterns.actions.policies import ActionDispatcher
 from polymathera.colony.agents.patterns.actions.repl import REPLCapability
 from polymathera.colony.cluster.models import InferenceRequest
+from polymathera.colony.cluster.openrouter_deployment import OpenRouterLLMDeployment
+from polymathera.colony.cluster.remote_config import RemoteLLMDeploymentConfig
 from polymathera.colony.distributed.ray_utils.serving.handle import DeploymentHandle
 from polymathera.colony.distributed.ray_utils.serving.models import DeploymentResponse
 from ray import cloudpickle
@@ -257,6 +260,30 @@ async def test_a_call_of_the_cluster_outside_any_run_is_guarded(driver, model, e
     with pytest.raises(ao.Reject):
         await cluster.infer(request)
     assert len(script.requests) == 1
+
+
+async def test_a_deployments_request_is_not_counted_again(driver, model, exported):
+    class NoState:
+        async def write_transaction(self):
+            for state in ():
+                yield state
+
+    config = RemoteLLMDeploymentConfig(model_name="gpt-4o-mini", provider="openrouter")
+    deployment = OpenRouterLLMDeployment(config)
+    deployment.state_manager, deployment._client = NoState(), AsyncOpenAI(**driver.client_options())
+
+    async def agent_infer(agent_id, prompt, **options):
+        answering = deployment.infer(InferenceRequest(request_id="1", prompt=prompt))
+        # As in another process, no operation is open there.
+        return await contextvars.Context().run(asyncio.create_task, answering)
+
+    driver.manager.agent_infer, script = agent_infer, model.script(Say(ANSWER))
+    ao.instrument()
+    assert await driver.run(driver.build(), script.prompt) == ANSWER
+
+    seen = exported()
+    assert len(seen.model_calls) == 1
+    assert seen.metric_tokens().input == script.total.input
 
 
 @pytest.mark.parametrize("by_capability", [True, False])

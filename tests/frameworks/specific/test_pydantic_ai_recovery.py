@@ -155,6 +155,7 @@ async def test_a_guard_holds_and_a_replay_counts_nothing(
     hooks, answers = ao.Hooks(), []
     hooks.before(ao.ToolCall)(lambda call: call.args["a"] != 13)
     agent = ao.instrument(engine.durable(driver.chat_model(), add, is_deprecated), hooks=hooks)
+    ao.instrument()  # So that a request would be seen even if its step lost the run's context.
     script = model.script(Use(Call("add", a=1, b=2)), Use(Call("add", a=13, b=4)), Say(ANSWER))
 
     async def work():
