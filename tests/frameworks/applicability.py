@@ -13,6 +13,7 @@ MARKERS = (
 
 # Why a case that needs one of these flags does not apply to a driver without it.
 _REASONS = {
+    "has_openai_sdk": "its test environment has no OpenAI SDK",
     "is_async": "it has only blocking calls, which cannot be cancelled",
     "is_published": "it is not on PyPI, so it has no version floor",
     "is_served_by_fastapi": "its test environment has no FastAPI",

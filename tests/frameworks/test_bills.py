@@ -8,7 +8,7 @@ import agent_otel as ao
 from agent_otel.testing import capture
 from tests.frameworks import billed_agents
 from tests.support.model_bills import BILLS, BY_NAME, FAILED, INCOMPLETE
-from tests.support.model_script import Call, Say, Use
+from tests.support.model_script import Call, Say, Tokens, Use
 from tests.support.structured import structured
 
 
@@ -74,13 +74,15 @@ async def test_a_response_that_was_cut_short_says_why(ask, plain, exported):
     assert call["agent_otel.cost_usd"] == pytest.approx(plain.dollars)
 
 
-async def test_a_request_that_a_hook_makes_is_not_the_calls(ask, plain, driver, model, exported):
+async def test_a_request_that_a_hook_makes_is_a_call_of_its_own(
+    ask, plain, driver, model, exported
+):
     from openai import OpenAI
 
     hooks, verdicts = ao.Hooks(), []
 
     def judge(call):
-        prompt = model.script(Say("Fine.")).prompt
+        prompt = model.script(Say("Fine.", tokens=Tokens(7, 3))).prompt
         with OpenAI(**driver.client_options()) as client:
             verdicts.append(client.responses.create(model="judge", input=prompt).output_text)
 
@@ -89,8 +91,11 @@ async def test_a_request_that_a_hook_makes_is_not_the_calls(ask, plain, driver, 
     hooks.on_end(ao.ModelCall)(judge)
     await ask(plain, hooks)
 
-    [call] = own_calls(exported())
+    calls = own_calls(exported())
+    judged = [call for call in calls if call.get("gen_ai.request.model") == "judge"]
+    [call] = [call for call in calls if call not in judged]
     assert verdicts == ["Fine."] * 3
+    assert [each["gen_ai.usage.input_tokens"] for each in judged] == [7] * 3
     assert call["agent_otel.cost_usd"] == pytest.approx(plain.dollars)
 
 

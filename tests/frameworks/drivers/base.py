@@ -23,6 +23,7 @@ in `conftest.py`, and runs with `make test-framework-NAME`. Tests for it alone g
 
 import asyncio
 import copy
+from importlib.util import find_spec
 from typing import ClassVar
 
 import agent_otel as ao
@@ -85,6 +86,9 @@ class Driver:
 
     uses_openai_client = False
     """If so, list `opentelemetry-instrumentation-genai-openai` in the requirements."""
+
+    has_openai_sdk = find_spec("openai") is not None
+    """Whether a tool can call it. List `openai` in the requirements."""
 
     is_served_by_fastapi = False
     """If so, list `fastapi` in the requirements, for the canary test."""
