@@ -12,6 +12,8 @@ from .core.operations.decorators import agent, hookable, tool
 from .core.operations.events import Event, emit
 from .core.operations.kinds import Action, Plan, Retrieval, Step, ToolCall
 from .core.operations.model_call import EmbeddingCall, ModelCall
+from .core.operations.scopes import using
+from .core.operations.scores import score
 from .core.outcomes import FAILED
 from .core.runtime import sandbox as _sandbox
 from .core.usage import Usage
@@ -49,9 +51,11 @@ __all__ = [
     "instrument",
     "match",
     "policies",
+    "score",
     "setup",
     "tool",
     "uninstrument",
+    "using",
 ]
 
 if not _TYPE_CHECKING:

@@ -6,7 +6,7 @@ assert seen.operation(ao.ToolCall, "delete_file").outcome == "rejected"
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -35,7 +35,7 @@ from agent_otel.core.internal import (
 )
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.hooks import TelemetryHooks
-from agent_otel.telemetry.settings import Redact
+from agent_otel.telemetry.settings import Redact, label_names
 
 __all__ = ["Capture", "Log", "capture"]
 
@@ -73,6 +73,7 @@ class Capture:
     def __init__(self) -> None:
         self.operations: list[Operation] = []
         self.events: list[Event] = []
+        self.labels: tuple[str, ...] = ()
         self.logs: list[Log] = _LogRecorder()
         self.hook_errors: list[tuple[str, BaseException]] = []
         self._exporter = InMemorySpanExporter()
@@ -116,6 +117,8 @@ class Capture:
         """
         metric, field = _look_up(name)
         keys = dict(zip(metric.prometheus_labels, metric.labels, strict=True))
+        if metric in catalog.WITH_USER_LABELS:
+            keys |= {catalog.prometheus_label(label): label for label in self.labels}
         if unknown := labels.keys() - keys.keys():
             raise ValueError(f"{name} has no label {min(unknown)}; it has {', '.join(keys)}")
         data = self.metrics_data
@@ -157,6 +160,8 @@ def capture(
     redact: Redact | None = None,
     prices: Mapping[str, Mapping[str, float]] | None = None,
     label_cap: int = 100,
+    capture_errors: bool = False,
+    labels: Iterable[str] = (),
 ) -> Iterator[Capture]:
     """Record operations, spans, metrics and logs in memory, in place of any `setup()`.
 
@@ -166,6 +171,7 @@ def capture(
     """
     watch_clients()
     seen = Capture()
+    seen.labels = label_names("labels", labels)
     pack = TelemetryHooks(
         tracer_provider=seen.tracer_provider,
         meter_provider=seen._meter_provider,  # noqa: SLF001
@@ -174,6 +180,8 @@ def capture(
         redact=redact,
         prices=prices,
         label_cap=label_cap,
+        capture_errors=capture_errors,
+        labels=seen.labels,
     )
     recorder = Hooks()
     recorder.on_end(name="capture")(seen.operations.append)

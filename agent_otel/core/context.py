@@ -48,12 +48,12 @@ class Ambient(NamedTuple):
 # Set by telemetry, which also gives each operation the `_ambient` value to set on entry.
 ambient: Ambient | None = None
 
-# The operation, the frame outside it, the ambient value to put back on leaving, and the hooks whose
-# own code has led here.
-Frame: TypeAlias = "tuple[Node | Lease | None, Frame | None, Any, tuple[Any, ...]]"
+# The operation, the frame outside it, the ambient value to put back on leaving, the hooks whose own
+# code has led here, and the scope of `using`.
+Frame: TypeAlias = "tuple[Node | Lease | None, Frame | None, Any, tuple[Any, ...], Any]"
 Snapshot: TypeAlias = "tuple[Frame | None, Any]"
 
-OUTSIDE_ANY_RUN: Final[Snapshot] = ((None, None, None, ()), None)
+OUTSIDE_ANY_RUN: Final[Snapshot] = ((None, None, None, (), None), None)
 
 _frame: contextvars.ContextVar[Frame | None] = contextvars.ContextVar("agent_otel", default=None)
 
@@ -91,7 +91,7 @@ def enter_with_token(op: Node) -> tuple[Frame, contextvars.Token[Any]]:
     if ambient is not None and op._ambient is not None:
         outside = ambient.get()
         ambient.set(op._ambient)
-    frame = (op, _frame.get(), outside, op._caused_by)
+    frame = (op, _frame.get(), outside, op._caused_by, op._scope)
     return frame, _frame.set(frame)
 
 
@@ -104,15 +104,34 @@ def causing_hooks() -> tuple[Any, ...]:
 def enter_hooks(hooks: tuple[Any, ...]) -> Frame:
     """Set `causing_hooks`, and keep the current operation."""
     outer = _frame.get()
-    frame = (None if outer is None else outer[0], outer, None, hooks)
+    frame = (outer[0], outer, None, hooks, outer[4]) if outer else (None, None, None, hooks, None)
     _frame.set(frame)
     return frame
+
+
+def scope() -> Any:
+    """The innermost block of `using`. Under a lease it is unknown, and the operation's holds."""
+    frame = _frame.get()
+    return None if frame is None else frame[4]
+
+
+def enter_scope(block: Any) -> Frame:
+    outer = _frame.get()
+    frame = (outer[0], outer, None, outer[3], block) if outer else (None, None, None, (), block)
+    _frame.set(frame)
+    return frame
+
+
+def is_empty() -> bool:
+    """Whether there is nothing to hand on to other threads, given that no operation is entered."""
+    frame = _frame.get()
+    return frame is None or not (frame[3] or frame[4])
 
 
 def enter_lease(lease: Lease) -> None:
     """As `enter`, so that leaving the operation around it undoes this too."""
     frame, outside = snapshot()
-    swap_in(((lease, frame, outside, ()), leased(lease, outside)[1]))
+    swap_in(((lease, frame, outside, (), None), leased(lease, outside)[1]))
 
 
 def leave(frame: Frame) -> None:
@@ -185,12 +204,12 @@ def swap_in(state: Snapshot) -> None:
 
 def handed_on(op: Node | None) -> Snapshot:
     """The state for work that `op`, the entered operation, sends elsewhere."""
-    return (op, None, None, causing_hooks()), None if ambient is None else ambient.get()
+    return (op, None, None, causing_hooks(), scope()), None if ambient is None else ambient.get()
 
 
 def leased(lease: Lease, source: Any) -> Snapshot:
     """The state for something that may outlive the run. `source` is the run's ambient value."""
-    return (lease, None, None, ()), None if ambient is None else ambient.leased(source, lease)
+    return (lease, None, None, (), None), None if ambient is None else ambient.leased(source, lease)
 
 
 def call_in(state: Snapshot, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from operator import attrgetter, methodcaller
 from typing import Any, Final
 
-from . import context, diagnostics, outcomes
+from . import context, diagnostics, outcomes, registry
 from .errors import ConfigError, HookError, Reject, Signal, Stop
 from .hooks.chain import Chain
 from .hooks.collection import Hooks, as_hooks, guard_listeners, hook_method, hooks
@@ -27,9 +27,10 @@ from .operations.events import Event, emit_in
 from .operations.kinds import Action, Plan, Retrieval, Step, ToolCall, as_arguments
 from .operations.model_call import EmbeddingCall, ModelCall
 from .operations.provider_call import FINISH_REASONS, RESPONSE_ID, ProviderCall
+from .operations.scores import Score
 from .operations.tracker import Tracker
 from .operations.unseen import needs_only, refuse_if_guarded, refuse_unseen
-from .propagation import threads
+from .propagation import places, threads
 from .responses.bills import PLAIN, Bill, Charge, Terms
 from .responses.fields import fields
 from .responses.reader import ResponseReader, field, text_of
@@ -53,10 +54,32 @@ now_ns: Final[Callable[[Operation], int]] = methodcaller("_now")
 
 waited_ns: Final[Callable[[Operation], int]] = attrgetter("_waited_ns")
 busy_seconds: Final[Callable[[Operation], float]] = methodcaller("_busy_seconds")
-silent_seconds: Final[Callable[[Run], float]] = methodcaller("_silent_seconds")
+active_at: Final[Callable[[Operation], int]] = attrgetter("_active_at")
+silent_seconds: Final[Callable[[Operation], float]] = methodcaller("_silent_seconds")
 chunk_gaps: Final[Callable[[ModelCall], list[float]]] = attrgetter("_chunk_gaps")
 note_activity: Final = Operation._touch
 note_chunk: Final = ModelCall._note_chunk
+
+
+def start_tick(op: Operation) -> int:
+    """The start by the monotonic clock."""
+    return op._start_ns - op._epoch
+
+
+# For whom and for what
+
+scope_of: Final[Callable[[Subject], Any]] = attrgetter("_scope")
+metadata_of: Final[Callable[[Run], tuple[Any, ...]]] = attrgetter("_metadata")
+
+
+def add_metadata(run: Run, *sources: Any) -> None:
+    """The framework's own mappings about a run, nearest first. Only keys in `labels=` are read."""
+    run._metadata += tuple(source for source in sources if source is not None)
+
+
+def has_scope_with_hooks() -> bool:
+    return bool((scope := context.scope()) and scope._hooks)
+
 
 # A run's own counts, without its sub-agents'
 
@@ -222,6 +245,9 @@ def set_telemetry(op: Operation, record: object) -> None:
 def set_trace(op: Operation, trace_id: int, otel_context: object) -> None:
     """`otel_context` becomes current with the operation, unless the framework makes the span."""
     op._trace_id = trace_id
+    if op._scope is not None and (op.parent is None or isinstance(op, Run)):
+        for scope in op._scope._lineage():
+            scope._trace_id = trace_id
     if op._own_span:
         op._ambient = otel_context
 

@@ -13,7 +13,7 @@ _NO_LIMITS: Final[Mapping[str, str]] = MappingProxyType({})
 class Subject:
     """What operations and events share: a name and a place in a trace."""
 
-    __slots__ = ("_caused_by", "_run", "_trace_id", "attributes", "name", "parent")
+    __slots__ = ("_caused_by", "_run", "_scope", "_trace_id", "attributes", "name", "parent")
 
     _is_instant: ClassVar[bool] = False
     _only_name: ClassVar[str | None] = None
@@ -24,6 +24,7 @@ class Subject:
     _run: Node | None  # The enclosing run, even if this is a run itself.
     _trace_id: int
     _caused_by: tuple[Any, ...]  # The hooks whose own code has led to this.
+    _scope: Any  # The innermost block of `using` around this.
 
     @property
     def run(self) -> Node | None:
@@ -64,9 +65,7 @@ class Node(Subject):
     )
 
     _epoch: int  # Wall clock minus monotonic clock, in nanoseconds.
-    # Set on runs only: the monotonic time of the latest activity, and the `Stop` that ended it.
-    _active_at: int
-    _stop: Exception | None
+    _stop: Exception | None  # Set on runs only: the `Stop` that ended it.
 
     def __init__(
         self, name: str, parent: Node | None, attributes: Mapping[str, Any] | None
@@ -82,6 +81,7 @@ class Node(Subject):
         self._caused_by = ()
         self._id: str | None = None
         self._trace_id = self._start_ns = self._end_ns = 0
+        self._active_at = 0  # The monotonic time of the latest activity in it.
         self._executed = False
         self._cleanups: list[Callable[[Any], object]] | None = None
         # The context frame and token of a `with` block that was left from another context.
@@ -110,11 +110,11 @@ class Node(Subject):
         self._cleanups.append(cleanup)
 
     def _touch(self, tick: int) -> None:
-        """Note activity in each enclosing run, so that it does not count as stalled."""
-        run = self._run
-        while run is not None:
-            run._active_at = tick
-            run = run._run
+        """Note activity here and in all around it, so that none counts as stalled."""
+        op: Node | None = self
+        while op is not None:
+            op._active_at = tick
+            op = op.parent
 
     def _lineage(self) -> Iterator[Any]:
         """This operation and its ancestors, innermost first."""

@@ -80,7 +80,7 @@ class Attachment:
                 "piling up",
                 f"agent-otel: hooks are piling up: instrument() added {added[0]!r} to an agent "
                 f"that has {len(before)} already, and all of them judge each of its runs. To give "
-                "hooks to one call, put it inside `with ao.Run(name, hooks=...)`",
+                "hooks to one call, put it inside `with ao.using(hooks=...)`",
             )
 
     def configure(self, hooks: object, spans: Spans) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from inspect import iscoroutinefunction
 from typing import Any, TypeAlias
 
-from ..core.internal import ModelCall, entered, run_sync
+from ..core.internal import ModelCall, entered, has_scope_with_hooks, run_sync
 from .active_run import ActiveRun
 from .adapter import Adapter
 from .attachment import Attachment
@@ -44,7 +44,8 @@ class ClientAdapter(Adapter[Any]):
             return own
         if self.everywhere.active:
             return self.everywhere
-        return self.in_operations if self.in_operations.active and entered() else None
+        is_inside = entered() is not None or has_scope_with_hooks()
+        return self.in_operations if self.in_operations.active and is_inside else None
 
     def requests(
         self,

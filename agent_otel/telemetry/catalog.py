@@ -23,6 +23,8 @@ OUTCOME = "outcome"
 REJECTED_BY = "rejected_by"
 STOPPED_BY = "stopped_by"
 HOOK = "hook"
+SCORE = "gen_ai.evaluation.name"
+TRACE_ID = "trace_id"
 SIGNAL = "signal"
 LIMIT = "limit"
 
@@ -54,9 +56,9 @@ class Metric:
     def prometheus_labels(self) -> tuple[str, ...]:
         return tuple(label.replace(".", "_") for label in self.labels)
 
-    def attributes(self, values: tuple[str, ...]) -> dict[str, str]:
-        """Label values by name. Empty ones are left out, except the agent's."""
-        pairs = zip(self.labels, values, strict=True)
+    def attributes(self, values: tuple[str, ...], more: tuple[str, ...] = ()) -> dict[str, str]:
+        """Label values by name, ours and then the user's. Empty ones go, except the agent's."""
+        pairs = zip((*self.labels, *more), values, strict=False)
         return {label: value for label, value in pairs if value or label == AGENT}
 
 
@@ -275,7 +277,7 @@ RUN_STALLED = _declare(
     "gauge",
     "s",
     (),
-    "Longest time that an open run has been silent. Waiting for a person is not silence.",
+    "Longest silence of an open run, or of a call that no run covers. Waits for people are none.",
 )
 RUN_CALLS_MAX = _declare(
     "agent_otel.run.calls.max",
@@ -283,6 +285,31 @@ RUN_CALLS_MAX = _declare(
     "{call}",
     (),
     "Most model and tool calls that an open run has made.",
+)
+STALLED_CALL = _declare(
+    "agent_otel.stalled.call",
+    "gauge",
+    "s",
+    (OPERATION, TOOL, REQUEST_MODEL, TRACE_ID),
+    "Silence of each of an agent's three longest-stuck calls; 0 once it is over.",
+)
+LOOPING_RUN = _declare(
+    "agent_otel.looping_run.calls",
+    "gauge",
+    "{call}",
+    (TOOL, TRACE_ID),
+    "Calls of the open run that has made most, from 20 on, by its most used tool; 0 once over.",
+)
+SCORES = _declare("agent_otel.scores", "counter", "{score}", (SCORE,), "Scores that were given.")
+SCORE_POSITIVE = _declare(
+    "agent_otel.score.positive", "counter", "{point}", (SCORE,), "Sum of the scores above 0."
+)
+SCORE_NEGATIVE = _declare(
+    "agent_otel.score.negative",
+    "counter",
+    "{point}",
+    (SCORE,),
+    "Sum of the scores below 0, without the sign, since a counter cannot fall.",
 )
 START_TIME = _declare(
     "agent_otel.start.time",
@@ -306,3 +333,16 @@ LIMIT_HITS = _declare(
     (LIMIT,),
     "Times that a value was cut or folded because it passed one of our limits.",
 )
+
+# These also get the labels that `setup(labels=)` names.
+WITH_USER_LABELS = frozenset(
+    {RUNS, TOOL_FAILURES, COST, UNPRICED_CALLS, INPUT_TOKENS, OUTPUT_TOKENS}
+    | {CACHE_READ_TOKENS, CACHE_WRITE_TOKENS, REASONING_TOKENS}
+)
+# These have new series all the time.
+WITH_TRACE_IDS = frozenset({STALLED_CALL, LOOPING_RUN})
+ENVIRONMENT = "deployment.environment.name"
+
+
+def prometheus_label(name: str) -> str:
+    return name.replace(".", "_").replace("-", "_")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from logging import INFO
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from opentelemetry.metrics import MeterProvider
@@ -23,6 +24,7 @@ from agent_otel.core.internal import (
     ProviderCall,
     Retrieval,
     Run,
+    Score,
     Step,
     Subject,
     ToolCall,
@@ -30,14 +32,16 @@ from agent_otel.core.internal import (
     diagnostics,
     hooks,
     outcomes,
+    places,
     replay,
 )
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.export.otlp_view import OtlpView
 from agent_otel.telemetry.foreign import quotes, tracking
-from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.privacy import json_text, sanitise
 from agent_otel.telemetry.privacy.content import Content
-from agent_otel.telemetry.settings import Redact
+from agent_otel.telemetry.settings import STALL_SECONDS, Redact
+from agent_otel.telemetry.signals import dimensions, stall_reports
 from agent_otel.telemetry.signals.logs import Logs
 from agent_otel.telemetry.signals.metrics import Metrics
 from agent_otel.telemetry.signals.record import Record, agent_of, decided_by, error_type
@@ -74,13 +78,17 @@ class TelemetryHooks:
         redact: Redact | None = None,
         prices: Mapping[str, Mapping[str, float]] | None = None,
         label_cap: int = 100,
+        capture_errors: bool = False,
+        labels: tuple[str, ...] = (),
+        stall_seconds: float = STALL_SECONDS,
+        environment: str | None = None,
     ) -> None:
         if isinstance(label_cap, bool) or not isinstance(label_cap, int) or label_cap < 1:
             raise ConfigError(f"label_cap: expected a whole number, 1 or more, not {label_cap!r}")
-        self._label_cap = label_cap
+        self._labels = labels
         self._prices = None if prices is None else pricing.parse(prices)
         self.is_isolated = False
-        self.content = Content(capture_content, redact, self.count_limit)
+        self.content = Content(capture_content, redact, self.count_limit, capture_errors)
         # In the app's own provider, other libraries' spans are filtered only if the user has set
         # `redact` or has explicitly switched content off.
         self._app_provider_rules = (
@@ -89,8 +97,11 @@ class TelemetryHooks:
         self._tracer_provider = tracer_provider
         self._spans = Spans(tracer_provider, content_as_json)
         self._logs = Logs(logger_provider, self.content)
-        self._view = _view(meter_provider, registry)
-        self.metrics = Metrics(label_cap, self._view.distribution)
+        self._view = _view(meter_provider, registry, environment)
+        self._new_metrics = partial(
+            Metrics, label_cap, self._view.distribution, labels, stall_seconds
+        )
+        self.metrics = self._new_metrics()
 
         self._hooks = Hooks()
         for kind in (Run, Step, Plan, ModelCall, EmbeddingCall, Retrieval, ToolCall, Action):
@@ -122,7 +133,7 @@ class TelemetryHooks:
         """Restarts counting in a forked child, so that the parent's totals are not repeated."""
         self.content.after_fork()
         self._view.after_fork()
-        self.metrics = Metrics(self._label_cap, self._view.distribution)
+        self.metrics = self._new_metrics()
         self._view.source = self.metrics
 
     def count_dropped(self, signal: str, n: int) -> None:
@@ -130,6 +141,15 @@ class TelemetryHooks:
 
     def count_limit(self, limit: str, agent: str = "") -> None:
         self.metrics.store.add(catalog.LIMIT_HITS, (agent, limit))
+
+    def report_stalls(self) -> bool:
+        """Makes a span for each new stall, and says whether there was any."""
+        if self._installed[-1:] != [self]:
+            return False
+        gauges = self.metrics.gauges
+        places.forget_ended_threads()
+        found = gauges.stalls.find(gauges.open_runs.copy().items())
+        return stall_reports.report(found, gauges.stalls, self._spans, self._logs)
 
     @classmethod
     def _set_installed(cls, installed: list[TelemetryHooks]) -> None:
@@ -146,6 +166,7 @@ class TelemetryHooks:
         diagnostics.handler = self._logs.diagnostic
         diagnostics.redact = self.content.text
         tracking.app_provider_rules = self._app_provider_rules
+        tracking.scope_attributes = self._given_here
         diagnostics.crash_listeners.append(self._on_crash)
         diagnostics.limit_listeners.append(self._on_limit)
         internal.pin(hooks, self._hooks)
@@ -155,7 +176,7 @@ class TelemetryHooks:
         diagnostics.limit_listeners.remove(self._on_limit)
         diagnostics.crash_listeners.remove(self._on_crash)
         diagnostics.handler, diagnostics.redact = None, str
-        tracking.app_provider_rules = None
+        tracking.app_provider_rules = tracking.scope_attributes = None
         if pricing.overrides is self._prices:
             pricing.overrides = self._earlier_prices
 
@@ -164,6 +185,13 @@ class TelemetryHooks:
         record.content = self.content.for_one_operation(op)
         # Set first, so that the operation is still counted if the app's sampler raises.
         internal.set_telemetry(op, record)
+        record.place = places.here()
+        if self._labels or internal.scope_of(op) is not None:
+            above: Record | None = None if op.parent is None else internal.telemetry_of(op.parent)
+            inherited = dimensions.NONE if above is None else above.dimensions
+            record.dimensions = dimensions.of(
+                op, inherited, self._labels, record.content, record.on_limit
+            )
         if isinstance(op, Run):
             self.metrics.run_started(op, record.names.agent)
             if op.parent is None:  # The app may have set a provider since the set-up.
@@ -194,6 +222,7 @@ class TelemetryHooks:
         try:
             quotes.remember(op, record.above.quotable if record.above else None)
             self.metrics.end(op, record)
+            self.metrics.gauges.stalls.note_end(op, record)
             if isinstance(op, Step):
                 self._step_ended(op, record)
             self._logs.end(op, record)
@@ -214,17 +243,47 @@ class TelemetryHooks:
                 self._spans.add_event(
                     internal.telemetry_of(run), "agent_otel.step", fields, internal.end_ns(step)
                 )
-        self._logs.event("agent_otel.step", fields, record, internal.end_ns(step))
+        given = dict(record.dimensions.attributes)
+        self._logs.event("agent_otel.step", fields, record, internal.end_ns(step), given)
 
     def _event(self, event: Event) -> None:
         record: Record | None = (
             None if event.parent is None else internal.telemetry_of(event.parent)
         )
         name, fields = sanitise.name(event.name) or "event", self._event_fields(event, record)
+        given = self._given(internal.scope_of(event), record)
+        if isinstance(event, Score):
+            self._score(event, given | fields, record)
+            return
         self.metrics.event(name, fields, record)
         if record is not None:
             self._spans.add_event(record, name, fields, internal.event_ns(event))
-        self._logs.event(name, fields, record, internal.event_ns(event))
+        self._logs.event(name, fields, record, internal.event_ns(event), given)
+
+    def _score(self, score: Score, fields: dict[str, Any], record: Record | None) -> None:
+        name = fields[catalog.SCORE] = sanitise.name(fields.get(catalog.SCORE)) or "score"
+        if agent := sanitise.name(score.agent):
+            fields[catalog.AGENT] = agent
+        self.metrics.score(agent, name, score.attributes["gen_ai.evaluation.score.value"])
+        explained = dict(fields)
+        if self.content.enabled and score.explanation is not None:
+            explained["gen_ai.evaluation.explanation"] = self.content.text(score.explanation)
+        trace_id = int(score.trace_id or "0", 16)
+        parent = None if record is None else record.context
+        span = self._spans.instant(f"score {name}", fields, parent, trace_id)
+        self._logs.instant(INFO, score.name, explained, span, internal.event_ns(score))
+
+    def _given(self, scope: Any, record: Record | None) -> dict[str, Any]:
+        """The attributes of `using`, for what is in `record`'s operation but is none itself."""
+        given = dict(record.dimensions.attributes) if record else {}
+        if scope and not (record and record.dimensions.scope is scope):
+            given |= dimensions.exportable(scope.attributes, self.content, self.count_limit)
+        return given
+
+    def _given_here(self) -> dict[str, Any]:
+        op = internal.entered()
+        record = None if op is None else internal.telemetry_of(op)
+        return json_text.flattened(self._given(context.scope(), record))
 
     def _event_fields(self, subject: Subject, record: Record | None) -> dict[str, Any]:
         if not subject.attributes:
@@ -241,14 +300,16 @@ class TelemetryHooks:
 
 
 def _view(
-    meter_provider: MeterProvider | None, registry: CollectorRegistry | None
+    meter_provider: MeterProvider | None,
+    registry: CollectorRegistry | None,
+    environment: str | None,
 ) -> OtlpView | ScrapeView:
     if meter_provider is not None and registry is None:
         return OtlpView.of(meter_provider)
     if registry is not None and meter_provider is None:
         from agent_otel.telemetry.export.scrape_view import ScrapeView
 
-        return ScrapeView(registry)
+        return ScrapeView(registry, environment)
     raise ConfigError(
         "give either meter_provider or registry: with both, metrics would count twice"
     )

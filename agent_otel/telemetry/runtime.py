@@ -25,13 +25,14 @@ from agent_otel.core.internal import (
 from agent_otel.telemetry.export.destination import SIGNALS
 from agent_otel.telemetry.export.pipeline import Pipeline
 from agent_otel.telemetry.export.scrape import Scrape
-from agent_otel.telemetry.export.worker import AppWorker
+from agent_otel.telemetry.export.worker import AppWorker, Worker
 from agent_otel.telemetry.foreign import cleaning
 from agent_otel.telemetry.hooks import TelemetryHooks
 from agent_otel.telemetry.process.events import process
 from agent_otel.telemetry.settings import Settings
 
 _OUTERMOST = 1e12  # A hook priority outside those of `TelemetryHooks`.
+_LONGEST_STALL_CHECK = 2  # Seconds between checks.
 
 
 class Runtime:
@@ -82,6 +83,10 @@ class Runtime:
                 redact=settings.redact,
                 prices=settings.prices,
                 label_cap=settings.label_cap,
+                capture_errors=settings.capture_errors,
+                labels=settings.labels,
+                stall_seconds=settings.stall_seconds,
+                environment=self._pipeline.environment if self._scrape else None,
             )
             self.telemetry_hooks.install()
         except BaseException:
@@ -100,6 +105,8 @@ class Runtime:
         self._pipeline.start()
         # Ending operations runs the user's watchers, which may block, so it has its own thread.
         self._closer = AppWorker("close", self._close_open_operations)
+        interval = min(settings.stall_seconds / 4, _LONGEST_STALL_CHECK)
+        self._stall_checker = Worker("stalls", self._report_stalls, interval)
         internal.pin(hooks, self._hooks)
 
     def flush(self, timeout: float | None) -> bool:
@@ -140,6 +147,7 @@ class Runtime:
             self._scrape.after_fork()
         self._pipeline.after_fork()
         self._closer.start()
+        self._stall_checker.start()
         self._hooks.on_start(Operation)(self._watch_sigterm_again)
 
     def _watch_sigterm_again(self, _operation: Operation) -> None:
@@ -165,6 +173,7 @@ class Runtime:
         self.is_shut_down = True
         hooks.remove(self._hooks)
         self._closer.stop()
+        self._stall_checker.stop()
         self._pipeline.close()
         self.telemetry_hooks.uninstall()
         if self._scrape:
@@ -188,6 +197,11 @@ class Runtime:
 
     def _close_open_operations(self) -> bool:
         phases.close_all(self._closing_outcome)
+        return True
+
+    def _report_stalls(self) -> bool:
+        if self.telemetry_hooks.report_stalls():
+            self._pipeline.hurry_traces()
         return True
 
     def _claim_tracing(self, _operation: Operation) -> None:

@@ -81,6 +81,14 @@ def reset_instruments(instruments: Iterable[object]) -> None:
             storage._instrument_view_instrument_matches.pop(instrument, None)
 
 
+def forget_series(gauge: object) -> None:
+    """The SDK keeps each label set for ever, and past 2,000 of them it drops all labels."""
+    gauge = getattr(gauge, "_real_instrument", gauge)
+    for storage in _storage_by_reader(gauge).values():
+        with storage._lock:
+            storage._instrument_view_instrument_matches.pop(gauge, None)
+
+
 def renew_reader(provider: MeterProvider, reader: InMemoryMetricReader) -> InMemoryMetricReader:
     """In a forked child, returns a reader that has none of the parent's totals.
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from agent_otel import pricing
 from agent_otel.core.internal import ConfigError, diagnostics
+from agent_otel.telemetry import catalog
 
 Redact = Callable[[str], str] | Iterable[str | re.Pattern[str]] | str | re.Pattern[str]
 Prices = Mapping[str, Mapping[str, float]]
@@ -25,6 +26,22 @@ CONTENT_VARIABLES = (
 SIGTERM_VARIABLE = "AGENT_OTEL_HANDLE_SIGTERM"
 DELTA_VARIABLE = "AGENT_OTEL_ALLOW_DELTA"
 DEFAULT_PROMETHEUS_PORT = 9464
+STALL_SECONDS = 60
+MAX_LABELS = 8
+# Labels that Prometheus, the Collector and the shipped rules set.
+_TAKEN = [
+    "alertname",
+    "instance",
+    "job",
+    "le",
+    "model",
+    "of",
+    "quantile",
+    "service_name",
+    "severity",
+    "started",
+    "unit",
+]
 _YES = ("true", "1", "yes", "on")
 _NO = ("false", "0", "no", "off")
 
@@ -36,13 +53,16 @@ class Settings:
     prometheus_host: str
     capture_content: bool
     content_refused: bool  # Switched off explicitly, not just by default.
+    capture_errors: bool
     content_as_json: bool
     redact: Redact | None
     prices: Prices | None
+    labels: tuple[str, ...]
     label_cap: int
     console: bool
     handle_sigterm: bool
     exit_timeout: float
+    stall_seconds: float
 
 
 def resolve(
@@ -51,9 +71,11 @@ def resolve(
     prometheus_port: int | str | None = None,
     prometheus_host: str | None = None,
     capture_content: bool | str | None = None,
+    capture_errors: bool | str | None = None,
     content_as_json: bool | str | None = None,
     redact: Redact | None = None,
     prices: Prices | str | os.PathLike[str] | None = None,
+    labels: Iterable[str] | str | None = None,
     label_cap: int | str | None = None,
     console: bool | str | None = None,
     handle_sigterm: bool | str | None = None,
@@ -71,15 +93,20 @@ def resolve(
         prometheus_host=host or "127.0.0.1",
         capture_content=content is True,
         content_refused=content is False,
+        capture_errors=switch(
+            *_given("capture_errors", capture_errors, "AGENT_OTEL_CAPTURE_ERRORS")
+        ),
         content_as_json=switch(
             *_given("content_as_json", content_as_json, "AGENT_OTEL_CONTENT_AS_JSON")
         ),
         redact=_given("redact", redact, "AGENT_OTEL_REDACT")[1],
         prices=_price_table(*_given("prices", prices, "AGENT_OTEL_PRICES")),
+        labels=label_names(*_given("labels", labels, "AGENT_OTEL_LABELS")),
         label_cap=cap or 100,
         console=switch(*_given("console", console, "AGENT_OTEL_CONSOLE")),
         handle_sigterm=switch(*_given("handle_sigterm", handle_sigterm, SIGTERM_VARIABLE), True),
         exit_timeout=number_from("AGENT_OTEL_EXIT_TIMEOUT", default=2),
+        stall_seconds=number_from("AGENT_OTEL_STALL_SECONDS", default=STALL_SECONDS, least=0.01),
     )
 
 
@@ -130,6 +157,25 @@ def switch(name: str, value: object, default: bool = False) -> bool:
     if word not in _YES + _NO:
         raise ConfigError(f"{name} must be true or false (or 1, 0, yes, no), not {value!r}")
     return word in _YES
+
+
+def label_names(name: str, value: object) -> tuple[str, ...]:
+    """Text is a list with commas or spaces."""
+    given = value.replace(",", " ").split() if isinstance(value, str) else value or ()
+    if not isinstance(given, Iterable):
+        raise ConfigError(f"{name} takes a list of names, not a {type(value).__name__}")
+    labels = tuple(dict.fromkeys(str(each).strip() for each in given))
+    if len(labels) > MAX_LABELS:
+        raise ConfigError(f"{name} takes at most {MAX_LABELS} names, since each multiplies series")
+    taken = {*_TAKEN, catalog.prometheus_label(catalog.ENVIRONMENT)}
+    taken.update(label for metric in catalog.METRICS for label in metric.prometheus_labels)
+    for label in labels:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]{0,63}", label):
+            raise ConfigError(f"{name}: {label!r} must be a letter, then letters, digits, _ . or -")
+        if (spelt := catalog.prometheus_label(label)) in taken:
+            raise ConfigError(f"{name}: the label {spelt!r} is in use already; choose another name")
+        taken.add(spelt)
+    return labels
 
 
 def exporter_names(signal: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from agent_otel.core.internal import ConfigError, diagnostics, native, sandbox
@@ -41,6 +42,8 @@ def setup(
     label_cap: int | None = None,
     console: bool | None = None,
     handle_sigterm: bool | None = None,
+    capture_errors: bool | None = None,
+    labels: Iterable[str] | str | None = None,
 ) -> Telemetry:
     """Record spans, metrics and logs for every operation, and deliver them until the process ends.
 

@@ -21,6 +21,7 @@ _REASONS = {
     "renames": "its driver lists no private names to rename",
     "reports_model_name": "it does not name the model that it requests",
     "reveals_tool_exceptions": "it shows a tool's exception only as text",
+    "run_with_metadata": "its driver has no way to give a run metadata",
     "temporal_app": "it has no Temporal integration that we support",
     "uses_openai_client": "its driver does not reach the model through the OpenAI client",
 }

@@ -46,6 +46,11 @@ _TOOL = (
     "tool.name tool.call.id tool.type tool.description tool.call.arguments tool.call.result "
     "transfer.mode transfer.target.name"
 )
+# Our spans that are no operation: a stall and a score.
+_INSTANT = (
+    "agent.name conversation.id tool.name tool.type request.model provider.name data_source.id "
+    "evaluation.name evaluation.score.value evaluation.score.label"
+)
 # Operation: (attribute that completes the span's name, kinds, required, allowed). The conventions
 # allow usage on agent spans; we do not, because a sum over the trace would count it twice.
 _AGENT_RULE = ("agent.name", {"INTERNAL"}, "", _REQUEST + "agent.description data_source.id")
@@ -73,7 +78,7 @@ _TYPES = {
     ),
     float: _keys(
         "request.temperature request.top_p request.frequency_penalty request.presence_penalty "
-        "response.time_to_first_chunk"
+        "response.time_to_first_chunk evaluation.score.value"
     ),
     bool: _keys("request.stream conversation.compacted"),
     list: _keys(
@@ -183,6 +188,9 @@ def breaches(item):
 
 def _span_breaches(span):
     attributes = span.attributes
+    if span.name == "agent_otel.stalled" or "gen_ai.evaluation.name" in attributes:
+        yield from _key_breaches(attributes, "", _INSTANT)
+        return
     outcome = attributes.get("agent_otel.outcome")
     failed = span.status == "ERROR"
     if outcome not in OUTCOMES:

@@ -11,7 +11,7 @@ from agent_otel.core.operations import model_call
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.export import queues
 from agent_otel.telemetry.privacy import redaction, sanitise, timed_calls
-from agent_otel.telemetry.signals import logs, spans, store
+from agent_otel.telemetry.signals import spans, stacks, store
 
 ROOT = Path(__file__).parents[2]
 SIGNALS, LIMITS = ROOT / "docs/signals.md", ROOT / "docs/limits.md"
@@ -39,7 +39,7 @@ def test_the_metric_table_is_the_catalog():
 def test_every_attribute_of_our_own_is_described():
     source = "".join(
         (ROOT / f"agent_otel/telemetry/{name}.py").read_text()
-        for name in ("signals/spans", "signals/logs", "hooks")
+        for name in ("signals/spans", "signals/logs", "signals/stall_reports", "hooks")
     )
     keys = set(re.findall(r'"(agent_otel\.[a-z_.]+)"', source))
     assert len(keys) > 10
@@ -69,7 +69,7 @@ def test_every_attribute_of_our_own_is_described():
         ("redaction_time", redaction.SECONDS),
         ("redaction_time", round(100 * redaction.RULE_SHARE)),
         ("redaction_time", timed_calls.MAX_OVERDUE),
-        ("exception.stacktrace", logs.MAX_FRAMES),
+        ("exception.stacktrace", stacks.MAX_FRAMES),
     ],
 )
 def test_the_limits_page_has_the_real_values(counted_as, value):

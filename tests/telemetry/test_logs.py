@@ -43,7 +43,7 @@ def test_runs_steps_failures_rejections_and_events_are_logged_with_the_trace_id(
     ]
     assert {log.trace_id for log in seen.logs} == {run.trace_id}
     assert {log.attributes["gen_ai.agent.name"] for log in seen.logs} == {"a"}
-    assert seen.logs[1].attributes["exception.stacktrace"].endswith("in eventful_run")
+    assert seen.logs[1].attributes["exception.stacktrace"].endswith("in eventful_run\nOSError")
     assert seen.logs[3].attributes["agent_otel.rejected_by"] == "critic"
 
 

@@ -91,6 +91,7 @@ def touch_every_metric():
         with ao.ToolCall("t") as tool:
             tool.reject(by="person")
     ao.Run("a").start().end(ao.Stop(by="budget"))
+    ao.score("helpful", 1, agent="a")
 
 
 def test_otlp_and_the_scrape_have_the_same_series_and_cover_the_catalog():
@@ -104,7 +105,7 @@ def test_otlp_and_the_scrape_have_the_same_series_and_cover_the_catalog():
         samples = scrape(registry)
     data = reader.get_metrics_data()
     conventions.check(metrics=data)
-    for metric in catalog.METRICS:
+    for metric in set(catalog.METRICS) - catalog.WITH_TRACE_IDS:  # See test_stalls.py.
         is_histogram = metric.kind == "histogram"
         by_otlp = {
             frozenset((key.replace(".", "_"), value) for key, value in point.attributes.items()): (

@@ -8,7 +8,7 @@ from typing import Any, Final
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from polymathera.colony.agents.models import AgentState
 
-from ...kit import ActiveRun, Adapter, Halt, peek, set_pause_key, set_resume_key
+from ...kit import ActiveRun, Adapter, Halt, add_metadata, peek, set_pause_key, set_resume_key
 from ..frameworks import COLONY
 
 BASE: Final = "polymathera.colony.agents.base"
@@ -33,6 +33,7 @@ def begin_run(adapter: Adapter[ColonyRun], agent: Any) -> ColonyRun | None:
         with active.contain:
             run, metadata = active.run, agent.metadata
             run.input = list(metadata.goals)
+            add_metadata(run, metadata.parameters)
             run.session_id = None if metadata.session_id == "default" else metadata.session_id
             run.attributes["agent_otel.colony.agent_id"] = agent.agent_id
             set_pause_key(run, (COLONY, agent.agent_id))

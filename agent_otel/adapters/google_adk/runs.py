@@ -19,7 +19,9 @@ from ...kit import (
     Step,
     StreamFormat,
     ToolCall,
+    add_metadata,
     chain_of,
+    field,
     limit,
     outcomes,
     refuse_unseen,
@@ -35,6 +37,7 @@ def runner_call(attachment: Attachment, run_async: Any, runner: Any, options: An
     ids = {} if AdkRun.current() else {key: options.get(key) for key in ("session_id", "user_id")}
     given = options.get("new_message")
     run = attachment.run(runner.agent.name, given, instance=runner.agent, **ids)
+    add_metadata(run, field(options.get("run_config"), "custom_metadata"))
     active = AdkRun(attachment, run, is_runner=True)
 
     def send(run: Run) -> Events:
@@ -51,6 +54,7 @@ def agent_call(attachment: Attachment, run_async: Any, agent: Any, context: Any)
         return None
     ids = {} if outer else {"session_id": context.session.id, "user_id": context.user_id}
     run = attachment.run(agent.name, context.user_content, instance=agent, **ids)
+    add_metadata(run, field(context.run_config, "custom_metadata"))
     limit(run, _IN_THE_SESSION, "input", "args", "output")
     active = AdkRun(attachment, run)
     return Call(

@@ -17,6 +17,7 @@ from ...kit import (
     Operation,
     Run,
     Stop,
+    add_metadata,
     entered,
     inside,
     limit,
@@ -72,6 +73,7 @@ class HandoffChain:
     ) -> None:
         self.adapter, self.input, self.session_id = adapter, input, session_id
         self.runs: list[AgentRun] = []
+        self.metadata: tuple[Any, ...] = ()
         self.is_streamed, self.is_over = is_streamed, False
         self.request: ExpectedRequest | None = None
         self.provided_model: Any = None  # The latest that a `ModelProvider` returned.
@@ -114,6 +116,7 @@ class HandoffChain:
             )
         if active is not None:
             active.chain = self
+            add_metadata(active.run, *self.metadata)
             self.runs.append(active)
             if self.is_streamed:
                 limit(active.run, STREAMED, "output")

@@ -112,6 +112,10 @@ class _Invocation(Format[Any]):
         if self._state is not None:
             input = peek(self._state, "_original_input", "a resumed run's input")
         self.chain = HandoffChain(adapter, input, _session_id(options), is_streamed)
+        self.chain.metadata = (
+            field(options.get("run_config"), "trace_metadata"),
+            field(agents.get_current_trace(), "metadata"),
+        )
         self._first = self.chain.new_run(agent, self._outer.calling_run() if self._outer else None)
         config, own = options.get("run_config"), options.get("hooks")
         models.watch_provider(adapter, config)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_ai import exceptions
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation
 
-from ...kit import Attachment, HookError, Run, ToolCall, entered, field
+from ...kit import Attachment, HookError, Run, ToolCall, add_metadata, entered, field
 from . import durable, outputs
 from .run import PydanticRun, RunResults
 
@@ -66,6 +66,7 @@ class Capability(SafeAtRuntime):
             session_id=ctx.conversation_id,
             user_id=field(ctx, "user_id"),
         )
+        add_metadata(active.run, field(ctx, "metadata"))
         began = False
 
         async def send(run: Run) -> Any:

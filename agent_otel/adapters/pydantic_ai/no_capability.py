@@ -21,6 +21,7 @@ from ...kit import (
     Patches,
     Seam,
     ToolCall,
+    add_metadata,
     entered,
     field,
     inside,
@@ -105,6 +106,7 @@ async def iterate(
             agent_run = await stack.enter_async_context(original(agent, user_prompt, **options))
             has_own_spans = trace.get_current_span() is not outer_span
             active = _Run.create(attachment, agent, user_prompt, agent_run.run_id, has_own_spans)
+            add_metadata(active.run, field(agent_run, "metadata"))
             if results := options.get("deferred_tool_results"):
                 set_resume_key(active.run, frozenset([*results.calls, *results.approvals]))
             limit(active.run, _NO_AROUND, "around")

@@ -38,6 +38,7 @@ class HookedNode(Node):
         self, name: str, parent: HookedNode | None, attributes: Mapping[str, Any] | None
     ) -> None:
         Node.__init__(self, name, parent, attributes)
+        self._scope = context.scope()  # A stream may be opened after its block has been left.
         self._active_hooks = PROCESS_WIDE
         self._chain = NO_HOOKS
         self._children: dict[HookedNode, bool] | None = None  # Those that `start` opened.
@@ -77,7 +78,14 @@ class HookedNode(Node):
             self._active_hooks, self._trace_id = parent._active_hooks, parent._trace_id
         self._start_ns = at_ns or tick + self._epoch
         self._caused_by = context.causing_hooks()
+        inherited = None if parent is None else parent._scope
+        if (scope := context.scope() or self._scope) is not inherited:
+            is_inner = scope and (inherited is None or inherited in scope._lineage())
+            scope = scope if is_inner else inherited
+        self._scope = scope
         self._join()
+        for hooks in scope._hooks if scope else ():
+            self._active_hooks = self._active_hooks.joined(hooks)
         self._chain = self._active_hooks.chain(type(self))
         if self._caused_by and self._is_request:
             self._chain = self._chain.without(self._caused_by)

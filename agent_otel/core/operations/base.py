@@ -167,6 +167,10 @@ class Operation(HookedNode):
             self._ending = True
             await phases.finish(self, wait, error, outcome, at_ns)
 
+    def _silent_seconds(self) -> float:
+        """For how long nothing has happened here. Waiting for a person does not count."""
+        return 0.0 if self._waiters else max(0, perf_counter_ns() - self._active_at) / 1e9
+
     def _busy_seconds(self) -> float:
         """The duration, less the time spent waiting for a person."""
         if self._end_ns and not (self._waiters or self._waited_ns):
@@ -186,6 +190,7 @@ class Run(Operation):
         "_cost",
         "_hooks",
         "_inherit",
+        "_metadata",
         "_model_calls",
         "_open_calls",
         "_pauses_as",
@@ -232,7 +237,7 @@ class Run(Operation):
         self._open_calls: dict[Any, bool] = {}  # Each key is a `ProviderCall`.
         # This run's own, without sub-agents.
         self._steps = self._plans = self._model_calls = self._tool_calls = 0
-        self._active_at = 0
+        self._metadata: tuple[Any, ...] = ()  # The framework's own, where labels are looked for.
         # Telemetry links a run that `_resumes` a key to the run that last paused under that key.
         # Both default to the name and the session; an adapter may set them until the end.
         self._resumes: Hashable = None
@@ -264,14 +269,6 @@ class Run(Operation):
         with totals_lock:
             total, open_calls = self._unpriced, list(self._open_calls)
         return sum((call._unpriced_usage() for call in open_calls), total)
-
-    def _silent_seconds(self) -> float:
-        """For how long nothing has happened here. Waiting for a person does not count."""
-        return 0.0 if self._waiters else max(0, perf_counter_ns() - self._active_at) / 1e9
-
-    def _touch(self, tick: int) -> None:
-        self._active_at = tick
-        super()._touch(tick)
 
     def _active_stop(self) -> Stop | None:
         return self._stop or super()._active_stop()
@@ -309,6 +306,11 @@ class Run(Operation):
             self._active_hooks = self._active_hooks.joined(self._hooks)
             unbound.watch(self)
         threads.install_on_running_loop()
+        if (given := self._scope and self._scope.attributes) is not None:
+            self.session_id = (
+                given.get("session_id") if self.session_id is None else self.session_id
+            )
+            self.user_id = given.get("user_id") if self.user_id is None else self.user_id
         if (outer := self._run) is not None:
             self.session_id = outer.session_id if self.session_id is None else self.session_id
             self.user_id = outer.user_id if self.user_id is None else self.user_id

@@ -17,7 +17,7 @@ from ..lifecycle.sync import run_sync
 from ..propagation import services
 from . import same_call
 from .base import Run
-from .deferred import DeferredFunction, take_origin
+from .deferred import DeferredFunction, take_origin, take_scope
 from .kinds import Action, ToolCall
 from .parameters import Parameters
 
@@ -105,10 +105,11 @@ def _wrap(fn: Any, name: str | None, opener: Opener) -> Any:
 
     def open_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
         """None if an adapter has opened this very call."""
-        origin, reader = take_origin(kwargs)
+        (origin, reader), scope = take_origin(kwargs), take_scope(kwargs)
         owner = parameters.receiver(args) if bound_to is None else bound_to
         op = opener(label, owner)
         op.instance, op.parent = owner, op._parent_under(origin)
+        op._scope = op._scope or scope
         op.args = parameters.by_name(args, kwargs)
         if isinstance(op, Run):
             op.input = op.args.get(parameters.first or "")

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Final
 
+from .. import context
 from .current import entered
 
 if TYPE_CHECKING:
     from .base import Operation
 
 _MADE_IN: Final = "agent_otel made in"  # No parameter can have this name.
+_SCOPE: Final = "agent_otel scope"
 _OWN: Final = frozenset({"__call__", "__deepcopy__", "__get__", "__reduce_ex__"})
 
 
@@ -28,7 +30,7 @@ class DeferredFunction:
         object.__setattr__(self, "_function", function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        kwargs[_MADE_IN] = entered()
+        kwargs[_MADE_IN], kwargs[_SCOPE] = entered(), context.scope()
         return _function(self)(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -57,6 +59,10 @@ class DeferredFunction:
 
 def _function(deferred: DeferredFunction) -> Any:
     return object.__getattribute__(deferred, "_function")
+
+
+def take_scope(kwargs: dict[str, Any]) -> Any:
+    return kwargs.pop(_SCOPE, None)
 
 
 def take_origin(kwargs: dict[str, Any]) -> tuple[Operation | None, Operation | None]:

@@ -28,6 +28,7 @@ class Event(Subject):
         self.attributes = attributes
         self.parent = parent
         self._caused_by = context.causing_hooks()
+        self._scope = context.scope() or (parent and parent._scope)
         self._run = None if parent is None else parent.run
         self._trace_id = 0 if parent is None else parent._trace_id
         self._time_ns = time_ns() if parent is None else parent._now()
@@ -42,12 +43,18 @@ def emit(name: str, /, **attributes: Any) -> None:
 
 
 def emit_in(parent: Operation | None, name: str, attributes: dict[str, Any]) -> None:
-    active_hooks = PROCESS_WIDE
+    publish(Event(name, attributes, parent))
+
+
+def publish(event: Event) -> None:
+    active_hooks, parent = PROCESS_WIDE, event.parent
     if parent is not None:
         parent._touch(perf_counter_ns())
         active_hooks = parent._active_hooks
+    for hooks in event._scope._hooks if event._scope else ():
+        active_hooks = active_hooks.joined(hooks)
     chain = active_hooks.chain(Event)
     if parent is not None and parent._is_request and parent._caused_by:
         chain = chain.without(parent._caused_by)
     if (watchers := chain.on_event) and not replay.is_replaying():
-        run_sync(notify(watchers, Event(name, attributes, parent), False))
+        run_sync(notify(watchers, event, False))

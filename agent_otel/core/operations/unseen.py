@@ -45,8 +45,8 @@ def refuse_if_guarded(
 ) -> None:
     here = entered()
     active_hooks = PROCESS_WIDE if here is None else here._active_hooks
-    if hooks is not None:
-        active_hooks = active_hooks.joined(hooks)
+    for more in (*(scope._hooks if (scope := context.scope()) else ()), hooks):
+        active_hooks = active_hooks if more is None else active_hooks.joined(more)
     for hook in _bypassed(active_hooks, here, calls):
         error = HookError(
             f"the {hook.rule.phase} hook {hook.name!r} cannot judge {what}, so that may not run"

@@ -29,10 +29,13 @@ def spawning_raw(spawn_raw: Callable[..., Any]) -> Callable[..., Any]:
 
 def _carry_run(greenlet: Any, entry: Any, args: Any, kwargs: Any, here: FrameType) -> None:
     """One that was given a context of its own keeps it."""
-    if (op := context.entered()) is None or greenlet.gr_context is not None:
+    op = context.entered()
+    if (op is None and context.is_empty()) or greenlet.gr_context is not None:
         return
     state = context.handed_on(op)
     if _is_service(entry, args, kwargs, here):
+        if op is None:
+            return
         state = context.leased(context.Lease(op), state[1])
     own = contextvars.Context()
     own.run(context.swap_in, state)

@@ -6,6 +6,7 @@ elsewhere it is a worker, and each job is in the run, if any, that put it.
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable
 from time import perf_counter_ns
@@ -13,6 +14,7 @@ from typing import Any, Final
 
 from .. import context
 from ..node import Node
+from . import places
 
 _KEY: Final = "_agent_otel_senders"
 
@@ -67,6 +69,7 @@ def getting(get: Callable[..., Any]) -> Callable[..., Any]:
             sender = senders.popleft()
             op, at = (None, sender) if isinstance(sender, int) else sender
             _follow(op, at, id(queue))
+            places.note_queued_job(op, sys._getframe(1).f_back)
         return get(queue)
 
     setattr(get_with_sender, _KEY, True)
@@ -89,6 +92,8 @@ def _follow(sender: Node | None, put_at: int, queue_id: int) -> None:
     job = context.lease()
     if not (isinstance(job, Job) and job.queue_id == queue_id):
         own = context.entered()
+        if own is None and (scope := context.scope()) and 0 < scope._left_at < put_at:
+            context.swap_in(context.OUTSIDE_ANY_RUN)  # It has outlived the block that started it.
         if own is None or not _is_from_elsewhere(sender, put_at, own.run or own):
             return
         if not isinstance(job, Job):

@@ -10,6 +10,7 @@ import functools
 import inspect
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
@@ -18,8 +19,9 @@ from typing import Any, Final, TypeAlias
 
 from .. import context, diagnostics, registry
 from ..context import Lease
+from ..node import Node
 from ..runtime import imports
-from . import greenlet_runs, queues, services
+from . import greenlet_runs, places, queues, services
 
 Method: TypeAlias = Callable[..., Any]
 
@@ -99,21 +101,22 @@ def _patch(owner: type, **wrappers: Callable[[Method], Method]) -> None:
 def _starting(start: Method) -> Method:
     def start_in_run(thread: threading.Thread, /, *args: Any, **kwargs: Any) -> Any:
         op = context.entered()
-        if (op is None and not context.causing_hooks()) or thread.ident is not None:
+        if (op is None and context.is_empty()) or thread.ident is not None:
             return start(thread, *args, **kwargs)
         state = context.handed_on(op)
-        if op is not None and _is_service(thread, sys._getframe(1)):
+        if not _is_service(thread, sys._getframe(1)):
+            _run_after(thread, lambda: context.swap_in(state), op)
+        elif op is not None:
             lease, source = Lease(op), [state[1]]
-            _run_after(thread, lambda: context.swap_in(context.leased(lease, source.pop())))
-        else:
-            _run_after(thread, lambda: context.swap_in(state))
+            _run_after(thread, lambda: context.swap_in(context.leased(lease, source.pop())), None)
         return start(thread, *args, **kwargs)
 
     return start_in_run
 
 
-def _run_after(thread: threading.Thread, prepare: Callable[[], None]) -> None:
+def _run_after(thread: threading.Thread, prepare: Callable[[], None], op: Node | None) -> None:
     own, run = vars(thread).get("run"), thread.run
+    held = None if op is None else weakref.ref(op)
     pending = [prepare]  # Emptied, so that a `Thread` that is kept does not keep the run.
 
     def run_prepared(_: threading.Thread) -> Any:
@@ -121,7 +124,7 @@ def _run_after(thread: threading.Thread, prepare: Callable[[], None]) -> None:
             vars(thread).pop("run") if own is None else vars(thread).update(run=own)
         if pending:
             pending.pop()()
-        return run()
+        return places.work_for(held, True, run)
 
     # A method, as other libraries that wrap `start` take `run` to be one.
     vars(thread)["run"] = MethodType(run_prepared, thread)
@@ -129,7 +132,7 @@ def _run_after(thread: threading.Thread, prepare: Callable[[], None]) -> None:
 
 def _submitting(submit: Method) -> Method:
     def submit_in_run(pool: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (op := context.entered()) is None and not context.causing_hooks():
+        if (op := context.entered()) is None and context.is_empty():
             return submit(pool, fn, *args, **kwargs)
         # Another interpreter gets its work by pickle, and shares no run with this one.
         if type(pool).__name__ == "InterpreterPoolExecutor":
@@ -138,7 +141,8 @@ def _submitting(submit: Method) -> Method:
         if op and not context.is_in_context(op) and (copied := _context_of(fn)) is not None:
             with suppress(RuntimeError):  # It is in use, so it is no fresh copy.
                 copied.run(context.swap_in, state)
-        task = functools.partial(context.call_in, state, fn)
+        held = None if op is None else weakref.ref(op)
+        task = functools.partial(context.call_in, state, places.work_for, held, False, fn)
         # The worker that this may start belongs to the pool.
         return context.call_in(context.OUTSIDE_ANY_RUN, submit, pool, task, *args, **kwargs)
 
@@ -162,7 +166,7 @@ def _sending(send: Method) -> Method:
     signature = inspect.signature(send)
 
     def send_in_run(*args: Any, **kwargs: Any) -> Any:
-        if context.entered() is None:
+        if context.entered() is None and context.is_empty():
             return send(*args, **kwargs)
         call = signature.bind(*args, **kwargs)
         for name in ("func", "callback", "error_callback"):
@@ -184,7 +188,9 @@ def _applying(apply_async: Method) -> Method:
 
 def _in_current_run(fn: Method) -> Method:
     op = context.entered()
-    return fn if op is None else functools.partial(context.call_in, context.handed_on(op), fn)
+    if op is None and context.is_empty():
+        return fn
+    return functools.partial(context.call_in, context.handed_on(op), fn)
 
 
 def _outside_any_run(method: Method) -> Method:
@@ -200,7 +206,10 @@ def _creating_task(create_task: Method) -> Method:
         elif isinstance(lease, queues.Job) or (op and not lease and not context.is_in_context(op)):
             # The task would follow its worker to the next job, or miss its generator's block.
             return context.call_in(context.handed_on(op), create_task, loop, coro, *args, **kwargs)
-        return create_task(loop, coro, *args, **kwargs)
+        task = create_task(loop, coro, *args, **kwargs)
+        if op is not None and lease is None:
+            places.note_task(task, op)
+        return task
 
     return create_in_run
 
@@ -210,7 +219,9 @@ def _watching_socket(add_reader: Method) -> Method:
 
     def add_in_run(*args: Any) -> Any:
         if (op := context.entered()) is None:
-            return add_reader(*args)
+            if context.is_empty():
+                return add_reader(*args)
+            return context.call_in(context.OUTSIDE_ANY_RUN, add_reader, *args)
         return context.call_in(context.leased(Lease(op), context.snapshot()[1]), add_reader, *args)
 
     return add_in_run

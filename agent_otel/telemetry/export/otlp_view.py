@@ -66,7 +66,7 @@ class OtlpView:
         self._queue: _Queue = deque()
         self._exemplified: set[tuple[_Queued, int]] = set()
         self._histograms: dict[Metric, Histogram] = {}
-        self._observables: list[object] = []
+        self._observables: dict[Metric, object] = {}
         for metric in catalog.METRICS:
             if metric.kind == "histogram":
                 self._histograms[metric] = meter.create_histogram(
@@ -81,7 +81,7 @@ class OtlpView:
                 meter.create_observable_counter if is_counter else meter.create_observable_gauge
             )
             callback = partial(self._observe, metric)
-            self._observables.append(create(metric.name, [callback], metric.unit, metric.help))
+            self._observables[metric] = create(metric.name, [callback], metric.unit, metric.help)
 
     def attach(self, source: Source) -> None:
         self.source = source
@@ -99,7 +99,7 @@ class OtlpView:
     def after_fork(self) -> None:
         """Discards the parent's measurements, which the SDK would export again as the child's."""
         self._queue.clear()
-        sdk_compat.reset_instruments((*self._histograms.values(), *self._observables))
+        sdk_compat.reset_instruments((*self._histograms.values(), *self._observables.values()))
 
     def _record_queued(self) -> None:
         for _ in range(len(self._queue)):
@@ -118,5 +118,9 @@ class OtlpView:
     def _observe(self, metric: Metric, options: CallbackOptions) -> Iterator[Observation]:
         self._record_queued()
         self._exemplified.clear()
-        for labels, value in self.source.read(metric) if self.source else ():
-            yield Observation(value, metric.attributes(labels), _NO_SPAN)
+        if metric in catalog.WITH_TRACE_IDS:
+            sdk_compat.forget_series(self._observables[metric])
+        if (source := self.source) is not None:
+            for labels, value in source.read(metric):
+                attributes = metric.attributes(labels, source.store.user_labels)
+                yield Observation(value, attributes, _NO_SPAN)

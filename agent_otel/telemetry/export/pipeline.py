@@ -14,12 +14,13 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core.internal import ConfigError, native
-from agent_otel.telemetry import sdk_compat
+from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.export import destination, proxy_provider, sizes, temporality
 from agent_otel.telemetry.export.queues import CountDropped, ExportQueue, MetricsExportQueue
 from agent_otel.telemetry.export.sender import Sender, Warnings
 from agent_otel.telemetry.export.worker import AppWorker
 from agent_otel.telemetry.foreign import tracking
+from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.settings import read_by_the_sdk
 
 logs_api = sdk_compat.import_logs_module("opentelemetry", "logs")
@@ -100,6 +101,17 @@ class Pipeline:
             if flusher := self._app_flushers.get(signal):
                 answers[flusher.request()] = None
         return answers
+
+    def hurry_traces(self) -> None:
+        """Starts to export the spans that have ended, without waiting for a full batch."""
+        if self._spans is not None:
+            self._spans.worker.request()
+        if flusher := self._app_flushers.get("traces"):
+            flusher.request()
+
+    @property
+    def environment(self) -> str | None:
+        return sanitise.name(self._resource.attributes.get(catalog.ENVIRONMENT)) or None
 
     def after_fork(self) -> None:
         for queue in self._queues.values():

@@ -36,14 +36,15 @@ class _Tracer(trace.Tracer):
         self._final = final
 
     def start_span(self, *args: Any, **kwargs: Any) -> trace.Span:
-        return self._tracer().start_span(*args, **kwargs)
+        return self._tracer.start_span(*args, **kwargs)
 
     # Used as a decorator, this is called at import, so the tracer is chosen only on entry.
     @sdk_compat.sync_and_async_contextmanager
     def start_as_current_span(self, *args: Any, **kwargs: Any) -> Iterator[trace.Span]:
-        with self._tracer().start_as_current_span(*args, **kwargs) as span:
+        with self._tracer.start_as_current_span(*args, **kwargs) as span:
             yield span
 
+    @property
     def _tracer(self) -> trace.Tracer:
         is_open = isinstance(trace.get_tracer_provider(), ProxyTracerProvider)
         return self._fallback if is_open else self._final

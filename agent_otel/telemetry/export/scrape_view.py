@@ -18,8 +18,10 @@ from agent_otel.telemetry.signals.store import Buckets, Distribution, Labels, So
 class ScrapeView(Collector):
     """A collector with the same names and labels that OTLP ends up with in Prometheus."""
 
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, registry: CollectorRegistry, environment: str | None) -> None:
         self._registry = registry
+        # By OTLP it comes with the resource, from which the Collector makes the label.
+        self._constant = {catalog.ENVIRONMENT: environment} if environment else {}
         self.source: Source | None = None
 
     def attach(self, source: Source) -> None:
@@ -56,19 +58,21 @@ class ScrapeView(Collector):
                 for labels, series in source.store.histograms[metric].copy().items():
                     assert isinstance(series, Buckets)
                     with source.store.lock:
-                        _add_histogram(family, _labels(metric, labels), series)
+                        _add_histogram(family, self._labels(source, metric, labels), series)
             else:
                 for labels, value in source.read(metric):
-                    family.add_sample(metric.prometheus_name, _labels(metric, labels), value)
+                    family.add_sample(
+                        metric.prometheus_name, self._labels(source, metric, labels), value
+                    )
             yield family
+
+    def _labels(self, source: Source, metric: Metric, values: Labels) -> dict[str, str]:
+        labels = metric.attributes(values, source.store.user_labels) | self._constant
+        return {catalog.prometheus_label(name): value for name, value in labels.items()}
 
 
 def _family(metric: Metric) -> Exposed:
     return Exposed(metric.prometheus_name.removesuffix("_total"), metric.help, metric.kind)
-
-
-def _labels(metric: Metric, values: Labels) -> dict[str, str]:
-    return {name.replace(".", "_"): value for name, value in metric.attributes(values).items()}
 
 
 def _add_histogram(family: Exposed, labels: dict[str, str], series: Buckets) -> None:

@@ -104,7 +104,7 @@ def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
     def clean(attributes: Mapping[str, Any] | None, all_content: bool = False) -> dict[str, Any]:
         kept = {}
         for key, value in (attributes or {}).items():
-            if is_ours:
+            if is_ours or type(value) is json_text.Cleared:
                 kept[sanitise.name(key)] = value if _fits(value) else other.copy(value)
             elif key in urls.KEYS and not all_content:
                 kept[key] = urls.cleaned(key, value, content, route, position)
@@ -196,7 +196,7 @@ def _others_wrote_on(ours: ReadableSpan, parts: list[Mapping[str, Any]], content
     """
     attributes = parts[0]
     error_type, described = attributes.get(catalog.ERROR_TYPE), ours.status.description
-    if described and described != error_type and not (content.enabled and error_type):
+    if described and described != error_type and not isinstance(described, json_text.Cleared):
         return True
     for event in ours.events:
         if _THEIR_EVENTS.fullmatch(name := str(event.name)) or sanitise.encodable(name) != name:

@@ -8,7 +8,7 @@ to the real processor.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Final, Protocol
 from weakref import WeakSet, WeakValueDictionary
@@ -28,6 +28,8 @@ _MAX_QUOTABLE: Final = 256
 
 # Content rules for foreign spans in the app's own provider. The active `TelemetryHooks` sets them.
 app_provider_rules: Content | None = None
+# It sets this too: the attributes that `using` gives a span which starts here.
+scope_attributes: Callable[[], dict[str, Any]] | None = None
 
 _by_span_id: Final[WeakValueDictionary[int, ForeignSpan]] = WeakValueDictionary()
 _watched: Final[WeakSet[Any]] = WeakSet()
@@ -129,6 +131,9 @@ class _TrackingProcessor(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if _is_untracked(span):
             ForeignSpan(span, self._is_cleaned_on_export)
+            if scope_attributes is not None and (given := scope_attributes()):
+                own = span.attributes or {}
+                span.set_attributes({key: given[key] for key in given if key not in own})
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return True

@@ -45,8 +45,11 @@ class Content:
     name of each limit that is hit.
     """
 
-    def __init__(self, enabled: bool, redact: Redact | None, on_limit: OnLimit) -> None:
+    def __init__(
+        self, enabled: bool, redact: Redact | None, on_limit: OnLimit, errors: bool = False
+    ) -> None:
         self.enabled = enabled
+        self.errors_enabled = enabled or errors  # Exception messages and rejection reasons.
         self._on_limit = on_limit
         self.budget: TimeBudget | None = None
         self._redactor = None

@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 
-class JsonText(str):
+class Cleared(str):
+    """Text of ours that holds no content, or only what the user has opted in to."""
+
+    __slots__ = ()
+
+
+class JsonText(Cleared):
     """JSON that we made from a value that is already redacted and cut, so needs no second pass."""
 
     __slots__ = ()

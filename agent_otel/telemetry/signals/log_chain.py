@@ -64,7 +64,7 @@ def _redact(_logger: object, _method: str, event: EventDict) -> EventDict:
     if (sensitive := event.get("sensitive")) is not None:
         key, rules, on_limit = sensitive
         fields = event["fields"]
-        if text := rules.enabled and rules.text(fields[key], on_limit):
+        if text := rules.errors_enabled and rules.text(fields[key], on_limit):
             fields[key] = text
         else:
             del fields[key]

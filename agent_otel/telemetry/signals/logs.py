@@ -1,7 +1,5 @@
 """Decides which log records there are, and their fields. `log_chain` processes and sends them."""
 
-import traceback
-from collections import deque
 from logging import INFO, WARNING
 from typing import Any
 
@@ -23,12 +21,10 @@ from agent_otel.core.internal import (
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.privacy.content import Content
-from agent_otel.telemetry.signals import log_chain
+from agent_otel.telemetry.signals import log_chain, stacks
 from agent_otel.telemetry.signals.log_chain import EXCEPTION_MESSAGE, Sensitive
 from agent_otel.telemetry.signals.record import Record, decided_by
 from agent_otel.telemetry.signals.spans import Attributes, totals_so_far
-
-MAX_FRAMES = 50
 
 _NOUNS: dict[type, str] = {
     Run: "run",
@@ -80,11 +76,18 @@ class Logs:
             fields["agent_otel.duration_seconds"] = op.duration
             self._write(INFO, "agent_otel.run.end", fields, record, internal.end_ns(op))
 
-    def event(self, name: str, fields: Attributes, record: Record | None, at_ns: int) -> None:
-        """A step or an `emit`. Its fields are already redacted, as they also go on a span."""
+    def event(
+        self, name: str, fields: Attributes, record: Record | None, at_ns: int, given: Attributes
+    ) -> None:
+        """A step or an `emit`. `given` is from `using`. All is redacted already, for the span."""
         if self._is_wanted(INFO):
             agent = {catalog.AGENT: record.names.agent} if record and record.names.agent else {}
-            self._write(INFO, name, {**agent, **fields}, record, at_ns)
+            self._write(INFO, name, {**given, **agent, **fields}, record, at_ns)
+
+    def instant(self, level: int, name: str, fields: Attributes, context: Any, at_ns: int) -> None:
+        """The record that goes with a span of no duration, whose `context` this is."""
+        if self._is_wanted(level):
+            self._run_chain(name, level=level, fields=fields, context=context, timestamp=at_ns)
 
     def diagnostic(self, diagnostic: diagnostics.Diagnostic) -> None:
         has_error = diagnostic.error is not None
@@ -105,7 +108,7 @@ class Logs:
             fields[EXCEPTION_MESSAGE] = op.error
             sensitive = Sensitive(EXCEPTION_MESSAGE, record.content, record.on_limit)
         if isinstance(op.error, BaseException) and op.error.__traceback__:
-            fields["exception.stacktrace"] = _frames(op.error)
+            fields["exception.stacktrace"] = stacks.of_exception(op.error)
         self._write(WARNING, name, fields, record, internal.end_ns(op), sensitive)
 
     def _decision(self, op: Operation, record: Record) -> None:
@@ -141,19 +144,11 @@ class Logs:
 
 
 def _about(op: Operation, record: Record) -> Attributes:
-    fields = {catalog.AGENT: record.names.agent} if record.names.agent else {}
+    fields = dict(record.dimensions.attributes)
+    if record.names.agent:
+        fields[catalog.AGENT] = record.names.agent
     if record.names.name and (key := _NAME_KEYS.get(record.kind)):
         fields[key] = record.names.name
     if op.run is not None and op.run.session_id is not None:
-        fields["gen_ai.conversation.id"] = sanitise.name(op.run.session_id)
+        fields.setdefault("gen_ai.conversation.id", sanitise.name(op.run.session_id))
     return fields
-
-
-def _frames(error: BaseException) -> str:
-    """The stack trace. Messages and source lines are left out, since they can hold content."""
-    innermost = deque(traceback.walk_tb(error.__traceback__), maxlen=MAX_FRAMES)
-    lines = (
-        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}'
-        for frame, line in innermost
-    )
-    return sanitise.text("\n".join(("Traceback (most recent call last):", *lines)))

@@ -1,4 +1,4 @@
-"""Records metrics as each operation ends, and computes the gauges from the open runs."""
+"""Records metrics as each operation ends."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +18,8 @@ from agent_otel.core.internal import (
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
 from agent_otel.telemetry.privacy import sanitise
+from agent_otel.telemetry.settings import STALL_SECONDS
+from agent_otel.telemetry.signals.gauges import Gauges
 from agent_otel.telemetry.signals.record import Names, Record, decided_by, time_to_first_chunk
 from agent_otel.telemetry.signals.store import Distribution, Exemplar, Labels, Store
 from agent_otel.telemetry.signals.tool_labels import ToolLabels
@@ -25,18 +27,24 @@ from agent_otel.telemetry.signals.tool_labels import ToolLabels
 # Usage does not say which tokens were text, images or sound.
 _MODALITY = "unknown"
 _SAMPLED = 1
+_MAX_TOOLS_IN_A_RUN = 100
 _NOT_TIMED = (outcomes.REJECTED, outcomes.PAUSED)
 
 
 class Metrics:
     def __init__(
-        self, label_cap: int, distribution: Callable[[Metric, Labels], Distribution]
+        self,
+        label_cap: int,
+        distribution: Callable[[Metric, Labels], Distribution],
+        user_labels: tuple[str, ...] = (),
+        stall_seconds: float = STALL_SECONDS,
     ) -> None:
-        self.store = Store(label_cap, distribution)
+        self.store = Store(label_cap, distribution, user_labels)
+        self.gauges = Gauges(self.store, stall_seconds)
         self._tools = ToolLabels(self.store, label_cap)
         self._agents: set[str] = set()
-        self._open_runs: dict[Run, str] = {}
-        self._recorders: dict[type, Callable[[Any, Names, str, Exemplar], None]] = {
+        self._open_runs = self.gauges.open_runs
+        self._recorders: dict[type, Callable[[Any, Record, Exemplar], None]] = {
             Run: self._run,
             ModelCall: self._model_call,
             EmbeddingCall: self._embedding_call,
@@ -54,6 +62,7 @@ class Metrics:
             agent = self.store.admit(catalog.AGENT, agent)
             if agent not in self._agents:
                 self._agents.add(agent)
+                self.gauges.agents.add(agent)
                 self.store.add(catalog.PLANS, (agent,), 0)
                 for outcome in outcomes.OUTCOMES:
                     self.store.add(catalog.RUNS, (agent, outcome), 0)
@@ -67,7 +76,7 @@ class Metrics:
             # Exemplars link only to sampled traces, since others cannot be looked up.
             at = (record.ids, internal.end_ns(op)) if record.ids.trace_flags & _SAMPLED else None
             with self.store.lock:
-                recorder(op, record.names, record.error_type, at)
+                recorder(op, record, at)
 
     def event(self, name: str, fields: dict[str, Any], record: Record | None) -> None:
         """Counts the events by which clients report what is no operation of its own."""
@@ -79,32 +88,25 @@ class Metrics:
         elif name == "agent_otel.unpriced_request":
             provider = sanitise.name(fields.get(catalog.PROVIDER)) or "unknown"
             model = sanitise.name(fields.get(catalog.REQUEST_MODEL))
-            self.store.add(catalog.UNPRICED_CALLS, (agent, provider, model))
+            theirs = record.dimensions.labels if record else ()
+            self.store.add(catalog.UNPRICED_CALLS, (agent, provider, model, *theirs))
 
     def read(self, metric: Metric) -> list[tuple[Labels, float]]:
-        if metric.kind == "counter":
-            return self.store.totals(metric)
-        if metric is catalog.START_TIME:
-            return [((agent,), at) for agent, at in self.store.began.copy().items()]
-        values: dict[str, float] = dict.fromkeys(self._agents.copy(), 0)
-        for run, name in self._open_runs.copy().items():
-            agent = self.store.admit(catalog.AGENT, name)
-            so_far = values.get(agent, 0)
-            if metric is catalog.RUNS_ACTIVE:
-                values[agent] = so_far + 1
-            elif metric is catalog.RUN_STALLED:
-                values[agent] = max(so_far, internal.silent_seconds(run))
-            else:
-                values[agent] = max(
-                    so_far, internal.model_calls_made(run) + internal.tool_calls_made(run)
-                )
-        return [((agent,), value) for agent, value in values.items()]
+        return self.store.totals(metric) if metric.kind == "counter" else self.gauges.read(metric)
 
-    def _run(self, run: Run, names: Names, error: str, at: Exemplar) -> None:
+    def score(self, agent: str, name: str, value: float) -> None:
+        with self.store.lock:
+            self.store.add(catalog.SCORES, (agent, name))
+            self.store.add(catalog.SCORE_POSITIVE, (agent, name), max(value, 0.0))
+            self.store.add(catalog.SCORE_NEGATIVE, (agent, name), max(-value, 0.0))
+
+    def _run(self, run: Run, record: Record, at: Exemplar) -> None:
+        names, error = record.names, record.error_type
         histograms = self.store.histograms
         self._open_runs.pop(run, None)
         labels = (names.agent, names.operation)
-        self.store.counters[catalog.RUNS][names.agent, str(run.outcome)].value += 1
+        ended = (names.agent, str(run.outcome), *record.dimensions.labels)
+        self.store.counters[catalog.RUNS][ended].value += 1
         if run.outcome == outcomes.STOPPED:
             self.store.add(catalog.RUN_STOPS, (names.agent, decided_by(run)))
         timed = (*labels, error)
@@ -112,29 +114,37 @@ class Metrics:
         histograms[catalog.RUN_MODEL_CALLS][labels].observe(internal.model_calls_made(run), at)
         histograms[catalog.RUN_TOOL_CALLS][labels].observe(internal.tool_calls_made(run), at)
 
-    def _tool_call(self, call: ToolCall, names: Names, error: str, at: Exemplar) -> None:
+    def _tool_call(self, call: ToolCall, record: Record, at: Exemplar) -> None:
+        names, error = record.names, record.error_type
         tool = self._tools.label(call, names, error)
         labels = (names.agent, tool, error)
+        if call.run is not None and (run := internal.telemetry_of(call.run)) is not None:
+            counts = run.tool_counts = run.tool_counts or {}
+            name = tool if tool in counts or len(counts) < _MAX_TOOLS_IN_A_RUN else catalog.OTHER
+            counts[name] = counts.get(name, 0) + 1
         if internal.was_executed(call) and call.outcome not in _NOT_TIMED:
             durations = self.store.histograms[catalog.TOOL_DURATION]
             durations[labels].observe(internal.busy_seconds(call), at)
         if call.outcome == outcomes.ERROR:
-            self.store.add(catalog.TOOL_FAILURES, labels)
+            self.store.add(catalog.TOOL_FAILURES, labels + record.dimensions.labels)
         elif call.outcome == outcomes.REJECTED:
             self.store.add(catalog.TOOL_REJECTIONS, (names.agent, tool, decided_by(call)))
 
-    def _plan(self, plan: Plan, names: Names, error: str, at: Exemplar) -> None:
+    def _plan(self, plan: Plan, record: Record, at: Exemplar) -> None:
+        names = record.names
         self.store.add(catalog.PLANS, (names.agent,))
         if plan.outcome == outcomes.REJECTED:
             self.store.add(catalog.PLAN_REJECTIONS, (names.agent, decided_by(plan)))
 
-    def _retrieval(self, search: Retrieval, names: Names, error: str, at: Exemplar) -> None:
+    def _retrieval(self, search: Retrieval, record: Record, at: Exemplar) -> None:
+        names, error = record.names, record.error_type
         if internal.was_executed(search):
             labels = (names.agent, names.operation, names.name, error)
             durations = self.store.histograms[catalog.RETRIEVAL_DURATION]
             durations[labels].observe(internal.busy_seconds(search), at)
 
-    def _embedding_call(self, call: EmbeddingCall, names: Names, error: str, at: Exemplar) -> None:
+    def _embedding_call(self, call: EmbeddingCall, record: Record, at: Exemplar) -> None:
+        names, error = record.names, record.error_type
         if internal.is_repeat(call):
             return
         histograms, model = self.store.histograms, _model_labels(call, names)
@@ -143,9 +153,10 @@ class Metrics:
             durations[*model, error].observe(internal.busy_seconds(call), at)
         if (tokens := call.usage.input_tokens) is not None:
             histograms[catalog.EMBEDDINGS_INPUT_TOKENS][*model, error].observe(tokens, at)
-        self._spend(call, names, model, False)
+        self._spend(call, record, model, False)
 
-    def _model_call(self, call: ModelCall, names: Names, error: str, at: Exemplar) -> None:
+    def _model_call(self, call: ModelCall, record: Record, at: Exemplar) -> None:
+        names, error = record.names, record.error_type
         if internal.is_repeat(call):
             return
         histograms, model = self.store.histograms, _model_labels(call, names)
@@ -165,10 +176,11 @@ class Metrics:
             histograms[catalog.CALL_INPUT_TOKENS][by_error].observe(usage.input_tokens, at)
         if usage.output_tokens is not None:
             histograms[catalog.CALL_OUTPUT_TOKENS][by_error].observe(usage.output_tokens, at)
-        self._spend(call, names, model, bool(internal.first_chunk_ns(call)))
+        self._spend(call, record, model, bool(internal.first_chunk_ns(call)))
 
-    def _spend(self, call: ProviderCall, names: Names, model: Labels, has_chunks: bool) -> None:
-        counters, by_modality = self.store.counters, (*model, _MODALITY)
+    def _spend(self, call: ProviderCall, record: Record, model: Labels, has_chunks: bool) -> None:
+        names, theirs = record.names, record.dimensions.labels
+        counters, by_modality = self.store.counters, (*model, _MODALITY, *theirs)
         usage, cost = call.usage, call.cost
         if usage.input_tokens:
             counters[catalog.INPUT_TOKENS][by_modality].value += usage.input_tokens
@@ -179,9 +191,9 @@ class Metrics:
         if usage.cache_write_tokens:
             counters[catalog.CACHE_WRITE_TOKENS][by_modality].value += usage.cache_write_tokens
         if usage.reasoning_tokens:
-            counters[catalog.REASONING_TOKENS][model].value += usage.reasoning_tokens
+            counters[catalog.REASONING_TOKENS][*model, *theirs].value += usage.reasoning_tokens
 
-        priced = (names.agent, names.provider, names.name)
+        priced = (names.agent, names.provider, names.name, *theirs)
         if cost is not None:
             counters[catalog.COST][priced].value += cost
         elif usage or has_chunks or (internal.was_executed(call) and call.outcome == outcomes.OK):

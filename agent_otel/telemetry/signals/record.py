@@ -21,11 +21,13 @@ from agent_otel.core.internal import (
     Subject,
     ToolCall,
     outcomes,
+    places,
 )
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.foreign.tracking import ForeignSpan
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.privacy.content import Content
+from agent_otel.telemetry.signals import dimensions
 
 _NO_CONTEXT = Context()
 
@@ -64,6 +66,7 @@ class Record:
         "above",
         "content",
         "context",
+        "dimensions",
         "error_type",
         "given_name",
         "given_provider",
@@ -72,9 +75,12 @@ class Record:
         "kind",
         "names",
         "owns_span",
+        "place",
         "span",
         "span_events",
+        "stalled_at",
         "their_usage",
+        "tool_counts",
     )
 
     content: Content  # Content rules with this operation's time budget. Set by the hooks.
@@ -92,6 +98,10 @@ class Record:
         # For a model call: the tokens on the client's own spans, and whether our span has tokens.
         self.their_usage: dict[str, int] | None = None
         self.has_usage = False
+        self.dimensions = dimensions.NONE
+        self.place: places.Place | None = None  # Where it was opened.
+        self.stalled_at = 0  # Its last activity before the stall that has been reported.
+        self.tool_counts: dict[str, int] | None = None  # For a run: its calls of each tool.
         self.read_names(op)
 
     def read_names(self, op: Any) -> None:

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from opentelemetry.context import Context, get_current
@@ -35,7 +36,8 @@ from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.foreign import tracking
 from agent_otel.telemetry.privacy import json_text, sanitise
 from agent_otel.telemetry.privacy.content import KEYS
-from agent_otel.telemetry.signals.ids import with_ids_of
+from agent_otel.telemetry.signals import stacks
+from agent_otel.telemetry.signals.ids import in_trace, with_ids_of
 from agent_otel.telemetry.signals.record import Record, decided_by, time_to_first_chunk
 
 MAX_PAUSED_RUNS = 10_000
@@ -64,6 +66,8 @@ class Spans:
             name, attributes = record.names.span_name, record.names.span_attributes.copy()
             if record.kind is ToolCall:
                 attributes["gen_ai.tool.type"] = "function"
+            if record.dimensions.attributes:
+                attributes = self._exportable({**record.dimensions.attributes, **attributes})
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
                 attributes |= sanitise.attributes({key: op.attributes[key] for key in early})
             kind = _CLIENT if isinstance(op, ProviderCall | Retrieval) else _INTERNAL
@@ -98,6 +102,16 @@ class Spans:
         finally:
             record.span.end(internal.end_ns(op))
 
+    def instant(
+        self, name: str, attributes: Attributes, parent: Context | None, trace_id: int = 0
+    ) -> Context:
+        """A span of no duration: under `parent`, or else a root in the trace with this id."""
+        tracer = in_trace(trace_id, self._tracer) if parent is None and trace_id else self._tracer
+        parent = Context() if parent is None else parent
+        span = tracer.start_span(name, parent, _INTERNAL, self._exportable(attributes))
+        span.end()
+        return set_span_in_context(span, parent)
+
     def add_event(self, record: Record, name: str, attributes: Attributes, at_ns: int) -> None:
         if record.span.is_recording():
             record.span.add_event(name, self._exportable(attributes), at_ns)
@@ -109,11 +123,12 @@ class Spans:
         attributes = self._own_attributes(op, record) if op.attributes else {}
         attributes["agent_otel.outcome"] = op.outcome
         if (run := op.run) is not None:
-            if run.session_id is not None:
+            given = record.dimensions.attributes
+            if run.session_id is not None and "gen_ai.conversation.id" not in given:
                 attributes["gen_ai.conversation.id"] = sanitise.name(
                     run.session_id, record.on_limit
                 )
-            if run.user_id is not None:
+            if run.user_id is not None and "user.id" not in given:
                 attributes["user.id"] = sanitise.name(run.user_id, record.on_limit)
         if internal.waited_ns(op):
             attributes["agent_otel.waited_seconds"] = internal.waited_ns(op) / 1e9
@@ -133,16 +148,22 @@ class Spans:
     def _own_attributes(self, op: Operation, record: Record) -> Attributes:
         """The attributes that the user or an adapter set, except keys that metrics also use."""
         attributes = record.content.attributes(op.attributes, record.on_limit)
+        # Past its limit, the SDK would drop a span's oldest attributes, which are its names.
+        if len(attributes) > (room := sanitise.MAX_ATTRIBUTES - len(record.dimensions.attributes)):
+            record.on_limit("attributes")
+            attributes = dict(islice(attributes.items(), room))
         for key in (*record.names.span_attributes, catalog.OPERATION, catalog.ERROR_TYPE):
             attributes.pop(key, None)
         return attributes
 
     def _explain(self, op: Operation, record: Record, attributes: Attributes) -> None:
         said = None
-        if record.content.enabled and op.error is not None:
-            said = record.content.text(op.error, record.on_limit)
+        if record.content.errors_enabled and op.error is not None:
+            said = json_text.Cleared(record.content.text(op.error, record.on_limit))
         if op.outcome == outcomes.ERROR:
             attributes[catalog.ERROR_TYPE] = record.error_type
+            if isinstance(op.error, BaseException) and (stack := stacks.of_exception(op.error)):
+                attributes["exception.stacktrace"] = stack
             record.span.set_status(StatusCode.ERROR, said or record.error_type)
             return
         if op.outcome in _DECISIONS:

@@ -16,6 +16,8 @@ from agent_otel.telemetry.catalog import OTHER, Metric
 # is `_OTHER` too. Both are below the 2,000 at which the SDK discards every label.
 MAX_LABEL_SETS = 1_000
 MAX_LABEL_SETS_BY_AGENT = 1_900
+# The user's labels give way earlier, so that alerts still tell tools and models apart.
+MAX_USER_LABEL_SETS = 800
 # Applies even with a higher `label_cap`, since the gauges have a series for each agent.
 MAX_AGENTS = 1_000
 
@@ -68,10 +70,14 @@ class Family(dict[Labels, S], Generic[S]):
         self._create = create
 
     def __missing__(self, wanted: Labels) -> S:
-        names = self._metric.labels
+        own = len(self._metric.labels)
+        names = (*self._metric.labels, *self._store.user_labels)
         labels = tuple(map(self._store.admit, names, wanted))
         if labels != wanted:
             self._store.count_limit_hit(labels[0], "label_values", self._metric)
+        if len(labels) > own and labels not in self and len(self) >= MAX_USER_LABEL_SETS:
+            self._store.count_limit_hit(labels[0], "label_sets", self._metric)
+            labels = (*labels[:own], *(OTHER for _ in labels[own:]))
         if labels not in self and len(self) >= MAX_LABEL_SETS:
             folded = (labels[0], *map(_fold, names[1:], labels[1:]))
             if folded not in self and len(self) >= MAX_LABEL_SETS_BY_AGENT:
@@ -93,8 +99,12 @@ class Store:
     """Counters and histograms. Label values must be sanitised; writers hold `lock`."""
 
     def __init__(
-        self, label_cap: int, distribution: Callable[[Metric, Labels], Distribution]
+        self,
+        label_cap: int,
+        distribution: Callable[[Metric, Labels], Distribution],
+        user_labels: tuple[str, ...] = (),
     ) -> None:
+        self.user_labels = user_labels  # Their values follow a metric's own, if any is set.
         # Re-entrant, because a finaliser or a signal handler can end an operation at any point.
         self.lock = native.RLock()
         self._label_cap = label_cap

@@ -28,6 +28,7 @@ from agent_otel.core.internal import (
     outcomes,
     printable,
 )
+from agent_otel.telemetry import catalog
 from agent_otel.telemetry.signals.record import Record, decided_by, error_type
 
 MAX_ROWS: Final = 200
@@ -61,7 +62,7 @@ class _Row:
 class Waterfall:
     """One outermost run: its first `MAX_ROWS` spans, and a count of the rest."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Operation) -> None:
         self.root = _Row(_span_name(run), internal.start_ns(run))
         self.trace_id: str | None = None
         self._lock = threading.RLock()
@@ -85,8 +86,8 @@ class Waterfall:
         row.name, row.end_ns, row.outcome = _span_name(op), internal.end_ns(op), str(op.outcome)
         if isinstance(op, Run | ProviderCall):
             row.tokens, row.cost = op.usage.total_tokens, op.cost
-        if op.outcome == outcomes.ERROR and isinstance(op.error, BaseException):
-            row.cause = error_type(op)
+        if op.outcome == outcomes.ERROR and (cause := error_type(op)) != catalog.OTHER:
+            row.cause = cause
         elif op.outcome in (outcomes.REJECTED, outcomes.STOPPED):
             row.cause = f"by {decided_by(op)}"
 
@@ -153,7 +154,7 @@ def waterfall_hooks(finished: Callable[[Waterfall], object]) -> Hooks:
             op.state[hooks] = (
                 above if isinstance(op, Step) else (waterfall, waterfall.add(op, parent))
             )
-        elif isinstance(op, Run):
+        elif isinstance(op, Run) or (op.parent is None and isinstance(op, _KINDS)):
             waterfall = Waterfall(op)
             op.state[hooks] = (waterfall, waterfall.root)
 

@@ -98,6 +98,9 @@ class AdkDriver(Driver):
     async def run(self, agent, prompt):
         return answer(await self.events(agent, said(prompt)))
 
+    async def run_with_metadata(self, agent, prompt, metadata):
+        await self.events(agent, said(prompt), config=RunConfig(custom_metadata=metadata))
+
     def run_sync(self, agent, prompt):
         agent.auto_create_session = True
         session, uncaught = {"user_id": "u", "session_id": str(uuid.uuid4())}, []

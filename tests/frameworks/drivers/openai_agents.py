@@ -91,6 +91,9 @@ class OpenAIAgentsDriver(Driver):
     async def run(self, agent, prompt):
         return (await Runner.run(agent, prompt, max_turns=self.max_turns)).final_output
 
+    async def run_with_metadata(self, agent, prompt, metadata):
+        await Runner.run(agent, prompt, run_config=RunConfig(trace_metadata=metadata))
+
     def run_sync(self, agent, prompt):
         # As users do who keep the SDK from uploading traces.
         config = RunConfig(tracing_disabled=True)

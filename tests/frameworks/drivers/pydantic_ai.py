@@ -90,6 +90,9 @@ class PydanticAIDriver(Driver):
     async def run(self, agent, prompt):
         return (await agent.run(prompt, usage_limits=self.limits)).output
 
+    async def run_with_metadata(self, agent, prompt, metadata):
+        await agent.run(prompt, metadata=metadata)
+
     def run_sync(self, agent, prompt):
         with asyncio.Runner():  # Pydantic AI would leave a loop of its own open.
             return agent.run_sync(prompt).output

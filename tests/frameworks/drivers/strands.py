@@ -89,6 +89,10 @@ class StrandsDriver(Driver):
         options = self._options(agent) if isinstance(agent, Agent) else {}
         return answer(await agent.invoke_async(prompt, **options))
 
+    async def run_with_metadata(self, agent, prompt, metadata):
+        agent.trace_attributes = {"tenant": metadata["tenant"]}  # Strands exports all of these.
+        await self.run(agent, prompt)
+
     def run_sync(self, agent, prompt):
         return answer(agent(prompt))
 
