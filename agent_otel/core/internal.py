@@ -27,6 +27,7 @@ from .operations.events import Event, emit_in
 from .operations.kinds import Action, Plan, Retrieval, Step, ToolCall, as_arguments
 from .operations.model_call import EmbeddingCall, ModelCall
 from .operations.provider_call import FINISH_REASONS, RESPONSE_ID, ProviderCall
+from .operations.same_call import open_for_unasked_hooks
 from .operations.scores import Score
 from .operations.tracker import Tracker
 from .operations.unseen import needs_only, refuse_if_guarded, refuse_unseen
@@ -250,6 +251,15 @@ def set_trace(op: Operation, trace_id: int, otel_context: object) -> None:
             scope._trace_id = trace_id
     if op._own_span:
         op._ambient = otel_context
+
+
+# A server's tool calls
+
+is_served: Final[Callable[[ToolCall], bool]] = attrgetter("_is_served")
+
+
+def mark_as_served(call: ToolCall) -> None:
+    call._is_served = True
 
 
 # Durable execution

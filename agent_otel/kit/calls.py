@@ -74,7 +74,7 @@ class Exchange(Generic[R]):
 
     # With a body
 
-    async def call(self, send: Send, began_ns: int) -> R:
+    async def call(self, send: Send, began_ns: int = 0, is_open: bool = False) -> R:
         async def body(op: Operation) -> Any:
             try:
                 self.begin()
@@ -86,7 +86,8 @@ class Exchange(Generic[R]):
             return await self.succeeded(result, True)
 
         try:
-            internal.open_operation(self.op, began_ns)
+            if not is_open:
+                internal.open_operation(self.op, began_ns)
             return self.answer(streams.follow(self.op, await phases.perform(self.op, body, True)))
         except Exception as error:
             failure = error

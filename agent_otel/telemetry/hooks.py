@@ -200,6 +200,10 @@ class TelemetryHooks:
             if not replay.is_replaying():
                 self._logs.run_started(op, record)
         else:
+            if isinstance(op, ToolCall) and internal.is_served(op) and op.run is not None:
+                # No hook sees a served call's run, but the gauges of open runs must.
+                self.metrics.run_started(op.run, record.names.agent)
+                internal.at_end(op.run, self.metrics.forget)
             self._spans.start(op, record)
         self._view.catch_up()
 

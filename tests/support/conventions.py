@@ -67,7 +67,7 @@ SPANS = {
     ),
     "retrieval": ("data_source.id", {"CLIENT"}, "", "data_source.id retrieval.query.text"),
     "plan": ("agent.name", {"INTERNAL"}, "", ""),
-    "execute_tool": ("tool.name", {"INTERNAL"}, "tool.name", _TOOL),
+    "execute_tool": ("tool.name", {"INTERNAL", "SERVER"}, "tool.name", _TOOL),
 }
 _TYPES = {
     int: _keys(

@@ -97,7 +97,7 @@ class _Invocation(Operation):
 class ToolCall(_Invocation):
     """One use of a tool. `args` may be given as a mapping or as a model's JSON text."""
 
-    __slots__ = ("_awaits_function", "_is_decorated", "call_id")
+    __slots__ = ("_awaits_function", "_is_decorated", "_is_served", "call_id")
 
     def __init__(
         self,
@@ -113,6 +113,7 @@ class ToolCall(_Invocation):
         self.call_id = call_id
         self.instance = self.function = None
         self._is_decorated = False
+        self._is_served = False  # Whether a server runs it for a caller. Its run is then unseen.
         # Whether the body is running, and has yet to reach an `@tool` function that is this call.
         self._awaits_function = False
 

@@ -1,11 +1,12 @@
-"""An `@tool` function beneath a framework's tool decorator is the call that the adapter opened."""
+"""An `@tool` function or an MCP request beneath a framework's tool may be that very call."""
 
 from __future__ import annotations
 
 from typing import Any, Final
 
-from .. import outcomes
+from .. import context, outcomes
 from ..hooks.chain import Chain
+from ..hooks.collection import Hooks
 from .current import entered
 from .kinds import ToolCall
 
@@ -23,15 +24,29 @@ def open_decorated(call: ToolCall) -> bool:
         call._open()
         return True
     outer._awaits_function = False
+    return open_for_unasked_hooks(call, outer)
+
+
+def open_for_unasked_hooks(call: ToolCall, outer: ToolCall, more: Hooks | None = None) -> bool:
+    """Open `call`, which `outer` reports already, if any hook has yet to see it; say which.
+
+    Those are the guards that select it and not `outer`, and the hooks that only `more` has.
+    """
     call.parent, call._run, call.call_id = outer, outer._run, outer.call_id
-    unasked = [
-        tuple(hook for hook in hooks if hook.may_select(call) and not hook.may_select(outer))
-        for hooks in (outer._chain.before, outer._chain.around, outer._chain.after)
-    ]
+    active = outer._active_hooks if more is None else outer._active_hooks.joined(more)
+    known, chain = outer._active_hooks.chain(ToolCall), active.chain(ToolCall)
+    if call._is_request:
+        chain = chain.without(context.causing_hooks())
+    seen = [hook for hook in (*known.before, *known.around, *known.after) if hook.may_select(outer)]
+    chain = chain.without([*seen, *known.on_start, *known.on_end, *chain.on_event])
+    unasked = Chain(*(tuple(hook for hook in phase if hook.may_select(call)) for phase in chain))
+    # An `on_end` hook may select by the outcome, which is not known yet.
+    unasked = unasked._replace(on_end=chain.on_end)
     if not any(unasked):
         return False
     call._open()
-    call._chain, call._executed = Chain((), *unasked), True  # It is counted already.
+    call._active_hooks, call._chain = active, unasked
+    call._executed = True  # It is counted already.
     call._telemetry, call.attributes, call.state = outer._telemetry, outer.attributes, outer.state
     call._at_end(_pass_on_rejection)
     return True

@@ -34,7 +34,9 @@ _AI_NAMESPACES = (
     "langfuse.",
     "crewai.",
 )
-_AI_TRACERS = re.compile(r"gen_?ai|openinference|gcp\.vertex|strands|pydantic.ai|crewai|langsmith")
+_AI_TRACERS = re.compile(
+    r"gen_?ai|openinference|gcp\.vertex|strands|pydantic.ai|crewai|langsmith|^mcp-python"
+)
 # In those namespaces, text is content unless its key is known to be harmless.
 _HARMLESS = re.compile(
     r"(.*[._])?(name|id|model|type|kind|version|provider|status|finish_reasons?)"

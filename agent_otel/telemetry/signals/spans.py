@@ -71,6 +71,8 @@ class Spans:
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
                 attributes |= sanitise.attributes({key: op.attributes[key] for key in early})
             kind = _CLIENT if isinstance(op, ProviderCall | Retrieval) else _INTERNAL
+            if isinstance(op, ToolCall) and internal.is_served(op):
+                kind = SpanKind.SERVER
             tracer = (
                 self._tracer if internal.engine_of(op) is None else with_ids_of(op, self._tracer)
             )

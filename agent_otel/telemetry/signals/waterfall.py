@@ -148,13 +148,15 @@ def waterfall_hooks(finished: Callable[[Waterfall], object]) -> Hooks:
 
     @hooks.on_start(Operation, name="console")
     def open_row(op: Operation) -> None:
-        if op.parent is not None and (above := op.parent.state.get(hooks)):
+        is_served = isinstance(op, ToolCall) and internal.is_served(op)
+        outer = op.run.parent if is_served and op.run else op.parent  # No hook sees that run.
+        if outer is not None and (above := outer.state.get(hooks)):
             waterfall, parent = above
             # A step has no span, so what happens in it belongs to the row above.
             op.state[hooks] = (
                 above if isinstance(op, Step) else (waterfall, waterfall.add(op, parent))
             )
-        elif isinstance(op, Run) or (op.parent is None and isinstance(op, _KINDS)):
+        elif isinstance(op, Run) or (outer is None and isinstance(op, _KINDS)):
             waterfall = Waterfall(op)
             op.state[hooks] = (waterfall, waterfall.root)
 
