@@ -71,7 +71,8 @@ test-claude-on-mcp-1: ENVIRONMENT = $(FRAMEWORK_ENVS)/mcp-1
 test-claude-on-mcp-1: tests/frameworks/requirements/claude_agent_sdk.txt venv
 	$(call install_environment,--requirement $< mcp==1.30.0)
 	$(CONTRACT) --framework=claude_agent_sdk -k "not concurrent" \
-		tests/frameworks/test_traces.py tests/frameworks/test_nesting.py
+		tests/frameworks/test_traces.py tests/frameworks/test_nesting.py \
+		tests/frameworks/specific/test_claude_agent_sdk_mcp.py
 
 # Frozen apps, each named FRAMEWORK-DATE
 

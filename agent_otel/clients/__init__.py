@@ -23,7 +23,16 @@ ANTHROPIC: Final = _client(
     distribution="anthropic",
 )
 
+MCP: Final = _client(
+    "mcp",
+    title="MCP's SDK",
+    targets="a session, a client or a server",
+    packages=("mcp",),
+    distribution="mcp",
+)
+
 CLIENTS: Final = (
     OPENAI,
     ANTHROPIC,
+    MCP,
 )
