@@ -30,10 +30,13 @@ def open_decorated(call: ToolCall) -> bool:
 def open_for_unasked_hooks(call: ToolCall, outer: ToolCall, more: Hooks | None = None) -> bool:
     """Open `call`, which `outer` reports already, if any hook has yet to see it; say which.
 
-    Those are the guards that select it and not `outer`, and the hooks that only `more` has.
+    Those are the guards that select it and not `outer`, and the hooks that only `more`, or a
+    `using` block inside `outer`, has.
     """
     call.parent, call._run, call.call_id = outer, outer._run, outer.call_id
-    active = outer._active_hooks if more is None else outer._active_hooks.joined(more)
+    active, scope = outer._active_hooks, context.scope()
+    for hooks in (*(scope._hooks if scope else ()), *(() if more is None else (more,))):
+        active = active.joined(hooks)
     known, chain = outer._active_hooks.chain(ToolCall), active.chain(ToolCall)
     if call._is_request:
         chain = chain.without(context.causing_hooks())

@@ -170,7 +170,7 @@ async def test_other_arguments_are_another_call(exported, hooks, judged):
     assert len(exported().tool_calls) == 2
 
 
-@pytest.mark.parametrize("given_to", ["run", "session"])
+@pytest.mark.parametrize("given_to", ["run", "session", "block"])
 async def test_a_guard_that_missed_the_outer_call_judges_the_joined_one(exported, hooks, given_to):
     hooks.before(ao.ToolCall, "divide" if given_to == "run" else "*")(lambda call: False)
     ran, arguments = [], {"a": 8, "b": 2}
@@ -178,7 +178,8 @@ async def test_a_guard_that_missed_the_outer_call_judges_the_joined_one(exported
         ao.instrument(session, hooks=hooks if given_to == "session" else None)
         run = ao.Run("worker", hooks=hooks if given_to == "run" else None)
         async with run, ao.ToolCall("sums_divide", arguments):
-            assert said(await session.call_tool("divide", arguments))[0]
+            with ao.using(hooks=hooks if given_to == "block" else None):
+                assert said(await session.call_tool("divide", arguments))[0]
 
     seen = exported()
     assert (ran, [outcome(span) for span in seen.tool_calls]) == ([], ["rejected"])
