@@ -8,10 +8,10 @@ from typing import Any, Final, TypeAlias, TypeVar, overload
 
 from ..clients import CLIENTS
 from ..core.internal import ConfigError, as_hooks, diagnostics, sandbox, threads
-from ..kit import ClientAdapter, Framework
+from ..kit import ClientAdapter, Framework, other_spans
 from ..kit.adapter import Adapter, adapter_for
 from ..kit.attachment import EXCEPT_MODEL_CALLS, Spans
-from . import skipping, unattached
+from . import libraries, skipping, unattached
 from .frameworks import FRAMEWORKS, BrokenEntryPoint, all_frameworks
 from .importing import is_imported, on_import
 
@@ -57,8 +57,9 @@ def instrument(
         if isinstance(client := Adapter.loaded.get(framework.name), ClientAdapter):
             client.stop_watching()
     watch_clients()
-    installed = [framework for framework in all_frameworks() if framework.is_installed()]
-    if not installed:
+    other_spans.are_watched = skipping.OTHER_SPANS not in _skipped
+    installed = list(filter(_is_installed, all_frameworks()))
+    if not (installed or any(map(libraries.Library.is_watched, libraries.installed()))):
         diagnostics.warn_once(
             "no frameworks", f"agent-otel: instrument() found none of {_supported()}"
         )
@@ -75,6 +76,7 @@ def uninstrument(target: Any = None) -> Any:
     if target is not None:
         return _adapter_of(target).uninstrument(target)
     _skipped.clear()
+    other_spans.are_watched = False
     for framework in all_frameworks():
         _detach_everywhere(framework)
     return None
@@ -113,6 +115,11 @@ def watch_clients() -> None:
         elif client.is_installed():
             _awaited[client] = []
             on_import(client, partial(_attach_imported, client))
+
+
+def _is_installed(framework: Framework) -> bool:
+    """The app may have a module of its own with a client's name, such as `mcp`."""
+    return framework.is_installed() and (framework not in CLIENTS or bool(framework.version()))
 
 
 def _attach_imported(client: Framework) -> None:

@@ -12,6 +12,11 @@ from .frameworks import all_frameworks
 
 VARIABLE: Final = "AGENT_OTEL_SKIP"
 
+# Not a framework, but skipped as one is.
+OTHER_SPANS: Final = Framework(
+    name="other_spans", title="other libraries' spans", adapter="", targets="", packages=()
+)
+
 
 def from_environment() -> set[Framework]:
     return named(VARIABLE, os.environ.get(VARIABLE, ""))
@@ -23,11 +28,11 @@ def named(setting: str, names: str | Iterable[str]) -> set[Framework]:
         names = names.replace(",", " ").split()
     if not isinstance(names, Iterable):
         raise ConfigError(f"{setting} takes a list of names, not a {type(names).__name__}")
-    found = set()
+    found, known = set(), (*all_frameworks(), OTHER_SPANS)
     for name in names:
-        matches = {each for each in all_frameworks() if _normal(name) in _aliases(each)}
+        matches = {each for each in known if _normal(name) in _aliases(each)}
         if not matches:
-            choices = ", ".join(framework.name for framework in all_frameworks())
+            choices = ", ".join(framework.name for framework in known)
             raise ConfigError(f"{setting}: no framework is called {name!r}; use {choices}")
         found |= matches
     return found

@@ -6,17 +6,23 @@ import os
 import sys
 from functools import cache, partial
 
+import wrapt
+
 from agent_otel import adapters
+from agent_otel.adapters import libraries
 from agent_otel.adapters.frameworks import BrokenEntryPoint, all_frameworks
 from agent_otel.adapters.importing import on_import
+from agent_otel.autoload import silence
 from agent_otel.core.internal import ConfigError, diagnostics
-from agent_otel.kit import Adapter, Framework
+from agent_otel.kit import Adapter, Framework, other_spans, requests
 
 # From `agent-otel run` to the program and to the Python processes that it starts.
 PROGRAM_PID = "_AGENT_OTEL_RUN_PID"
 PROGRAM_NAME = "_AGENT_OTEL_RUN_NAME"
 
 _WORKER_COMMANDS = ("from multiprocessing.spawn", "from multiprocessing.forkserver")
+# Tools such as the AWS CLI import these for work that has nothing to do with models.
+_GENERAL_PACKAGES = {"boto3", "botocore"}
 
 
 class Instrumentor:
@@ -29,7 +35,10 @@ class Instrumentor:
 
 def start() -> None:
     """Runs as each Python process under `agent-otel run` starts."""
-    if os.environ.get(PROGRAM_PID) == str(os.getpid()):
+    program_pid = os.environ.get(PROGRAM_PID, "")
+    if program_pid.isdecimal():
+        silence.watch(int(program_pid))
+    if program_pid == str(os.getpid()):
         try:
             adapters.skipping.from_environment()
             _set_up()
@@ -55,6 +64,14 @@ def _set_up_or_warn() -> None:
         diagnostics.warn_once("autoload", f"agent-otel: nothing is recorded: {error}")
 
 
+def _set_up_contained() -> None:
+    """For a set-up in the middle of the app's own work, which it must not fail."""
+    try:
+        _set_up_or_warn()
+    except Exception as error:
+        diagnostics.report_crash("telemetry", error)
+
+
 @cache
 def _attach_on_import() -> None:
     try:
@@ -62,6 +79,10 @@ def _attach_on_import() -> None:
     except ConfigError as error:
         diagnostics.warn_once("skip", f"agent-otel: nothing is skipped: {error}")
         skipped = set()
+    if adapters.skipping.OTHER_SPANS not in skipped:
+        other_spans.are_watched = True
+        for module in libraries.SPAN_MODULES:
+            wrapt.register_post_import_hook(lambda module: _set_up_contained(), module)
     for framework in all_frameworks():
         if framework in skipped:
             continue
@@ -81,7 +102,10 @@ def _attach(framework: Framework) -> None:
         return  # the app is calling instrument() itself
     try:
         adapters.watch_clients()
-        _set_up_or_warn()
     except Exception as error:  # telemetry must not fail the app's import statement
         diagnostics.report_crash(f"{framework.name} adapter", error)
+    if _GENERAL_PACKAGES.isdisjoint(package.partition(".")[0] for package in framework.packages):
+        _set_up_contained()
+    else:
+        requests.before_first_request.append(_set_up_contained)
     adapters.attach_everywhere([framework])  # raises only if a guard would be lost

@@ -15,7 +15,8 @@ from packaging.utils import canonicalize_name
 
 from .. import pricing
 from ..adapters.frameworks import all_frameworks
-from ..core.internal import ConfigError
+from ..clients import CLIENTS
+from ..kit import Framework, other_spans
 from ..telemetry.export import temporality
 from ..telemetry.export.destination import Destination, otlp_variable
 from ..telemetry.export.pipeline import Pipeline
@@ -23,12 +24,7 @@ from ..telemetry.privacy.content import Content
 from ..telemetry.settings import Settings, sdk_disabled, variable
 
 _DISABLED_INSTRUMENTORS = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
-_OTHER_INSTRUMENTORS = re.compile(
-    # Instrumentors of provider clients are excluded: we count their spans' tokens only once.
-    r"(?!.*-(openai(-v2)?|anthropic|google-gen\w+|vertexai|bedrock|groq|mistralai)$)"
-    r"(openinference-instrumentation-.+|openlit"
-    r"|opentelemetry-instrumentation-(genai-.+|openai.*|langchain|crewai|claude-agent-sdk))"
-)
+_INSTRUMENTORS = re.compile(r"(openinference|opentelemetry)-instrumentation-.+")
 # A ratio sampler compares the lower 64 bits with its ratio, so any ratio above 0 keeps this one.
 _MOST_SAMPLED_TRACE_ID = 1 << 64
 _OLD_PRICES_DAYS = 90
@@ -118,39 +114,29 @@ def _of_headers(name: str, text: str) -> Iterator[Finding]:
         yield Finding("FAIL", f"part of {name} cannot be read", "write it as name=value,name=value")
 
 
-def of_frameworks() -> Iterator[Finding]:
-    found = [f for f in all_frameworks() if (f.version() if f.distribution else f.is_installed())]
-    if not found:
-        yield Finding("note", "no supported framework is installed; your own loop needs none")
-    for framework in found:
-        try:
-            framework.check_version()
-        except ConfigError as error:
-            yield Finding("FAIL", str(error), f"pip install -U {framework.distribution}")
-        else:
-            yield Finding("ok", f"{framework.title} {framework.version() or ''}".strip())
+def of_other_tracing(skipped: set[Framework]) -> Iterator[Finding]:
     if _is_on("OPENAI_AGENTS_DISABLE_TRACING"):
         yield Finding(
             "note",
             "OPENAI_AGENTS_DISABLE_TRACING switches off the OpenAI Agents SDK's own tracing; "
             "agent-otel does not depend on it",
         )
-    yield from _of_other_instrumentors()
+    yield from _of_other_instrumentors(skipped)
 
 
-def _of_other_instrumentors() -> Iterator[Finding]:
+def _of_other_instrumentors(skipped: set[Framework]) -> Iterator[Finding]:
     disabled = {name.strip() for name in (variable(_DISABLED_INSTRUMENTORS) or "").split(",")}
     if disabled & {"agent_otel", "*"}:
         yield Finding(
             "note", f"{_DISABLED_INSTRUMENTORS} keeps opentelemetry-instrument from loading us"
         )
     installed = {canonicalize_name(found.name or ""): found for found in metadata.distributions()}
-    for name in sorted(filter(_OTHER_INSTRUMENTORS.fullmatch, installed)):
+    for name in sorted(name for name in installed if _repeats_an_adapter(name, skipped)):
         names = installed[name].entry_points.select(group="opentelemetry_instrumentor").names
         if not disabled & {*names, name, "*"}:
             yield Finding(
                 "FAIL",
-                f"{name} is a second instrumentor: with both on, model calls are counted twice",
+                f"{name} is a second instrumentor: with both on, traces show each call twice",
                 f"uninstall it, or leave it off and add {min(names, default=name)} to "
                 f"{_DISABLED_INSTRUMENTORS}",
             )
@@ -163,6 +149,14 @@ def _of_other_instrumentors() -> Iterator[Finding]:
             "LangSmith exports OpenTelemetry spans too, so model calls are counted twice",
             "unset LANGSMITH_TRACING_MODE and LANGSMITH_OTEL_ENABLED",
         )
+
+
+def _repeats_an_adapter(distribution: str, skipped: set[Framework]) -> bool:
+    """Instrumentors of providers' SDKs do no harm: a request's tokens stay on one span."""
+    if not _INSTRUMENTORS.fullmatch(distribution):
+        return distribution == "openlit"
+    adapted = set(all_frameworks()) - skipped - set(CLIENTS)
+    return any(other_spans.is_about(distribution, framework.name) for framework in adapted)
 
 
 def _is_on(name: str) -> bool:

@@ -10,10 +10,11 @@ from logging.handlers import BufferingHandler
 
 import click
 
+from ..adapters import skipping
 from ..telemetry import settings
 from ..telemetry.export import destination
 from ..telemetry.privacy import sanitise
-from . import checks, probes
+from . import checks, coverage, probes
 from .checks import Finding
 
 _COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
@@ -44,7 +45,7 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
 
     jaeger = jaeger and probes.server_url("--jaeger", jaeger)
     prometheus = prometheus and probes.server_url("--prometheus", prometheus)
-    options = settings.resolve()
+    options, skipped = settings.resolve(), skipping.from_environment()
     signals = [s for s in destination.SIGNALS if s != "metrics" or not options.prometheus_port]
     destinations = {signal: destination.find(signal) for signal in signals}
     notes = (Finding("note", r.getMessage().removeprefix("agent-otel: ")) for r in warned.buffer)
@@ -60,7 +61,8 @@ def doctor(jaeger: str | None, prometheus: str | None, timeout: float) -> None:
             yield probe.find_in_prometheus(prometheus, timeout)
 
     problems += (
-        _report("Frameworks", checks.of_frameworks())
+        _report("Libraries", coverage.of_libraries(skipped))
+        + _report("Other tracing", checks.of_other_tracing(skipped))
         + _report("Delivery", probe.send(list(filter(None, destinations.values()))))
         + _report("Back ends", back_ends())
     )

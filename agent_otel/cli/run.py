@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
+import uuid
 from pathlib import Path
 
 import click
 
 from .. import autoload
+from ..autoload import silence
 from ..core.internal import ConfigError
 
 _BOOT_FOLDER = Path(autoload.__file__).with_name("boot")
@@ -34,6 +37,7 @@ def run(console: bool, is_module: bool, program: str, arguments: tuple[str, ...]
         "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
         autoload.PROGRAM_PID: str(os.getpid()),
         autoload.PROGRAM_NAME: program if is_module else Path(program).resolve().stem,
+        silence.MARKER: os.path.join(tempfile.gettempdir(), f"agent-otel-{uuid.uuid4().hex}"),
     }
     if console:
         environment["AGENT_OTEL_CONSOLE"] = "true"

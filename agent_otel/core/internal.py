@@ -20,12 +20,13 @@ from .lifecycle import background, interceptors, phases, replay, streams, sync, 
 from .lifecycle.interceptors import is_from_hook
 from .lifecycle.sync import run_sync
 from .node import Node, Subject
-from .operations import provider_call, repeats
+from .operations import passive, provider_call, repeats
 from .operations.base import Operation, Run, totals_lock
 from .operations.current import current, entered
 from .operations.events import Event, emit_in
 from .operations.kinds import Action, Plan, Retrieval, Step, ToolCall, as_arguments
 from .operations.model_call import EmbeddingCall, ModelCall
+from .operations.passive import PassiveRun
 from .operations.provider_call import FINISH_REASONS, RESPONSE_ID, ProviderCall
 from .operations.same_call import open_for_unasked_hooks
 from .operations.scores import Score

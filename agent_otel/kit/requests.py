@@ -31,6 +31,9 @@ from .responses import OwnResponse, Response, ResponseFormat
 RETRY: Final = "agent_otel.retry"
 UNPRICED_REQUEST: Final = "agent_otel.unpriced_request"
 
+# Set-ups that wait until a process turns out to call a model. Each must be safe to repeat.
+before_first_request: Final[list[Callable[[], None]]] = []
+
 
 class Request(NamedTuple):
     """One call of an SDK's method. `op` opens only if no other layer reports the request."""
@@ -55,6 +58,10 @@ async def perform(attachment: Attachment, request: Request | Followed, wait: boo
         with attachment.adapter.framework.contain:
             request.follow(result)
         return result
+    if before_first_request:
+        for set_up in tuple(before_first_request):
+            set_up()
+        before_first_request.clear()
     owner = owner_of(request.op)
     if owner is not None and not _has_unasked_hooks(attachment, owner):
         return await _join(attachment, owner, request, wait)

@@ -36,6 +36,7 @@ from agent_otel.core.internal import (
     replay,
 )
 from agent_otel.telemetry import catalog
+from agent_otel.telemetry.bridge import watching
 from agent_otel.telemetry.export.otlp_view import OtlpView
 from agent_otel.telemetry.foreign import quotes, tracking
 from agent_otel.telemetry.privacy import json_text, sanitise
@@ -169,10 +170,12 @@ class TelemetryHooks:
         tracking.scope_attributes = self._given_here
         diagnostics.crash_listeners.append(self._on_crash)
         diagnostics.limit_listeners.append(self._on_limit)
+        watching.send_to(self)
         internal.pin(hooks, self._hooks)
 
     def deactivate(self) -> None:
         hooks.remove(self._hooks)
+        watching.send_to(None)
         diagnostics.limit_listeners.remove(self._on_limit)
         diagnostics.crash_listeners.remove(self._on_crash)
         diagnostics.handler, diagnostics.redact = None, str
@@ -181,6 +184,7 @@ class TelemetryHooks:
             pricing.overrides = self._earlier_prices
 
     def _start(self, kind: type, op: Operation) -> None:
+        watching.note_operation(op)
         record = Record(op, kind, self.count_limit)
         record.content = self.content.for_one_operation(op)
         # Set first, so that the operation is still counted if the app's sampler raises.

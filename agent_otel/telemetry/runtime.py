@@ -22,6 +22,7 @@ from agent_otel.core.internal import (
     outcomes,
     phases,
 )
+from agent_otel.telemetry.bridge import recording
 from agent_otel.telemetry.export.destination import SIGNALS
 from agent_otel.telemetry.export.pipeline import Pipeline
 from agent_otel.telemetry.export.scrape import Scrape
@@ -197,6 +198,7 @@ class Runtime:
 
     def _close_open_operations(self) -> bool:
         phases.close_all(self._closing_outcome)
+        recording.close_all(self._closing_outcome)
         return True
 
     def _report_stalls(self) -> bool:

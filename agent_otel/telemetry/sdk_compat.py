@@ -53,6 +53,10 @@ def processor_of(span: object) -> Any:
     return getattr(span, "_span_processor", None)
 
 
+def sampler_of(span: object) -> Any:
+    return getattr(span, "_sampler", None)
+
+
 def replace_processor(span: Span, processor: Any) -> None:
     span._span_processor = processor
 

@@ -251,6 +251,36 @@ def test_a_client_instrumentor_is_no_problem(doctor, tmp_path):
     assert "second instrumentor" not in doctor(status=0)
 
 
+def test_each_library_is_steered_watched_or_not_seen(doctor, tmp_path):
+    for name in ("agent-framework-core", "llama-index-core", "dspy", "cohere"):
+        install(tmp_path, name, "9.9")
+    install(tmp_path, "openinference-instrumentation-dspy", "1.0")
+
+    report = doctor(status=0)
+
+    assert re.search(r"LangChain and LangGraph \S+: steered", report)
+    assert re.search(r"OpenAI's SDK \S+: steered", report)
+    assert re.search(r"Microsoft Agent Framework 9.9: watched.*\n.*@agent_otel.tool", report)
+    assert "DSPy 9.9: watched once the program calls" in report
+    assert re.search(r"LlamaIndex 9.9: not seen.*\n.*pip install openinference-\S+-index", report)
+    assert re.search(r"Cohere's SDK 9.9: not seen\n.*ModelCall", report)
+
+    report = doctor(status=0, AGENT_OTEL_SKIP="openai", ENABLE_INSTRUMENTATION="false")
+
+    assert re.search(r"OpenAI's SDK \S+: not seen.*\n.*remove openai from", report)
+    assert "Framework 9.9: not seen, because ENABLE_INSTRUMENTATION is off" in report
+
+
+def test_what_is_skipped_is_no_problem(doctor, tmp_path):
+    install(tmp_path, "crewai", "0.1")
+    install(tmp_path, "openinference-instrumentation-crewai", "1.0")
+    install(tmp_path, "agent-framework-core", "9.9")
+
+    report = doctor(status=0, AGENT_OTEL_SKIP="crewai,other_spans")
+
+    assert "Framework 9.9: not seen, because AGENT_OTEL_SKIP names other_spans" in report
+
+
 def test_a_framework_that_is_too_old(doctor, tmp_path):
     install(tmp_path, "crewai", "0.1")
 
@@ -262,6 +292,7 @@ def test_a_framework_that_is_too_old(doctor, tmp_path):
     [
         (["--jaeger", "file:///tmp"], {}, "--jaeger must be like http://host:port"),
         ([], {"OTEL_EXPORTER_OTLP_PROTOCOL": "udp"}, "unknown protocol"),
+        ([], {"AGENT_OTEL_SKIP": "opneai"}, "no framework is called 'opneai'"),
     ],
 )
 def test_bad_input_gets_one_line(doctor, arguments, variables, cause):

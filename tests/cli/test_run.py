@@ -6,12 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from tests.pipeline.programs import RUNS, Programs, expect, finish
+from agent_otel.autoload import silence
+from tests.pipeline.programs import INPUT_TOKENS, RUNS, Programs, expect, finish
 from tests.pipeline.test_workers import get
 from tests.support.model_script import Call, Say, Use
 from tests.support.model_server import ModelServer
 from tests.support.otlp_receiver import OtlpReceiver, free_port
 
+SAW_NOTHING = f"{silence.MESSAGE}\n"
+OPENAI_APP = """
+    import sys
+    from openai import OpenAI
+
+    client = OpenAI(base_url=sys.argv[1], api_key="unused")
+    messages = [{"role": "user", "content": sys.argv[2]}]
+    client.chat.completions.create(model="gpt-4o-mini", messages=messages)
+"""
 LANGCHAIN_APP = """
     import sys
     from langchain.agents import create_agent
@@ -73,6 +83,46 @@ def test_an_untouched_langchain_program_gives_one_trace(programs, receiver, mode
     assert receiver.spans[0].resource["service.name"] == "adder"
 
 
+def test_a_program_that_uses_only_the_openai_sdk_gives_spans(programs, receiver, model_arguments):
+    programs.write(OPENAI_APP, prelude="")
+
+    assert finish(run(programs, "app.py", *model_arguments)).stderr == ""
+    assert names(receiver) == ["chat gpt-4o-mini"]
+    assert receiver.total(INPUT_TOKENS) == 110
+
+
+@pytest.mark.parametrize("child_works", [True, False])
+def test_only_the_program_says_that_nothing_was_seen(programs, tmp_path, child_works):
+    programs.write(f"import agent_otel as ao; ao.setup(); {child_works} and work()", "child.py")
+    programs.write("""
+        import subprocess
+        subprocess.run([sys.executable, "child.py"], check=True)
+        if os.fork():
+            os.wait()
+    """)
+    (temporary := tmp_path / "temporary").mkdir()
+
+    result = finish(run(programs, "app.py", TMPDIR=temporary))
+
+    assert result.stderr == ("" if child_works else SAW_NOTHING)
+    assert list(temporary.iterdir()) == []
+
+
+def test_spans_in_a_provider_that_the_program_sets_become_metrics(programs, receiver):
+    programs.write("""
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+
+        trace.set_tracer_provider(TracerProvider())
+        trace.get_tracer("library").start_span("invoke_agent done").end()
+        left_open = trace.get_tracer("library").start_span("invoke_agent open")
+    """)
+
+    assert finish(run(programs, "app.py")).stderr == ""
+    assert receiver.total(RUNS, gen_ai_agent_name="done", outcome="ok") == 1
+    assert receiver.total(RUNS, gen_ai_agent_name="open", outcome="abandoned") == 1
+
+
 def test_opentelemetry_instrument_picks_us_up(programs, receiver, model_arguments):
     app = programs.write(LANGCHAIN_APP, prelude="")
     loader = Path(sys.executable).with_name("opentelemetry-instrument")
@@ -127,7 +177,7 @@ def test_the_program_sees_what_it_would_under_python(programs, form):
     traced = finish(run(programs, *arguments, PYTHONPATH=folder), 42, stdin="typed\n")
 
     assert json.loads(traced.stdout) == json.loads(plain.stdout)
-    assert traced.stderr == plain.stderr
+    assert traced.stderr == plain.stderr + SAW_NOTHING
 
 
 def test_frameworks_that_the_program_does_not_import_stay_unimported(programs):
@@ -137,7 +187,7 @@ def test_frameworks_that_the_program_does_not_import_stay_unimported(programs):
         assert not [name for name in sys.modules if name.startswith(("langchain", "langgraph"))]
     """)
 
-    assert finish(run(programs, "app.py")).stderr == ""
+    assert finish(run(programs, "app.py")).stderr == SAW_NOTHING
 
 
 def test_a_signal_reaches_the_program_and_its_open_run_is_delivered(programs, receiver):

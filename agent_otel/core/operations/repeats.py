@@ -28,6 +28,10 @@ def forget(call: Any) -> None:
     _ids.pop(call.attributes.get("gen_ai.response.id"), None)
 
 
+def is_known(call: Any) -> bool:
+    return call.attributes.get("gen_ai.response.id") in _ids
+
+
 def is_outside_runs(call: Any) -> bool:
     """Whether `call` reports a response that was counted, but in no run's totals."""
     response_id = call.attributes.get("gen_ai.response.id")

@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core.internal import ConfigError, native
 from agent_otel.telemetry import catalog, sdk_compat
+from agent_otel.telemetry.bridge import sampling
 from agent_otel.telemetry.export import destination, proxy_provider, sizes, temporality
 from agent_otel.telemetry.export.queues import CountDropped, ExportQueue, MetricsExportQueue
 from agent_otel.telemetry.export.sender import Sender, Warnings
@@ -244,6 +245,11 @@ class _OwnTracerProvider(TracerProvider):
         self.processor = _SpanProcessor(queue)
         self.add_span_processor(self.processor)
         tracking.watch(self, is_cleaned_on_export=True)
+
+    def get_tracer(self, instrumenting_module_name: str, *args: Any, **kwargs: Any) -> trace.Tracer:
+        tracer = super().get_tracer(instrumenting_module_name, *args, **kwargs)
+        sampling.record_unsampled(tracer, instrumenting_module_name)
+        return tracer
 
 
 class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defined]

@@ -57,7 +57,8 @@ class ForeignSpan:
         self.above: ForeignSpan | None = above or (record.above if record else None)
         self.has_ended = False
         self.is_inside: bool = op is not None or bool(above and above.is_inside)
-        self.holds_operation = self.holds_tokens = False
+        self.holds_operation = self.holds_tokens = self.is_bridged = False
+        self.repeats_our_call = False  # Known to the bridge, for a call that is not beneath it.
         self.quotable: quotes.Quotable = (
             self.above.quotable if self.above else deque(maxlen=_MAX_QUOTABLE)
         )
@@ -109,8 +110,11 @@ class ForeignSpan:
     def _count_tokens_once(self, span: ReadableSpan) -> None:
         """A request's tokens go on our span if it has one, else on the innermost that has them."""
         attributes: Mapping[str, Any] = span.attributes or {}
-        if not ((self.is_inside or self.holds_operation) and span_usage.is_in(attributes)):
+        is_counted = self.is_inside or self.holds_operation or self.is_bridged
+        if not (is_counted and span_usage.is_in(attributes)):
             return
+        if self.repeats_our_call:
+            self.note_tokens()
         if span_usage.is_of_embeddings(attributes) and not (
             self._is_in_embeddings or self.holds_tokens
         ):
@@ -160,6 +164,12 @@ def around(span: trace.Span, has_no_span: bool) -> ForeignSpan | None:
     if found is not None:
         found.note_operation()
     return found
+
+
+def note_bridged(span: Span, repeats_our_call: bool) -> None:
+    """The span is about to end, and counts in our metrics, so its trace must add up too."""
+    if (found := _by_span_id.get(span.context.span_id)) is not None:
+        found.is_bridged, found.repeats_our_call = True, repeats_our_call
 
 
 def _is_untracked(span: Span) -> bool:

@@ -22,6 +22,7 @@ from agent_otel.core.internal import (
     ToolCall,
     outcomes,
     places,
+    passive,
 )
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.foreign.tracking import ForeignSpan
@@ -146,7 +147,7 @@ def _names(kind: type, agent: str, name: str, provider: str | None, chosen: str 
 
 
 def agent_of(subject: Subject | None) -> str:
-    run = None if subject is None else subject.run
+    run = None if subject is None else passive.run_of(subject)
     if run is None:
         return ""
     record = internal.telemetry_of(run)

@@ -47,3 +47,25 @@ async def test_redact_holds_in_a_provider_given_only_to_it(driver, model, tools,
     spans = [span.to_json() for span in theirs.get_finished_spans()]
     assert len(spans) == 5
     assert [span for span in spans if KEY in span or "[redacted]" not in span] == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"spans": False}, {"skip": "pydantic_ai"}],
+    ids=["adapter", "no_spans", "bridged"],
+)
+async def test_its_own_spans_count_once_after_instrument(driver, model, tools, options):
+    script = model.script(Use(Call("lookup", key="a")), Say(ANSWER))
+    with capture() as seen:
+        settings = InstrumentationSettings(tracer_provider=seen.tracer_provider)
+        ao.instrument(**options)
+        try:
+            agent = driver.build(tools.all, capabilities=[Instrumentation(settings=settings)])
+            await driver.run(agent, script.prompt)
+        finally:
+            ao.uninstrument()
+
+        assert seen.metric("agent_otel_runs_total") == 1
+        assert seen.metric("gen_ai_execute_tool_duration_seconds_count") == 1
+        assert seen.metric("gen_ai_client_inference_duration_seconds_count") == 2
+        assert seen.metric("gen_ai_client_inference_usage_input_tokens_total") == script.total.input

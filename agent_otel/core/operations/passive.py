@@ -1,0 +1,90 @@
+"""Passive operations stand for other libraries' spans. They run no hooks and are never current."""
+
+from __future__ import annotations
+
+from time import perf_counter_ns, time_ns
+from typing import Any, Final
+
+from .. import diagnostics
+from ..hooks.chain import PROCESS_WIDE
+from ..node import Subject
+from . import unseen
+from .base import Operation, Run, totals_lock
+from .kinds import ToolCall
+from .model_call import ModelCall
+
+_RUN: Final = "agent_otel.passive_run"
+
+
+class PassiveRun(Run):
+    __slots__ = ("_adopted",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._adopted: dict[Operation, bool] = {}
+
+    def _silent_seconds(self) -> float:
+        return min([super()._silent_seconds(), *map(_silent_seconds, self._adopted.copy())])
+
+    def _release(self, op: Operation) -> None:
+        self._adopted.pop(op, None)
+        self._touch(perf_counter_ns())
+
+
+def _silent_seconds(op: Operation) -> float:
+    if isinstance(op, Run):
+        return op._silent_seconds()
+    last_chunk_at = op._last_chunk_at if isinstance(op, ModelCall) else 0
+    return 0 if op._waiters else (perf_counter_ns() - last_chunk_at) / 1e9
+
+
+def begin(op: Operation, run: Run | None, at_ns: int) -> None:
+    tick = perf_counter_ns()
+    op._run, op._epoch, op._start_ns = run, time_ns() - tick, at_ns
+    op._touch(tick)
+
+
+def end(op: Operation, outcome: str, at_ns: int, was_executed: bool = True) -> None:
+    """Also adds the operation to the totals of the runs around it."""
+    if was_executed:
+        op._executed = True
+        op._count()
+    op._conclude(None, outcome, at_ns)
+
+
+def adopt(op: Operation, run: PassiveRun) -> None:
+    """Count an ordinary operation in a passive run. Hooks do not see that run as `op.run`."""
+    if not isinstance(op, Run):
+        op.state[_RUN] = run
+    for each in run._and_outer_runs():
+        if isinstance(each, PassiveRun):
+            each._adopted[op] = True
+            op._at_end(each._release)
+    run._touch(perf_counter_ns())
+    with totals_lock:
+        run._model_calls += isinstance(op, ModelCall)
+        run._tool_calls += isinstance(op, ToolCall)
+
+
+def run_of(subject: Subject) -> Run | None:
+    """The nearest run, passive or not."""
+    op: Any = subject if isinstance(subject, Operation) else subject.parent
+    run: Run | None = (op is not None and op.state.get(_RUN)) or subject.run  # type: ignore[assignment]
+    return run
+
+
+def warn_of_guards(op: ToolCall | ModelCall, here: Operation | None) -> None:
+    """`here` is the ordinary operation, if any, whose hooks the user expects to apply."""
+    kind, what = (ToolCall, "tools") if isinstance(op, ToolCall) else (ModelCall, "model calls")
+    active_hooks = PROCESS_WIDE if here is None else here._active_hooks
+    for hook in unseen._bypassed(active_hooks, here, (kind(op.name),)):
+        diagnostics.warn_once(
+            ("passive", hook.name, what),
+            f"agent-otel: the {hook.rule.phase} hook {hook.name!r} cannot reach {op.name!r}, or "
+            f"other {what} that are seen only through another library's spans: those are watched, "
+            "not steered. " + (_TOOL_ADVICE if kind is ToolCall else _MODEL_ADVICE),
+        )
+
+
+_TOOL_ADVICE: Final = "To guard a tool, put @agent_otel.tool on its function"
+_MODEL_ADVICE: Final = "`agent-otel doctor` lists the clients that can be guarded"

@@ -1,0 +1,1 @@
+"""The span bridge: other libraries' GenAI and OpenInference spans become our metrics."""
