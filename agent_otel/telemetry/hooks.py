@@ -183,8 +183,7 @@ class TelemetryHooks:
         if pricing.overrides is self._prices:
             pricing.overrides = self._earlier_prices
 
-    def _start(self, kind: type, op: Operation) -> None:
-        watching.note_operation(op)
+    def new_record(self, kind: type, op: Operation) -> Record:
         record = Record(op, kind, self.count_limit)
         record.content = self.content.for_one_operation(op)
         # Set first, so that the operation is still counted if the app's sampler raises.
@@ -196,6 +195,11 @@ class TelemetryHooks:
             record.dimensions = dimensions.of(
                 op, inherited, self._labels, record.content, record.on_limit
             )
+        return record
+
+    def _start(self, kind: type, op: Operation) -> None:
+        watching.note_operation(op)
+        record = self.new_record(kind, op)
         if isinstance(op, Run):
             self.metrics.run_started(op, record.names.agent)
             if op.parent is None:  # The app may have set a provider since the set-up.

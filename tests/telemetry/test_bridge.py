@@ -11,7 +11,10 @@ from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 from opentelemetry.trace import set_span_in_context, use_span
 
 import agent_otel as ao
+from agent_otel import testing
+from agent_otel.core.internal import passive
 from agent_otel.telemetry.bridge import recording
+from agent_otel.telemetry.hooks import TelemetryHooks
 from tests.support.model_script import Say
 from tests.support.model_server import ModelServer
 
@@ -315,6 +318,24 @@ def test_an_open_run_shows_its_calls_and_its_silence(capture, library):
                 assert capture.metric(STALLED) == 0
 
     assert capture.metric(ACTIVE) == capture.metric(STALLED) == 0
+
+
+def test_a_stall_names_its_call_and_counts_have_the_users_labels(instrumented):
+    with testing.capture(labels=["tenant"]) as seen, ao.using(tenant="acme"):
+        library = Library(seen.tracer_provider)
+        telemetry = TelemetryHooks._installed[-1]
+        telemetry.metrics.gauges.stalls.seconds = 0
+        with library.agent(), library.tool() as tool:
+            library.chat()
+            telemetry.report_stalls()
+            assert seen.metric("agent_otel_stalled_call_seconds", gen_ai_tool_name="search") > 0
+            with ao.ModelCall("slow"):
+                assert seen.metric("agent_otel_stalled_call_seconds", gen_ai_request_model="slow")
+
+        assert seen.span("agent_otel.stalled").parent.span_id == tool.context.span_id
+        assert seen.metric(RUNS, tenant="acme") == 1
+        assert seen.metric(TOKENS, tenant="acme") == 100
+        assert passive.parents == {}
 
 
 def test_spans_that_never_end_are_bounded_and_counted_as_abandoned(capture, library, monkeypatch):

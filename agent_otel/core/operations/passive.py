@@ -15,6 +15,9 @@ from .model_call import ModelCall
 
 _RUN: Final = "agent_otel.passive_run"
 
+# What each open operation is directly in, where either of the two is passive.
+parents: Final[dict[Operation, Operation]] = {}
+
 
 class PassiveRun(Run):
     __slots__ = ("_adopted",)
@@ -24,24 +27,24 @@ class PassiveRun(Run):
         self._adopted: dict[Operation, bool] = {}
 
     def _silent_seconds(self) -> float:
-        return min([super()._silent_seconds(), *map(_silent_seconds, self._adopted.copy())])
+        inside = (op._silent_seconds() for op in self._adopted.copy())
+        return min([super()._silent_seconds(), *inside])
 
     def _release(self, op: Operation) -> None:
         self._adopted.pop(op, None)
         self._touch(perf_counter_ns())
 
 
-def _silent_seconds(op: Operation) -> float:
-    if isinstance(op, Run):
-        return op._silent_seconds()
-    last_chunk_at = op._last_chunk_at if isinstance(op, ModelCall) else 0
-    return 0 if op._waiters else (perf_counter_ns() - last_chunk_at) / 1e9
-
-
-def begin(op: Operation, run: Run | None, at_ns: int) -> None:
+def begin(op: Operation, parent: Operation | None, run: Run | None, at_ns: int) -> None:
     tick = perf_counter_ns()
-    op._run, op._epoch, op._start_ns = run, time_ns() - tick, at_ns
+    op.parent, op._run, op._epoch, op._start_ns = parent, run, time_ns() - tick, at_ns
+    if parent is not None:
+        op._scope, parents[op] = op._scope or parent._scope, parent
     op._touch(tick)
+
+
+def forget(op: Operation) -> None:
+    parents.pop(op, None)
 
 
 def end(op: Operation, outcome: str, at_ns: int, was_executed: bool = True) -> None:
@@ -49,13 +52,17 @@ def end(op: Operation, outcome: str, at_ns: int, was_executed: bool = True) -> N
     if was_executed:
         op._executed = True
         op._count()
+    forget(op)
     op._conclude(None, outcome, at_ns)
 
 
-def adopt(op: Operation, run: PassiveRun) -> None:
+def adopt(op: Operation, run: PassiveRun, parent: Operation | None) -> None:
     """Count an ordinary operation in a passive run. Hooks do not see that run as `op.run`."""
     if not isinstance(op, Run):
         op.state[_RUN] = run
+    if parent is not None:
+        parents[op] = parent
+        op._at_end(forget)
     for each in run._and_outer_runs():
         if isinstance(each, PassiveRun):
             each._adopted[op] = True
@@ -77,6 +84,8 @@ def warn_of_guards(op: ToolCall | ModelCall, here: Operation | None) -> None:
     """`here` is the ordinary operation, if any, whose hooks the user expects to apply."""
     kind, what = (ToolCall, "tools") if isinstance(op, ToolCall) else (ModelCall, "model calls")
     active_hooks = PROCESS_WIDE if here is None else here._active_hooks
+    for hooks in op._scope._hooks if op._scope else ():
+        active_hooks = active_hooks.joined(hooks)
     for hook in unseen._bypassed(active_hooks, here, (kind(op.name),)):
         diagnostics.warn_once(
             ("passive", hook.name, what),

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, Protocol
 
-from opentelemetry.trace import SpanContext
+from opentelemetry.context import Context
+from opentelemetry.trace import NonRecordingSpan, SpanContext, set_span_in_context
 
 from agent_otel.core import internal
-from agent_otel.core.internal import Operation, Run, diagnostics, outcomes, passive
+from agent_otel.core.internal import Operation, Run, diagnostics, outcomes, passive, places
 from agent_otel.telemetry.signals.metrics import Metrics
 from agent_otel.telemetry.signals.record import Record, error_type
 
@@ -21,7 +22,7 @@ MAX_OPEN: Final = 10_000
 class Sink(Protocol):
     metrics: Metrics
 
-    def count_limit(self, limit: str, agent: str = "") -> None: ...
+    def new_record(self, kind: type, op: Operation) -> Record: ...
 
 
 # The active `TelemetryHooks`.
@@ -31,12 +32,11 @@ sink: Sink | None = None
 _open: Final[OrderedDict[object, Callable[[str], None]]] = OrderedDict()
 
 
-def begin(op: Operation, kind: type, run: Run | None, at_ns: int, ids: SpanContext) -> None:
-    passive.begin(op, run, at_ns)
+def begin(op: Operation, kind: type, ids: SpanContext, place: places.Place) -> None:
     if sink is not None:
-        record = Record(op, kind, sink.count_limit)
-        record.ids = ids
-        internal.set_telemetry(op, record)
+        record = sink.new_record(kind, op)
+        record.ids, record.place = ids, place
+        record.context = set_span_in_context(NonRecordingSpan(ids), Context())
         if isinstance(op, Run):
             sink.metrics.run_started(op, record.names.agent)
 
@@ -52,6 +52,7 @@ def end(op: Operation, outcome: str, at_ns: int, was_executed: bool = True) -> N
 
 
 def forget(op: Operation) -> None:
+    passive.forget(op)
     if sink is not None:
         sink.metrics.forget(op)
 

@@ -32,6 +32,7 @@ from agent_otel.core.internal import (
     diagnostics,
     outcomes,
     passive,
+    places,
     repeats,
 )
 from agent_otel.kit.recorders import sending_call
@@ -70,7 +71,7 @@ class WatchedSpan:
         if self._depth > _MAX_DEPTH:
             self.parent, self._depth = None, 0
         self._handled = id(sys.exception())
-        self._sending = sending_call()
+        self._sending, self._place = sending_call(), places.here()
         self.has_ended = self._is_repeat = False
         self.meaning = reading.NOTHING
         self._op: Operation | None = None
@@ -118,10 +119,30 @@ class WatchedSpan:
         self._op = self._claims.setdefault(kind, op)
         if self._op is op:
             self._describe(op, attributes)
-            recording.begin(op, kind, run, self._start_ns, self._ids)
+            self._begin(op, kind, self._outer_operation(), run)
             self._hold(span)
             if self.has_ended:  # On another thread, meanwhile.
                 self._finish()
+
+    def _begin(self, op: Operation, kind: type, parent: Operation | None, run: Run | None) -> None:
+        passive.begin(op, parent, run, self._start_ns)
+        recording.begin(op, kind, self._ids, self._place)
+
+    def operation(self) -> Operation | None:
+        """The innermost operation, passive or not, that work inside this span is part of."""
+        for each in self.lineage():
+            if each._op is not None and not each.has_ended:
+                return each._op
+            if each._is_directly_in_own():
+                return each.own
+        return None
+
+    def _outer_operation(self) -> Operation | None:
+        return (
+            self.own
+            if self.parent is None or self._is_directly_in_own()
+            else self.parent.operation()
+        )
 
     def _hold(self, span: ReadableSpan) -> None:
         """A span that is dropped without an end would otherwise look stalled for ever."""
@@ -335,7 +356,7 @@ class WatchedSpan:
         self._describe(call, attributes)
         call.usage = reading.usage_of(attributes)
         if self._sending is None and not own_calls.claim(call, run, self._start_tick):
-            recording.begin(call, ModelCall, run, self._start_ns, self._ids)
+            self._begin(call, ModelCall, run, run)
             self._count(_Ended(call, outcomes.OK, at_ns), was_executed=False)
 
     def _count(self, ended: _Ended, was_executed: bool = True) -> None:

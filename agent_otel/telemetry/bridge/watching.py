@@ -68,13 +68,15 @@ def _note_sight() -> None:
 def _place(op: Operation) -> None:
     around = _innermost(trace.get_current_span().get_span_context(), op.parent)
     run = None if op.parent is None else passive.run_of(op.parent)
+    parent = None
     if around is not None:
         op.state[_KEY] = around
         around.note_operation(op)
         if around.own is op.parent:
             run = around.run(is_for_a_call=not isinstance(op, Run))
+            parent = around.operation()
     if isinstance(run, PassiveRun):
-        passive.adopt(op, run)
+        passive.adopt(op, run, parent)
     if isinstance(op, ProviderCall):
         own_calls.note(op, run)
 

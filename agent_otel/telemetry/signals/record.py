@@ -21,8 +21,8 @@ from agent_otel.core.internal import (
     Subject,
     ToolCall,
     outcomes,
-    places,
     passive,
+    places,
 )
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.foreign.tracking import ForeignSpan

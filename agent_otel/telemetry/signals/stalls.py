@@ -15,6 +15,7 @@ from agent_otel.core.internal import (
     Step,
     ToolCall,
     outcomes,
+    passive,
     places,
     registry,
 )
@@ -74,6 +75,8 @@ class Stalls:
         for op in list(registry.open_operations) if silent else ():
             if _record(op):
                 children.setdefault(op.parent, []).append(op)
+        for op, parent in passive.parents.copy().items() if silent else ():
+            children.setdefault(parent, []).append(op)
         silent.sort(key=lambda each: -each.seconds)
         return [Stall(each, _innermost(each.op, children)) for each in silent]
 
