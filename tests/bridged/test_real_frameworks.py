@@ -115,12 +115,16 @@ def test_a_failed_run_counts_though_its_trace_is_not_sampled(launch, receiver, m
 
 def test_a_stalled_run_shows_while_it_is_open(launch, receiver, model, framework):
     script = model.script(Use(Call("refund", order=1)), Hang())
-    app = launch(script, AGENT_OTEL_SKIP="openai", OTEL_METRIC_EXPORT_INTERVAL=100)
+    quickly = {"OTEL_METRIC_EXPORT_INTERVAL": 100, "AGENT_OTEL_STALL_SECONDS": 1}
+    app = launch(script, AGENT_OTEL_SKIP="openai", **quickly)
 
     def gauge(name):
         return receiver.total(f"agent_otel.{name}", gen_ai_agent_name=AGENTS[framework])
 
-    wait_until(lambda: script.hanging.is_set() and gauge("run.stalled") > 0.5, timeout=200)
+    wait_until(lambda: script.hanging.is_set() or app.poll() is not None, timeout=200)
+    assert app.poll() is None, app.stderr.read()
+    wait_until(lambda: receiver.total("agent_otel.stalled.call", gen_ai_operation_name="chat") > 1)
+    assert gauge("run.stalled") > 0
     assert (gauge("runs.active"), gauge("run.calls.max")) == (1, 2)
 
     app.terminate()
