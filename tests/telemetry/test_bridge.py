@@ -145,6 +145,13 @@ def test_runs_and_tools_have_outcomes_and_the_nearest_agent(capture, library):
     assert capture.operations == []
 
 
+def test_a_span_that_is_only_named_like_a_model_call_is_none(capture, library):
+    with library.span(name="chat room"):
+        pass
+
+    assert capture.metric(MODEL_CALLS) == 0
+
+
 def test_a_cancelled_run_is_not_a_success(capture, library):
     with pytest.raises(asyncio.CancelledError), library.agent():
         raise asyncio.CancelledError

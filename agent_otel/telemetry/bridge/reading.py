@@ -84,7 +84,7 @@ class Meaning(NamedTuple):
 NOTHING: Final = Meaning()
 
 
-def meaning_of(span: ReadableSpan) -> Meaning:
+def meaning_of(span: ReadableSpan, is_open: bool) -> Meaning:
     """What is known so far. Many libraries set attributes after the start, or only at the end."""
     attributes, title, tracer = span.attributes or {}, sanitise.name(span.name), tracer_of(span)
     operation, _, subject = title.partition(" ")
@@ -92,7 +92,7 @@ def meaning_of(span: ReadableSpan) -> Meaning:
         return NOTHING  # It has the kind LLM, but sends nothing.
     kind = _stated_kind(attributes)
     if kind is None and not text(attributes, catalog.OPERATION):
-        kind = _implied_kind(attributes, title, tracer)
+        kind = _implied_kind(attributes, title, tracer, is_open)
     if kind is None:
         is_chain = tracer.startswith("openinference.") or _OPENINFERENCE in attributes
         return Meaning(None, _UNIQUE_PART.sub("", title), is_chain=True) if is_chain else NOTHING
@@ -108,15 +108,17 @@ def _stated_kind(attributes: Attributes) -> type[Operation] | None:
     return None
 
 
-def _implied_kind(attributes: Attributes, title: str, tracer: str) -> type[Operation] | None:
+def _implied_kind(
+    attributes: Attributes, title: str, tracer: str, is_open: bool
+) -> type[Operation] | None:
     if tracer == _LLAMA_INDEX:
         kind = next((kind for kind, names in _METHODS.items() if names.fullmatch(title)), None)
         return None if kind is not Run and _OPENINFERENCE in attributes else kind
     if text(attributes, catalog.REQUEST_MODEL) and text(attributes, "gen_ai.system"):
         return ModelCall  # The first conventions had no operation name.
     operation = title.partition(" ")[0]
-    # Other spans may well begin with a common word, such as "chat".
-    return _OPERATIONS.get(operation) if "_" in operation else None
+    # Other spans may well begin with a common word, such as "chat", so that is only a guess.
+    return _OPERATIONS.get(operation) if "_" in operation or (is_open and not attributes) else None
 
 
 def tracer_of(span: ReadableSpan) -> str:

@@ -103,7 +103,7 @@ class WatchedSpan:
         if self._op is not None or self._is_repeat or self.has_ended:
             return
         if (span := self._span()) is not None:
-            self.meaning = reading.meaning_of(span)
+            self.meaning = reading.meaning_of(span, is_open=True)
             if (kind := self.meaning.kind) is not None:
                 self._open(kind, span)
 
@@ -273,7 +273,7 @@ class WatchedSpan:
             self._finish()
 
     def _end(self, span: ReadableSpan, at_ns: int) -> bool:
-        attributes, meaning = span.attributes or {}, reading.meaning_of(span)
+        attributes, meaning = span.attributes or {}, reading.meaning_of(span, is_open=False)
         if meaning is reading.NOTHING and self._op is None and not self._deferred:
             self.meaning = meaning
             return False
