@@ -86,6 +86,8 @@ def _listing(call: ProviderCall, terms: Terms, models: list[str]) -> Listing | N
     if len(models) > 1 and "azure" in f"{provider} {terms.origin}":
         # On Azure the requested name is a deployment's, which may equal another model's name.
         models = [models[0], _DATE.sub("", models[0])]
+    elif provider == "aws.bedrock" and models[-1:] and models[-1].startswith("global."):
+        models = models[::-1]  # Only the requested name says that no region's surcharge applies.
     minute = int(time() // 60)
     for model in models:
         model = model.removeprefix("models/")  # Gemini's API adds this prefix.

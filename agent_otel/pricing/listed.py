@@ -82,6 +82,8 @@ def _providers(provider: str | None, origin: str | None, model: str) -> list[str
             return [each.id]
     provider = (provider or "").strip().lower()
     provider = _PROVIDER_IDS.get(provider, provider)
+    if origin and provider == "openai" and "gpt-oss" in model:
+        return []  # OpenAI's API on another host, with a model that anyone may run.
     # genai-prices parses names such as "openai/gpt-4o" when the provider is "litellm".
     by_name = "litellm" if "/" in model else None
     if provider not in (None, "openai") or not _CLOSED_MODEL.match(model):
