@@ -11,6 +11,7 @@ from benchmarks import overhead, soak
 PARTS = {
     "own-loop": overhead.own_loop,
     "frameworks": overhead.frameworks,
+    "idle-client": overhead.idle_client,
     "import": overhead.importing,
     "long-run": overhead.long_run,
 }

@@ -4,6 +4,7 @@ import gc
 import json
 import sys
 import time
+from functools import partial
 from importlib import import_module
 
 from opentelemetry.sdk.metrics import MeterProvider
@@ -11,7 +12,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from benchmarks import frameworks, own_loop
+from benchmarks import clients, frameworks, own_loop
 
 RIVALS = {
     "official": (
@@ -49,7 +50,8 @@ class Contestant:
         self.tracers, self.meters = TracerProvider(), MeterProvider([self.reader])
         self.tracers.add_span_processor(BatchSpanProcessor(self.tally, max_queue_size=100_000))
         self.collectors = [self.tracers.force_flush, self.reader.get_metrics_data]
-        self.workloads = self.own_loop(name) if family == "own" else self.frameworks(name)
+        families = {"own": self.own_loop, "frameworks": self.frameworks, "clients": self.clients}
+        self.workloads = families[family](name)
 
     def own_loop(self, name):
         workloads = {"bare spans": own_loop.bare_spans(self.tracers)}
@@ -73,6 +75,9 @@ class Contestant:
             "LangChain, async": asynchronous,
             "OpenAI Agents SDK": frameworks.openai_agents(instrument),
         }
+
+    def clients(self, name):
+        return clients.idle_requests(name == "agent-otel" and partial(self.set_up_agent_otel, name))
 
     def set_up_agent_otel(self, name):
         import agent_otel as ao

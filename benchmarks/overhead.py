@@ -116,6 +116,18 @@ def frameworks(environments, rounds):
             yield workload, figure, rivals, "under 1×", ratio < 1
 
 
+def idle_client(environments, rounds):
+    names = ("bare", "agent-otel")
+    entries = {(w, name): (name, w, 5000, {}) for w in ("sync", "async") for name in names}
+    results = compete(environments, "clients", entries, rounds)
+    added = [
+        results[way, "agent-otel"]["micros"] - results[way, "bare"]["micros"]
+        for way in ("sync", "async")
+    ]
+    figure = f"{added[0]:.1f} µs more; {added[1]:.1f} µs if async"
+    yield "A call of OpenAI's SDK outside any operation", figure, "", "under 5 µs", max(added) < 5
+
+
 def importing(environments, rounds):
     statements = ("import agent_otel", "import opentelemetry.sdk.trace, opentelemetry.sdk.metrics")
     python, times = environments / "agent-otel/bin/python", defaultdict(list)
