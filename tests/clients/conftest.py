@@ -22,6 +22,7 @@ from tests.support.otlp_receiver import clean_env
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(feature): skipped, with the reason, where it lacks")
+    config.addinivalue_line("markers", "variants_too: also for drivers that are `is_variant`")
     environment = clean_env(**OPT_OUTS)
     os.environ.clear()
     os.environ.update(environment)  # Before the SDKs are imported, which is when they read it.
@@ -40,7 +41,8 @@ def pytest_generate_tests(metafunc):
         return
     needed = [name for mark in metafunc.definition.iter_markers("needs") for name in mark.args]
     cases = []
-    for kind in drivers():
+    is_for_all = metafunc.definition.get_closest_marker("variants_too")
+    for kind in (kind for kind in drivers() if is_for_all or not kind.is_variant):
         for way in ("sync", "async"):
             reasons = [kind.lacks[name] for name in (*needed, way) if name in kind.lacks]
             marks = [pytest.mark.skip(reason=f"{kind.name}: {reason}") for reason in reasons]

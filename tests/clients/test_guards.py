@@ -19,6 +19,7 @@ async def test_a_rejected_request_is_not_sent(ask, api, model, exported):
     assert [outcome(call) for call in exported().model_calls] == ["rejected"]
 
 
+@pytest.mark.variants_too
 async def test_rewritten_messages_are_what_is_sent(ask, driver, model):
     script = say(model)
 
@@ -41,6 +42,7 @@ async def test_an_answer_can_be_refused_and_is_still_paid_for(ask, model, export
     assert exported().metric_tokens() == TOKENS
 
 
+@pytest.mark.variants_too
 async def test_an_answer_that_is_rewritten_as_text_keeps_its_type(api, driver, model):
     unseen = await api.ask(say(model).prompt)
 

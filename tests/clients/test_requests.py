@@ -19,6 +19,7 @@ def say(model, text="one two three four"):
     return model.script(Say(text, tokens=TOKENS))
 
 
+@pytest.mark.variants_too
 async def test_a_request_in_a_tool_is_its_child_and_counts_for_the_run(
     ask, driver, model, exported
 ):
@@ -41,7 +42,6 @@ async def test_a_request_in_a_tool_is_its_child_and_counts_for_the_run(
     }.items() <= call.attributes.items()
 
 
-@pytest.mark.needs("bills")
 async def test_tokens_and_dollars_are_those_on_the_bill(ask, driver, model):
     bills = [bill for bill in BILLS if bill.wire == driver.wire]
     assert bills
@@ -53,6 +53,7 @@ async def test_tokens_and_dollars_are_those_on_the_bill(ask, driver, model):
         assert call.cost == pytest.approx(bill.dollars), bill.name
 
 
+@pytest.mark.variants_too
 async def test_the_request_and_the_result_are_as_without_us(api, driver, model, exported):
     script = model.script(*[Say("one two", tokens=TOKENS)] * 4)
 
@@ -86,6 +87,7 @@ async def test_outside_a_run_it_is_a_trace_of_its_own_once_instrumented(
     assert seen.count("gen_ai.client.inference.usage.input_tokens", gen_ai_agent_name="") == 100
 
 
+@pytest.mark.variants_too
 async def test_beneath_the_users_own_call_it_joins(ask, model, exported):
     async with ao.Run("worker"), ao.ModelCall("mine"):
         await ask(say(model).prompt)

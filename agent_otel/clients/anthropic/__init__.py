@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import ClassVar, Final
 
+from ...kit import Feature
 from .. import ANTHROPIC
 from ..stainless import StainlessAdapter
+from . import runner, tools
 from .endpoints import ENDPOINTS
 
 
@@ -24,5 +26,8 @@ class AnthropicAdapter(StainlessAdapter):
         "Foundry": "azure.ai.inference",
     }
 
+    def features(self) -> list[Feature]:
+        return [*super().features(), runner.feature(self), tools.feature(self)]
 
-ADAPTER: Final = AnthropicAdapter(ANTHROPIC)
+
+ADAPTER: Final = AnthropicAdapter(ANTHROPIC, runner.RunnerRun)

@@ -21,6 +21,7 @@ from ...kit import (
     Response,
     Route,
     Seam,
+    field,
     note_retry,
     note_unpriced,
     refuse_unseen,
@@ -117,7 +118,7 @@ class StainlessAdapter(ClientAdapter):
         op.attributes |= request_attributes(body) | dict(endpoint.attributes)
         op.attributes |= server_attributes(url.scheme, url.host, url.port)
         if isinstance(op, ModelCall):
-            set_prompt_parts(op, body.get(endpoint.instructions_key), body.get("tools"))
+            set_prompt_parts(op, body.get(endpoint.instructions_key), _tools_in(body))
         form = Results(sending, endpoint, given, self.part_reader(body))
         return Request(op, form.send, form, None if endpoint.provider else origin)
 
@@ -128,6 +129,15 @@ class StainlessAdapter(ClientAdapter):
             return sleep(*args, **kwargs)
 
         return note_and_sleep
+
+
+def _tools_in(body: Mapping[str, Any]) -> Any:
+    """With those that the provider runs, where a parameter of their own turns them on."""
+    tools = body.get("tools") or []
+    hosted = [{"type": "web_search"}] if body.get("web_search_options") is not None else []
+    if body.get("mcp_servers") and not any(field(tool, "type") == "mcp_toolset" for tool in tools):
+        hosted.append({"type": "mcp"})
+    return [*tools, *hosted] or None
 
 
 def _retry_reason(response: Any, error: BaseException | None) -> object:

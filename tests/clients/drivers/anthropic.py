@@ -49,7 +49,7 @@ class Raw(Messages):
 
 class Bedrock(Messages):
     name, provider = "anthropic-bedrock", "aws.bedrock"
-    lacks = Messages.lacks | {"bills": "the bills are Anthropic's own"}
+    is_variant = True
 
     def connect(self, retries=0, api_key="unused"):
         kind = anthropic.AsyncAnthropicBedrock if self.is_async else anthropic.AnthropicBedrock
@@ -59,7 +59,7 @@ class Bedrock(Messages):
 
 class Vertex(Messages):
     name, provider = "anthropic-vertex", "gcp.vertex_ai"
-    lacks = Bedrock.lacks
+    is_variant = True
 
     def connect(self, retries=0, api_key="unused"):
         kind = anthropic.AsyncAnthropicVertex if self.is_async else anthropic.AnthropicVertex

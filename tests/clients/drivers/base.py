@@ -12,7 +12,8 @@ class Driver:
     provider = None  # `gen_ai.provider.name`
     wire = None  # Its class in `model_formats`, which picks the bills that it gets.
     model_name = REQUEST_MODEL
-    # What the SDK does not have, with the reason: "async", "bills", "embeddings" or "retries".
+    is_variant = False  # Another driver's API through another client. It gets only a few tests.
+    # What the SDK does not have, with the reason: "async", "embeddings" or "retries".
     lacks = {}  # noqa: RUF012
 
     def __init__(self, server, is_async):

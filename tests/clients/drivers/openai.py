@@ -39,7 +39,7 @@ class RawChat(Chat):
 
 class Azure(Chat):
     name, provider = "openai-azure", "azure.ai.openai"
-    lacks = {"bills": "the bills are OpenAI's and those of compatible servers"}  # noqa: RUF012
+    is_variant = True
 
     def connect(self, retries=0, api_key="unused"):
         kind = openai.AsyncAzureOpenAI if self.is_async else openai.AzureOpenAI
