@@ -128,8 +128,9 @@ def _run_tool(run: Callable[..., Any], runner: Any, /, tool: Any, tool_use: Any)
 
 
 def _run_member(run: Callable[..., Any], runner: Any, /, tool_use: Any) -> Call | None:
-    active = active_run_of(runner)
-    return active and _call(active, tool_use, lambda op, use: run(runner, use))
+    if (active := active_run_of(runner)) is None:
+        return None
+    return _call(active, tool_use, lambda op, use: run(runner, use))
 
 
 def _reporting_unknown(respond: Callable[[Any], Any]) -> Callable[[Any], Any]:

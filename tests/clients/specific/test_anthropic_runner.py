@@ -6,6 +6,7 @@ import json
 
 import anthropic
 import pytest
+from anthropic.lib.tools import BetaStreamingToolRunner
 
 import agent_otel as ao
 from agent_otel.clients.anthropic import ADAPTER
@@ -102,6 +103,17 @@ async def test_a_rejected_tool_tells_the_model_why(is_by_reader, runners, model)
     [block] = results(script)
     assert (runners.ran, block["is_error"]) == ([], True)
     assert "no sums today" in block["content"]
+
+
+async def test_tools_that_run_while_the_model_streams_are_guarded(runners, model, exported):
+    if not (runners.is_streamed and hasattr(BetaStreamingToolRunner, "defer_tool_call")):
+        pytest.skip("only a newer release's streaming runner can do that")
+    ao.hooks.before(ao.ToolCall)(lambda call: call.args["b"] != 1)
+    script = model.script(Use(Call("divide", a=8, b=1), Call("divide", a=8, b=2)), Say("Done."))
+    await runners.finish(runners.runner(script, run_tools_eagerly=True))
+
+    assert [ran[:2] for ran in runners.ran] == [(8, 2)]
+    assert [outcome(call) for call in exported().tool_calls] == ["rejected", "ok"]
 
 
 async def test_arguments_and_results_can_be_rewritten(runners, model):

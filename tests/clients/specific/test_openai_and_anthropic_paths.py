@@ -169,6 +169,7 @@ def test_a_background_response_counts_once_and_a_stored_one_never(around, export
 
     assert exported().metric_tokens() == Tokens(100, 10)
     assert run.usage.total_tokens == 110
+    assert exported().count("agent_otel.unpriced.calls") == (around != "all")
 
 
 def test_an_image_counts_as_missing(exported):
