@@ -25,6 +25,9 @@ class DeferredFunction:
     """
 
     __slots__ = ("__weakref__", "_function")
+    # Pydantic builds a model from the attributes of any object whose real class is not built in.
+    # google-genai would take a tool for an empty `Tool`.
+    __module__ = "builtins"
 
     def __init__(self, function: Callable[..., Any]) -> None:
         object.__setattr__(self, "_function", function)
