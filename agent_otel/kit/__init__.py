@@ -60,6 +60,7 @@ from .formats import (
 )
 from .framework import Framework
 from .hosted import refuse_hosted
+from .origins import Origin
 from .parameters import request_attributes, server_attributes
 from .patching import Patches
 from .private import peek
@@ -94,6 +95,7 @@ __all__ = [
     "JsonBody",
     "ModelCall",
     "Operation",
+    "Origin",
     "Patches",
     "Plan",
     "ProviderCall",

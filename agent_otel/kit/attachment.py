@@ -121,6 +121,14 @@ class Attachment:
             if is_left or not internal.has_own_span(run):
                 internal.leave_span_to_framework(op)
 
+    async def perform(self, op: Operation, body: Callable[[Any], Any], wait: bool) -> Any:
+        """Run `body(op)` under these hooks too, for a tool that a client calls in anyone's run."""
+        internal.open_operation(op)
+        self.prepare_in_run(op)
+        if not internal.is_empty(self.hooks):
+            internal.add_hooks(op, self.hooks)
+        return await internal.phases.perform(op, body, wait)
+
     def on_detach(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
 

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from inspect import iscoroutinefunction
 from typing import Any, TypeAlias
 
-from ..core.internal import ModelCall, entered, has_scope_with_hooks, run_sync
+from ..core.internal import ModelCall, entered, has_scope_with_hooks, refuse_unseen, run_sync
 from .active_run import ActiveRun
 from .adapter import Adapter
 from .attachment import Attachment
 from .durable import support_activities
 from .framework import Framework
 from .patching import Wrap, attach_lock
-from .requests import Followed, Request, perform
+from .recorders import is_serving_remote_call, sending_call
+from .requests import Followed, Request, note_unpriced, perform
 from .wrappers import is_kind
 
 # Takes the original function and its arguments. None leaves the call alone.
@@ -46,6 +47,13 @@ class ClientAdapter(Adapter[Any]):
             return self.everywhere
         is_inside = entered() is not None or has_scope_with_hooks()
         return self.in_operations if self.in_operations.active and is_inside else None
+
+    def note_unseen(self, client: Any, what: str, provider: str | None, model: object) -> None:
+        """Call this before a request for text that we cannot read. A guard on it fails closed."""
+        is_judged = sending_call() is not None or is_serving_remote_call()
+        if not is_judged and (attachment := self.attachment_for(client)) is not None:
+            refuse_unseen(what, ModelCall, hooks=attachment.hooks)
+            note_unpriced(provider, model)
 
     def requests(
         self,
