@@ -23,6 +23,22 @@ ANTHROPIC: Final = _client(
     distribution="anthropic",
 )
 
+GOOGLE_GENAI: Final = _client(
+    "google_genai",
+    title="Google's Gen AI SDK",
+    targets="a client",
+    packages=("google.genai",),
+    distribution="google-genai",
+)
+
+BEDROCK: Final = _client(
+    "bedrock",
+    title="Amazon Bedrock",
+    targets="boto3's bedrock-runtime client",
+    packages=("botocore", "boto3"),
+    distribution="botocore",
+)
+
 MCP: Final = _client(
     "mcp",
     title="MCP's SDK",
@@ -34,5 +50,7 @@ MCP: Final = _client(
 CLIENTS: Final = (
     OPENAI,
     ANTHROPIC,
+    GOOGLE_GENAI,
+    BEDROCK,
     MCP,
 )

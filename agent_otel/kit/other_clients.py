@@ -17,7 +17,6 @@ from .attachment import AdapterState
 from .bodies import JsonBody
 from .parameters import server_attributes
 from .patching import Patches, attach_lock
-from .private import peek
 from .recorders import WANTS_RESPONSES, UsageRecorder, sending_call, usage_recorder
 
 Method: TypeAlias = Callable[..., Any]
@@ -109,56 +108,7 @@ def _parsing(parse: Method) -> Method:
     return wrapper
 
 
-# Google's SDK
-
-
-def _generating(generate: Method) -> Method:
-    def recorded(result: Any) -> Any:
-        if (record := usage_recorder()) is None:
-            return result
-        if inspect.isgenerator(result):
-            return _relay(result, record)
-        if inspect.isasyncgen(result):
-            return _arelay(result, record)
-        record(result)
-        return result
-
-    async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return recorded(await generate(*args, **kwargs))
-
-    if inspect.iscoroutinefunction(generate):
-        return wrapper
-    return lambda *args, **kwargs: recorded(generate(*args, **kwargs))
-
-
-# Bedrock. The raw JSON is read, because botocore drops the fields that are newer than it is.
-
-
-def _calling_aws(send: Method) -> Method:
-    def wrapper(client: Any, operation_model: Any, *args: Any, **kwargs: Any) -> Any:
-        result = send(client, operation_model, *args, **kwargs)
-        with suppress(Exception):
-            if operation_model.name in ("Converse", "ConverseStream"):
-                _follow_converse(*result)
-        return result
-
-    return wrapper
-
-
-def _follow_converse(raw: Any, parsed: Any) -> None:
-    if raw.status_code >= 300 or (record := usage_recorder()) is None:
-        return
-    if (stream := parsed.get("stream")) is None:
-        record(json.loads(raw.content))
-    elif parse := peek(stream, "_parse_event", "a stream's tier or cache lifetimes"):
-        stream._parse_event = partial(_parse_and_record, parse, record)  # noqa: SLF001
-
-
-def _parse_and_record(parse: Method, record: UsageRecorder, event: Any) -> Any:
-    parsed = parse(event)
-    with suppress(Exception):
-        record({"metadata": json.loads(event.payload)} if "metadata" in parsed else parsed)
-    return parsed
+# LiteLLM
 
 
 def _decoding_converse(decode: Method) -> Method:
@@ -216,12 +166,6 @@ def _follow(response: Any, is_streamed: bool) -> None:
 _HTTPX: Final[Wraps] = {"Client.send": _sending, "AsyncClient.send": _sending}
 _WRAPS: Final[dict[str, Wraps]] = {
     "groq._base_client": {"BaseClient._process_response_data": _parsing},
-    "google.genai.models": {
-        f"{kind}.generate_content{form}": _generating
-        for kind in ("Models", "AsyncModels")
-        for form in ("", "_stream")
-    },
-    "botocore.client": {"BaseClient._make_request": _calling_aws},
     "litellm.llms.bedrock.chat.invoke_handler": {
         "AWSEventStreamDecoder.converse_chunk_parser": _decoding_converse
     },

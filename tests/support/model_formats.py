@@ -234,6 +234,9 @@ class Converse:
     content_type = "application/vnd.amazon.eventstream"
     stream_end = b""
 
+    def headers(self, reply):
+        return {"x-amzn-RequestId": reply.id}
+
     def encode(self, event):
         [(kind, payload)] = event.items()
         named = {":message-type": "event", ":event-type": kind, ":content-type": "application/json"}
@@ -283,12 +286,36 @@ class Converse:
         yield {"metadata": _without(response, "output", "stopReason")}
 
 
-class AnthropicOnBedrock(Anthropic):
-    content_type = Converse.content_type
+class InvokeModel(Converse):
+    """Bedrock's. `extra` may hold the maker's `body` or `chunks`; the default is Anthropic's."""
 
-    def encode(self, event):
-        packed = base64.b64encode(json.dumps(event).encode()).decode()
-        return Converse().encode({"chunk": {"bytes": packed}})
+    def headers(self, reply):
+        counts = {"input": reply.tokens.input, "output": reply.tokens.output}
+        named = {f"x-amzn-bedrock-{kind}-token-count": n for kind, n in counts.items() if n}
+        return super().headers(reply) | named
+
+    def whole(self, reply):
+        return reply.extra.get("body") or Anthropic().whole(reply)
+
+    def events(self, reply, request):
+        *early, last = reply.extra.get("chunks") or Anthropic().events(reply, request)
+        counts = {"inputTokenCount": reply.tokens.input, "outputTokenCount": reply.tokens.output}
+        for chunk in (*early, {**last, "amazon-bedrock-invocationMetrics": counts}):
+            yield {"chunk": {"bytes": base64.b64encode(json.dumps(chunk).encode()).decode()}}
+
+
+class GeminiEmbeddings:
+    def __init__(self, method):
+        self._method = method
+
+    def whole(self, reply):
+        vector, tokens = {"values": [0.6, 0.8]}, reply.tokens.input
+        counted = {**vector, "statistics": {"token_count": tokens}}
+        return {
+            "batchEmbedContents": {"embeddings": [vector]},
+            "embedContent": {"embedding": vector, "usageMetadata": {"promptTokenCount": tokens}},
+            "predict": {"predictions": [{"embeddings": counted}]},
+        }[self._method] | reply.extra
 
 
 class Embeddings:

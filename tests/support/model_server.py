@@ -14,11 +14,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.model_formats import (
     Anthropic,
-    AnthropicOnBedrock,
     ChatCompletions,
     Converse,
     Embeddings,
     Gemini,
+    GeminiEmbeddings,
+    InvokeModel,
     Responses,
 )
 from tests.support.model_script import Fail, ScriptedModel
@@ -60,20 +61,21 @@ class _Handler(BaseHTTPRequestHandler):
             turn = Fail(message=str(error))
         request = json.loads(body)
         if isinstance(turn, Fail):
-            self._send_json(turn.status, {"error": {"code": turn.status, "message": turn.message}})
+            error = {"code": turn.status, "message": turn.message}
+            is_bedrock = self.path.startswith("/model/")
+            self._send_json(turn.status, error if is_bedrock else {"error": error})
         elif request.get("stream") or "stream" in self.path.lower():
             self._send_stream(wire, script, turn, request)
         else:
             if turn.stall:
                 script.hang()
-            self._send_json(200, wire.whole(turn))
+            headers = wire.headers(turn) if hasattr(wire, "headers") else {}
+            self._send_json(200, wire.whole(turn), headers.items())
 
     def _wire_format(self):
         path = self.path.partition("?")[0]
-        if path.endswith(("/messages", "/invoke", ":rawPredict", ":streamRawPredict")):
+        if path.endswith(("/messages", ":rawPredict", ":streamRawPredict")):
             return Anthropic()
-        if path.endswith("/invoke-with-response-stream"):
-            return AnthropicOnBedrock()
         if path.endswith(("/converse", "/converse-stream")):
             return Converse()
         if path.endswith("/chat/completions"):
@@ -84,13 +86,19 @@ class _Handler(BaseHTTPRequestHandler):
             return Embeddings()
         if "generatecontent" in path.lower():
             return Gemini()
+        if path.endswith((":batchEmbedContents", ":embedContent", ":predict")):
+            return GeminiEmbeddings(path.rpartition(":")[2])
+        if path.endswith(("/invoke", "/invoke-with-response-stream")):
+            return InvokeModel()
         raise LookupError(f"the scripted model does not serve {self.path}")
 
-    def _send_json(self, status, payload):
+    def _send_json(self, status, payload, headers=()):
         data = json.dumps(payload).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
+        for name, value in headers:
+            self.send_header(name, str(value))
         if status == 429:
             self.send_header("Retry-After-Ms", "1")
         self.end_headers()
@@ -100,7 +108,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", wire.content_type)
         *early, last = map(wire.encode, wire.events(reply, request))
-        if reply.breaks:
+        if isinstance(wire, Converse):  # As Bedrock does. botocore waits for more of a plain body.
+            self.send_header("Transfer-Encoding", "chunked")
+            *early, last = (b"%x\r\n%b\r\n" % (len(each), each) for each in (*early, last))
+            last += b"0\r\n\r\n"
+        elif reply.breaks:
             self.send_header("Content-Length", str(sum(map(len, early)) + len(last)))
         self.end_headers()
         self.wfile.write(b"".join(early))
