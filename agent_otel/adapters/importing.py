@@ -15,7 +15,7 @@ from ..kit import Framework
 
 def on_import(framework: Framework, act: Callable[[], None]) -> None:
     """Call `act` once the framework's import is over, or at once if it is already."""
-    _NamespaceFinder.modules.add(framework.module)
+    _NamespaceFinder.modules.update((framework.module, *framework.optional))
     if _NamespaceFinder not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _NamespaceFinder)
     for name in _entry_modules(framework):
@@ -30,7 +30,9 @@ def is_imported(framework: Framework) -> bool:
 
 
 def _entry_modules(framework: Framework) -> Sequence[str]:
-    return framework.packages if framework.marker_module else [framework.module]
+    if framework.marker_module:
+        return framework.packages
+    return [framework.module, *framework.optional]
 
 
 class _NamespaceFinder:

@@ -185,6 +185,11 @@ def add_hooks(op: Operation, more: Hooks) -> None:
     op._chain = chain.without(op._caused_by) if op._caused_by and op._is_request else chain
 
 
+def hooks_in_force(op: Operation) -> Iterator[Hook]:
+    """Those that apply to `op` and its children, whatever they select."""
+    return (hook for source in op._active_hooks.sources for hook in all_hooks(source))
+
+
 def limit(op: Operation, reason: str, *keys: str) -> None:
     """Make hooks that need one of `keys` fail closed, with `reason` in their error.
 
@@ -234,6 +239,9 @@ def names_kinds(selector: Selector) -> bool:
 has_own_span: Final[Callable[[Operation], bool]] = attrgetter("_own_span")
 telemetry_of: Final[Callable[[Node], Any]] = attrgetter("_telemetry")
 otel_context_of: Final[Callable[[Operation], Any]] = attrgetter("_ambient")
+
+
+SPAN_ONLY: Final = "agent_otel.span_only"  # In the state of an action that is only a span.
 
 
 def leave_span_to_framework(op: Operation) -> None:

@@ -131,7 +131,10 @@ class Adapter(ABC, Generic[A]):
 
     def pass_on(self, original: Any, copied: Any) -> None:
         if attachment := self.own_attachment(original) or _attachment_in(original, _COPIED):
-            vars(copied)[_COPIED] = attachment
+            self.mark_as_copy(copied, attachment)
+
+    def mark_as_copy(self, copied: Any, attachment: Attachment) -> None:
+        vars(copied)[_COPIED] = attachment
 
     # Attaching
 

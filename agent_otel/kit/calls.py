@@ -87,7 +87,7 @@ class Exchange(Generic[R]):
 
         try:
             if not is_open:
-                internal.open_operation(self.op, began_ns)
+                self.progress.open(self.op, began_ns)
             return self.answer(streams.follow(self.op, await phases.perform(self.op, body, True)))
         except Exception as error:
             failure = error
@@ -103,7 +103,7 @@ class Exchange(Generic[R]):
             return run_sync(self.succeeded(result, False))
 
         try:
-            internal.open_operation(self.op, began_ns)
+            self.progress.open(self.op, began_ns)
             output = run_sync(phases.perform(self.op, body, False))
             return self.answer(streams.follow(self.op, output))
         except Exception as error:

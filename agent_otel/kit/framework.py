@@ -25,6 +25,9 @@ class Framework:
     packages: tuple[str, ...]  # Where those classes live. Importing the first means it is in use.
     distribution: str | None = None
     floor: str | None = None
+    # Packages that are attached to if they are installed, each with its floor. Importing one also
+    # means that the framework is in use.
+    optional: Mapping[str, str] = field(default_factory=dict)
     # What no release allows, and why. A route declares what only some releases lack.
     impossible: Mapping[Capability, str] = field(default_factory=dict)
     # A submodule that only the framework has, if an unrelated package may have the same name.
@@ -61,19 +64,25 @@ class Framework:
             return False
 
     def version(self) -> str | None:
-        try:
-            return metadata.version(self.distribution) if self.distribution else None
-        except metadata.PackageNotFoundError:
-            return None
+        return _version_of(self.distribution)
+
+    def has(self, optional: str) -> bool:
+        return _version_of(optional) is not None
 
     def release(self) -> str:
         """The installed release, as messages name it."""
-        version = self.version()
-        return f"{self.distribution} {version}" if version else f"this release of {self.title}"
+        versions = ((name, _version_of(name)) for name in (self.distribution, *self.optional))
+        named = " with ".join(f"{name} {version}" for name, version in versions if version)
+        return named or f"this release of {self.title}"
 
     def check_version(self) -> None:
-        found = self.version()
-        if found and self.floor and Version(found) < Version(self.floor):
-            raise ConfigError(
-                f"{self.distribution} {found} is too old: agent-otel needs {self.floor} or later"
-            )
+        for name, floor in ((self.distribution, self.floor), *self.optional.items()):
+            if floor and (found := _version_of(name)) and Version(found) < Version(floor):
+                raise ConfigError(f"{name} {found} is too old: agent-otel needs {floor} or later")
+
+
+def _version_of(distribution: str | None) -> str | None:
+    try:
+        return metadata.version(distribution) if distribution else None
+    except metadata.PackageNotFoundError:
+        return None

@@ -12,6 +12,7 @@ from typing import Any, Final, TypeAlias
 
 # Takes the original function, and returns the one to put in its place.
 Wrap: TypeAlias = Callable[[Any], Any]
+ClassTest: TypeAlias = Callable[[type], bool]
 
 attach_lock: Final = threading.RLock()
 
@@ -93,22 +94,31 @@ class Patches:
                     _weakly(wrapper),
                 )
 
-    def patch_class_of(self, value: object, name: str, wrap: Wrap) -> None:
+    def patch_class_of(
+        self, value: object, name: str, wrap: Wrap, only: ClassTest | None = None
+    ) -> None:
         """As `patch_once`, on whichever class defines this method of `value`."""
         kinds = (value if isinstance(value, type) else type(value)).__mro__
         owner = next((kind for kind in kinds if name in vars(kind)), None)
-        if owner is not None and inspect.isfunction(vars(owner)[name]):
+        if owner is None or not inspect.isfunction(vars(owner)[name]):
+            return
+        if only is None or only(owner):
             self.patch_once(owner, name, wrap)
 
-    def patch_subclasses(self, base: type, name: str, wrap: Wrap) -> None:
-        """As `patch_class_of`, for `base` and all its subclasses, including later ones."""
+    def patch_subclasses(
+        self, base: type, name: str, wrap: Wrap, only: ClassTest | None = None
+    ) -> None:
+        """As `patch_class_of`, for `base` and all its subclasses, including later ones.
+
+        `only` chooses among the classes that define the method.
+        """
         if (base, name) not in self._bases:
             with attach_lock:
                 if self.is_active and (base, name) not in self._bases:
-                    self._patch_subclasses(base, name, wrap)
+                    self._patch_subclasses(base, name, wrap, only)
                     self._bases.add((base, name))
 
-    def _patch_subclasses(self, base: type, name: str, wrap: Wrap) -> None:
+    def _patch_subclasses(self, base: type, name: str, wrap: Wrap, only: ClassTest | None) -> None:
         own = vars(base).get("__init_subclass__", _ABSENT)
 
         def init_subclass(kind: Any, /, **options: Any) -> None:
@@ -116,13 +126,13 @@ class Patches:
                 super(base, kind).__init_subclass__(**options)  # type: ignore[arg-type]
             else:
                 own.__get__(None, kind)(**options)
-            self.patch_class_of(kind, name, wrap)
+            self.patch_class_of(kind, name, wrap, only)
 
         _put(base, "__init_subclass__", method := classmethod(init_subclass))
         self.on_undo(functools.partial(self._remove, base, "__init_subclass__", method, own))
         kinds = [base]
         while kinds:
-            self.patch_class_of(kind := kinds.pop(), name, wrap)
+            self.patch_class_of(kind := kinds.pop(), name, wrap, only)
             kinds += type.__subclasses__(kind)
 
     def on_undo(self, undo: Callable[[], object]) -> None:

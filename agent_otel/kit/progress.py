@@ -94,6 +94,10 @@ class RunProgress:
             internal.leave_span_to_framework(op)
         return self.attachment.prepare(op)
 
+    def open(self, op: Operation, at_ns: int = 0) -> None:
+        """Open an operation that has a body. An override may then add hooks, before any runs."""
+        internal.open_operation(op, at_ns)
+
     # Hooks' exceptions
 
     def carry(self, error: Exception, op: Operation | None = None) -> BaseException:

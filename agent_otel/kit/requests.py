@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 
 from ..core import internal
 from ..core.internal import (
+    EmbeddingCall,
     Hook,
     ModelCall,
     Operation,
@@ -140,6 +141,8 @@ def _pass_details(op: ProviderCall, owner: ProviderCall) -> None:
         for key, value in op.attributes.items()
         if key not in own and key != "gen_ai.operation.name"
     )
+    if isinstance(owner, EmbeddingCall):  # An app's own embedder may not say what it calls.
+        owner.name, owner.provider = owner.name or op.name, owner.provider or op.provider
     if isinstance(op, ModelCall) and isinstance(owner, ModelCall):
         internal.set_prompt_parts(owner, internal.instructions_of(op), internal.tools_of(op))
 

@@ -123,7 +123,7 @@ class StreamExchange(Exchange[Iterable[C]], Generic[C]):
     def _open(self) -> None:
         if (reason := self.form.output_limit) is not None:
             internal.add_limits(self.op, {"output": reason})
-        internal.open_operation(self.op)
+        self.progress.open(self.op)
         self._holds_all = self.form.holds_all(self.op)
 
     def _is_wrapped(self) -> bool:

@@ -106,6 +106,8 @@ def _innermost(op: Operation, children: dict[Operation | None, list[Operation]])
     """Of calls in parallel, the oldest. A step is no call, so it stands for its run."""
     found = op
     while inner := children.get(op):
+        # A graph's node is a sibling of the calls that it waits for.
+        inner = [each for each in inner if internal.SPAN_ONLY not in each.state] or inner
         op = next(
             (each for each in inner if not isinstance(each, Step) or each in children), inner[0]
         )
