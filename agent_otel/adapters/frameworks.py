@@ -18,14 +18,15 @@ ENTRY_POINT_GROUP: Final = "agent_otel.adapters"
 def _built_in(name: str, **fields: Any) -> Framework:
     if versions := VERSIONS.get(name):
         fields |= {"distribution": versions.main.name, "floor": versions.main.floor}
+        fields["optional"] = {each.name: each.floor for each in versions.others if each.is_checked}
     return Framework(name=name, adapter=f"{__package__}.{name}", **fields)
 
 
 LANGCHAIN: Final = _built_in(
     "langchain",
     title="LangChain and LangGraph",
-    targets="an agent or a compiled graph",
-    packages=("langgraph", "langchain_core", "langchain"),
+    targets="an agent, a graph or any other runnable",
+    packages=("langchain_core", "langgraph", "langchain"),
 )
 
 OPENAI_AGENTS: Final = _built_in(

@@ -17,6 +17,7 @@ class Distribution:
     floor: str
     newest: str  # The release that the full contract runs on.
     excluded: tuple[str, ...] = ()
+    is_checked: bool = False  # For one of `others`: its floor holds too, if it is installed.
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,12 @@ class Versions:
 # Exo is absent because it is not on PyPI: the project called `exo` there is unrelated.
 VERSIONS: Final[Mapping[str, Versions]] = {
     "langchain": Versions(
-        Distribution("langgraph", floor="1.0.5", newest="1.3.6"),
-        others=(Distribution("langchain", floor="1.2.0", newest="1.7.1"),),
-        frozen={"2026-01-01": "1.0.5", "2026-07-01": "1.2.7"},
+        Distribution("langchain-core", floor="1.2.5", newest="1.9.6"),
+        others=(
+            Distribution("langgraph", floor="1.0.5", newest="1.3.6", is_checked=True),
+            Distribution("langchain", floor="1.2.0", newest="1.7.1"),
+        ),
+        frozen={"2026-01-01": "1.2.5", "2026-07-01": "1.4.8"},
     ),
     "openai_agents": Versions(
         Distribution("openai-agents", floor="0.6.4", newest="0.28.0"),

@@ -152,7 +152,7 @@ def test_a_graph_counts_once_whatever_comes_first(programs, receiver, first_line
     programs.write(GRAPH_APP, prelude=first_line)
 
     assert finish(run(programs, "app.py")).stderr == ""
-    assert names(receiver) == ["invoke_agent echo"]
+    assert names(receiver) == ["invoke_agent echo", "node echo"]
     assert receiver.total(RUNS) == 1
 
 

@@ -83,7 +83,7 @@ def test_the_samples_of_attaching_give_traces(python, receiver, tmp_path):
 
 def test_the_langchain_samples_give_traces(python, receiver, tmp_path):
     run_samples(samples(LANGCHAIN), python, tmp_path)
-    assert receiver.span("invoke_agent summarise")
+    assert receiver.span("invoke_workflow summarise")
 
 
 def test_the_samples_for_adapter_authors_are_parts_of_the_example():

@@ -1,8 +1,8 @@
 """LangChain and LangGraph.
 
 Callbacks cannot steer, middleware is fixed when an agent is built, and a built agent hides its
-model in a closure. So the few methods that run a graph, a node, a model and a tool are wrapped on
-their classes for as long as anything is attached. Outside an instrumented graph they do nothing.
+model in a closure. So the methods that run a graph, a node, a chain, a model, a tool and a search
+are wrapped on their classes for as long as anything is attached. LangGraph may be absent.
 """
 
 from __future__ import annotations
@@ -10,15 +10,16 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Final
 
-from langgraph.errors import GraphInterrupt, GraphRecursionError, ParentCommand
-from langgraph.pregel import Pregel
+from langchain_core.runnables import Runnable
 
 from ...kit import (
     Adapter,
+    EmbeddingCall,
     Feature,
     ModelCall,
     Operation,
     Patches,
+    Retrieval,
     Route,
     Run,
     Seam,
@@ -26,13 +27,9 @@ from ...kit import (
     outcomes,
 )
 from ..frameworks import LANGCHAIN
-from . import completions, events, graphs, models, nodes, tools
+from . import chains, completions, copies, embeddings, events, models, retrievals, runnables, tools
 from .handlers import GRAPH_CALLBACKS
 from .run import GraphRun
-
-outcomes.register_control_flow(GraphInterrupt, outcomes.PAUSED)
-outcomes.register_control_flow(GraphRecursionError, outcomes.STOPPED, outcomes.STEP_LIMIT)
-outcomes.register_control_flow(ParentCommand, outcomes.OK)
 
 _GRAPH: Final = "langgraph.pregel:Pregel"
 _MODEL: Final = "langchain_core.language_models:BaseChatModel"
@@ -45,12 +42,30 @@ _RUNNABLE: Final = ("input", "config")
 
 class LangChainAdapter(Adapter[GraphRun]):
     def accepts(self, target: object) -> bool:
-        return isinstance(target, Pregel)
+        return isinstance(target, Runnable) and not runnables.is_graph_part(type(target))
 
     def features(self) -> list[Feature]:
-        return [*self._runs(), *self._model_calls(), *self._tool_calls()]
+        # Chains come last, so that a model's run is opened around its call.
+        calls = [*self._model_calls(), *self._tool_calls(), *self._searches()]
+        return [*self._graphs(), *calls, self._chains()]
 
-    def _runs(self) -> list[Feature]:
+    def _chains(self) -> Feature:
+        route = Route(copies.SEAMS, install=partial(chains.watch, self))
+        return Feature("runs of chains", [route], sees=(Run,))
+
+    def _searches(self) -> list[Feature]:
+        stores = Route([retrievals.STORE], install=partial(retrievals.watch_stores, self))
+        embedders = Route([embeddings.BASE], install=partial(embeddings.watch, self))
+        return [
+            Feature("searches of vector stores", [stores], sees=(Retrieval,)),
+            Feature("embeddings", [embedders], sees=(EmbeddingCall,)),
+        ]
+
+    def _graphs(self) -> list[Feature]:
+        if not runnables.GRAPHS:
+            return []
+        from . import graphs, nodes
+
         runs = [
             Seam(f"{_GRAPH}.copy", self.copying),  # For `with_config`.
             *self._both(Run, _GRAPH, "invoke", partial(graphs.invoked, self)),

@@ -7,7 +7,6 @@ from typing import Any, Final
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langgraph.errors import GraphInterrupt
 
 from ...kit import Run, Seam, outcomes
 
@@ -35,7 +34,7 @@ class RunHandler(BaseCallbackHandler):
         self, error: BaseException, *, parent_run_id: UUID | None = None, **kwargs: Any
     ) -> None:
         """A node's `interrupt()`. A breakpoint raises nothing, so only graph callbacks show it."""
-        if isinstance(error, GraphInterrupt) and parent_run_id == self._graph_id:
+        if outcomes.control_flow(error) == outcomes.PAUSED and parent_run_id == self._graph_id:
             self.run.outcome = outcomes.PAUSED
 
 

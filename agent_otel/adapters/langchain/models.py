@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Final
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseRunManager
@@ -16,6 +16,7 @@ from langchain_core.runnables.config import ensure_config, merge_configs
 from ...core import internal
 from ...kit import (
     DELIVERED,
+    Action,
     Call,
     Format,
     ModelCall,
@@ -34,7 +35,8 @@ from ...kit import (
     refuse_hosted,
     refuse_unseen,
 )
-from .run import GraphRun, Method, contain, locate
+from ...kit.recorders import owner_of
+from .run import GraphRun, Method, Site, adds_hooks, contain, site_of
 from .tools import report_unparsed
 
 _REPEATED: Final = re.compile(r"(.{3,200}?)\1+")
@@ -126,7 +128,7 @@ def generated_batch(
         return None
     active, op = found
     if len(messages) > 1:
-        with inside(op.parent or active.run):
+        with _under(site_of(model, callbacks)):
             refuse_unseen("a batch of requests given to a chat model's generate()", op)
         return None
     handlers = merge_configs({"callbacks": callbacks}, {"callbacks": [_ChunkHandler(op)]})
@@ -157,22 +159,56 @@ def as_ai_message(output: Any) -> BaseMessage:
 def new_call(
     model: Any, callbacks: Any, messages: Any, options: dict[str, Any]
 ) -> tuple[GraphRun, ModelCall] | None:
-    if (found := locate(callbacks)) is None:
+    if (site := site_of(model, callbacks)) is None:
         return None
-    active, here = found
-    if isinstance(here, ModelCall) and not internal.end_ns(here):
-        return None  # A model delegating to another, or `stream` falling back on `invoke`.
+    active, here, own = site
+    # A model delegating to another, `stream` falling back on `invoke`, or the app's own call.
+    if site.is_in_body_of(ModelCall):
+        if not adds_hooks(own, here):
+            return None
+        assert isinstance(here, ModelCall)
+        internal.leave_tokens_to_children(here)
     offers = options.get("tools"), field(getattr(model, "model_kwargs", None), "tools")
     if any(offers):  # A worker thread may know of the run only from the config.
-        with inside(here):
+        with _under(site):
             refuse_hosted(*offers)
-    op = ModelCall(messages=messages, parent=active.parent(here))
+    op = site.place(ModelCall(messages=messages))
     is_started = isinstance(callbacks, BaseRunManager)  # Then it is this model's own.
     _name(op, model, callbacks.metadata if is_started else {}, options)
+    if not site.is_in_a_run:
+        if owner_of(op) is not None and not adds_hooks(own, here):
+            return None  # The app's own callback has opened a call for it.
+        internal.mark_as_from_client(op)
+        internal.at_end(op, contain(_note_response))
     # In `create_agent` the step does this, once middleware has had its chance to mend them.
-    if not active.agent_nodes:
+    elif active.is_graph and not active.agent_nodes:
         internal.at_end(op, contain(lambda op: _report_unparsed(active, op)))
     return active, op
+
+
+@contextmanager
+def _under(site: Site | None) -> Iterator[None]:
+    """Put in force the hooks that a call would have there, for a check made before it opens."""
+    if site is None or site.own is None:
+        with inside(site.here) if site and site.here else nullcontext():
+            yield
+        return
+    scope = Action("", parent=site.here)
+    internal.open_operation(scope)
+    internal.add_hooks(scope, site.own.hooks)
+    internal.set_chain(scope, internal.Chain())
+    try:
+        with inside(scope):
+            yield
+    finally:
+        scope.end()
+
+
+def _note_response(op: ModelCall) -> None:
+    """The app may go on to report this response itself, by either of its ids."""
+    for known in {op.attributes.get(internal.RESPONSE_ID), field(op.output, "id")}:
+        if isinstance(known, str):
+            internal.repeats.note_id(known, op.run is not None)
 
 
 def as_messages(input: Any) -> list[BaseMessage]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
-from langgraph.prebuilt.tool_node import msg_content_output
-from langgraph.types import Command
+from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
 
+from ...core import internal
 from ...kit import (
     Call,
     Format,
@@ -18,9 +19,10 @@ from ...kit import (
     Operation,
     Reading,
     ToolCall,
+    entered,
 )
 from .arguments import function_of, models_own
-from .run import GraphRun, Method, hand_over, locate, was_handed_over
+from .run import GraphRun, Method, adds_hooks, hand_over, site_of, was_handed_over
 
 
 class ToolResults(Format[Any]):
@@ -64,8 +66,8 @@ def noting_error(handle: Method) -> Method:
     """A tool with `handle_tool_error` or `handle_validation_error` returns its error as text."""
 
     def wrapper(e: Exception, *args: Any, **kwargs: Any) -> Any:
-        if (found := locate()) is not None and isinstance(found[1], ToolCall):
-            found[1].fail(e)
+        if isinstance(call := entered(), ToolCall):
+            call.fail(e)
         return handle(e, *args, **kwargs)
 
     return wrapper
@@ -79,13 +81,15 @@ def report_unparsed(active: GraphRun, reply: Any, parent: Operation | None) -> N
 
 
 def _new_call(tool: Any, given: Any, call_id: str | None, config: Any, send: Method) -> Call | None:
-    if (found := locate(config.get("callbacks"))) is None:
+    if (site := site_of(tool, config.get("callbacks"))) is None:
         return None
-    active, here = found
-    if isinstance(here, ToolCall) and here.name == tool.name and GraphRun not in here.run.state:  # type: ignore[union-attr]
-        return None  # Another framework's agent is using this tool, and has reported it.
+    active, here, own = site
+    if _is_reported_by_another(tool, here) and not adds_hooks(own, here):
+        return None
     args = models_own(tool, given) if isinstance(given, dict) else {"input": given}
-    op = ToolCall(tool.name, args, call_id, parent=active.parent(here))
+    op = site.place(ToolCall(tool.name, args, call_id))
+    if not active.is_graph:  # A graph's guards judge all its tools, whoever calls them.
+        internal.mark_as_request(op)
     op.instance, op.function = tool, function_of(tool)
     active.crashes.pop(call_id or op.name, None)  # On a retry, guards judge it afresh.
     if call_id is not None:
@@ -95,6 +99,13 @@ def _new_call(tool: Any, given: Any, call_id: str | None, config: Any, send: Met
         active.invoked_by_hand[op.name] += 1
     asked = op.args
     return Call(active, op, lambda op: send(op, _input(op.args, asked, given)), ToolResults())
+
+
+def _is_reported_by_another(tool: Any, here: Operation | None) -> bool:
+    """Another framework's agent, or the app's own loop, has opened a call for this tool."""
+    if not (isinstance(here, ToolCall) and here.name == tool.name):
+        return False
+    return here.run is None or GraphRun not in here.run.state
 
 
 def _input(args: dict[str, Any], asked: dict[str, Any], given: Any) -> Any:
@@ -116,15 +127,34 @@ def as_result(op: ToolCall, output: Any, status: str = "success") -> Any:
     parts = output if isinstance(output, list) and output else [output]
     if all(isinstance(part, ToolOutputMixin) for part in parts):
         return output
-    content: Any = msg_content_output(output)
-    return ToolMessage(content, tool_call_id=op.call_id, name=op.name, status=status)
+    return ToolMessage(_content(output), tool_call_id=op.call_id, name=op.name, status=status)
+
+
+def _content(output: Any) -> Any:
+    """Text and content blocks as they are, and anything else as JSON."""
+    if isinstance(output, str) or (isinstance(output, list) and all(map(_is_block, output))):
+        return output
+    try:
+        return json.dumps(output, ensure_ascii=False)
+    except (TypeError, ValueError):
+        return str(output)
+
+
+def _is_block(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in TOOL_MESSAGE_BLOCK_TYPES
+
+
+def _is_command(result: Any) -> bool:
+    """LangGraph's `Command`, without importing LangGraph."""
+    is_output = isinstance(result, ToolOutputMixin)
+    return is_output and is_dataclass(result) and hasattr(result, "update")
 
 
 def messages_in(result: Any) -> Iterator[BaseMessage]:
     """The messages in what a tool or a node returned."""
     if isinstance(result, BaseMessage):
         yield result
-    elif isinstance(result, Command):
+    elif _is_command(result):
         yield from messages_in(result.update)
     elif isinstance(result, dict):
         for value in result.values():
@@ -141,7 +171,7 @@ def replacing(result: Any, old: BaseMessage, new: Any) -> Any:
         return new
     if not any(message is old for message in messages_in(result)):
         return result
-    if isinstance(result, Command):
+    if _is_command(result):
         return replace(result, update=replacing(result.update, old, new))
     if isinstance(result, dict):
         return {key: replacing(value, old, new) for key, value in result.items()}

@@ -99,6 +99,9 @@ class LangChainDriver(Driver):
     async def run(self, agent, prompt):
         return answer(await agent.ainvoke(question(prompt)))
 
+    async def run_with_metadata(self, agent, prompt, metadata):
+        await agent.ainvoke(question(prompt), {"metadata": metadata})
+
     def run_sync(self, agent, prompt):
         return answer(agent.invoke(question(prompt)))
 

@@ -22,6 +22,7 @@ from langchain_core.language_models import BaseChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException, tool
 from langgraph.func import entrypoint
+from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
@@ -389,9 +390,9 @@ def test_the_last_uninstrument_restores_langchains_classes(driver, monkeypatch):
     assert methods() == before
 
 
-def test_a_model_is_not_an_agent(driver):
-    with pytest.raises(TypeError, match=r"ChatOpenAI.*an agent or a compiled graph"):
-        ao.instrument(driver.chat_model())
+def test_a_part_of_a_graph_is_not_taken(tools):
+    with pytest.raises(TypeError, match=r"ToolNode.*an agent, a graph"):
+        ao.instrument(ToolNode(tools.all))
 
 
 def test_a_copy_keeps_its_guards_and_its_own_stay_off_the_original(driver, model, tools, hooks):

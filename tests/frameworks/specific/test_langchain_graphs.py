@@ -8,10 +8,11 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.types import Command, interrupt
 
 import agent_otel as ao
+from agent_otel.telemetry.setup import running
 from tests.frameworks.drivers.langchain import question
 from tests.frameworks.exported import outcome
 from tests.frameworks.tools import ANSWER, endless, one_call
@@ -47,14 +48,17 @@ def loop_with(ask):
     return build
 
 
-def test_a_loop_of_nodes_has_no_span_for_plumbing(model, tools, exported, loop_with, run_agent):
+def test_each_node_is_a_span_over_its_calls(model, tools, exported, loop_with, run_agent):
     calls = [Call("add", a=1, b=2), Call("explode", reason="no"), Call("teleport")]
     script = model.script(*map(Use, calls), Say(ANSWER))
     assert run_agent(ao.instrument(loop_with(tools.all)), script.prompt) == ANSWER
 
     seen = exported()
-    assert len(seen.spans) == 1 + 4 + 3
-    assert {span.parent_id for span in seen.spans} == {None, seen.run().span_id}
+    assert len(seen.spans) == 1 + 2 * (4 + 3)
+    for spans, node in ((seen.model_calls, "node ask"), (seen.tool_calls, "node tools")):
+        assert [seen.ancestors(span) for span in spans] == [
+            [above, seen.run()] for above in seen.named(node)
+        ]
     errors = [span.attributes.get("error.type") for span in seen.tool_calls]
     assert errors == [None, "ValueError", "UnknownTool"]
     assert seen.span_tokens() == script.total
@@ -122,8 +126,61 @@ async def test_a_node_that_streams_the_model(driver, model, exported, is_async, 
     assert exported().span_tokens() == script.total
 
 
-def test_models_outside_a_graph_are_left_alone(driver, model, operations):
-    ao.instrument()
+def test_hooks_do_not_see_nodes(driver, model, ask):
+    hooks, seen = ao.Hooks(), []
+    hooks.before()(lambda op: seen.append((type(op), type(op.parent))))
+    hooks.on_end(ao.Action)(seen.append)
+    driver.run_sync(ao.instrument(chain_of(ask), hooks=hooks), model.script(Say(ANSWER)).prompt)
+    assert seen == [(ao.Run, type(None)), (ao.ModelCall, ao.Run)]
+
+
+@pytest.mark.parametrize(
+    ("raised", "expected"),
+    [(ValueError, "error"), (ao.Reject, "rejected"), (ao.Stop, "stopped")],
+)
+def test_a_node_ends_as_its_run_does(exported, raised, expected):
+    def node(state):
+        raise raised("no")
+
+    with pytest.raises(raised):
+        ao.instrument(chain_of(node)).invoke(question("go"))
+    assert [outcome(span) for span in exported().spans] == [expected] * 2
+
+
+@pytest.mark.parametrize("stuck_in", ["node node0", "execute_tool wait"])
+def test_a_stall_names_the_call_in_a_node_or_else_the_node(exported, monkeypatch, stuck_in):
+    telemetry = running().telemetry_hooks
+
+    def wait(_=None) -> None:
+        """Be found stuck."""
+        with monkeypatch.context() as patch:
+            patch.setattr(telemetry.metrics.gauges.stalls, "seconds", 0)
+            telemetry.report_stalls()
+
+    node = wait if stuck_in == "node node0" else lambda state: tool(wait).invoke({})
+    ao.instrument(chain_of(node)).invoke(question("go"))
+    stall = exported().named("agent_otel.stalled")[0]
+    assert stall.attributes["agent_otel.stalled.call"] == stuck_in
+
+
+def test_a_command_to_the_parent_is_no_error(driver, exported):
+    inner = chain_of(lambda state: Command(graph=Command.PARENT, goto="node1"), name="helper")
+    ao.instrument(chain_of(inner, lambda state: {})).invoke(question("go"))
+
+    seen = exported()
+    assert [outcome(span) for span in seen.spans] == ["ok"] * 5
+    assert seen.ancestors(seen.run("helper"))[0].name == "node node0"
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent")
+def test_a_prebuilt_agent_has_no_node_spans(driver, model, tools, exported):
+    agent = create_react_agent(driver.chat_model(), tools.all)
+    driver.run_sync(ao.instrument(chain_of(agent)), one_call(model, "add", a=1, b=2).prompt)
+    assert [s.name for s in exported().spans if s.name.startswith("node")] == ["node node0"]
+
+
+def test_models_outside_an_instrumented_graph_are_left_alone(driver, model, operations, ask):
+    ao.instrument(chain_of(ask))
     assert driver.chat_model().invoke(model.script(Say(ANSWER)).prompt).text == ANSWER
     assert operations.started == {}
 
@@ -161,6 +218,7 @@ async def test_an_interrupt_in_a_sub_agent_pauses_both(driver, exported):
     await graph.ainvoke(Command(resume="yes"), THREAD)
 
     assert [outcome(span) for span in exported().runs] == ["paused", "paused", "ok", "ok"]
+    assert [outcome(span) for span in exported().named("node node0")] == ["paused"] * 2 + ["ok"] * 2
 
 
 def test_a_sync_stream_left_early_is_cancelled(driver, model, tools, exported, loop_with):
@@ -219,5 +277,6 @@ def test_a_planning_node_gives_a_plan_span_over_its_model_call(driver, model, ex
     driver.run_sync(ao.instrument(chain_of(planner)), model.script(Say("do things")).prompt)
 
     seen = exported()
-    assert seen.ancestors(seen.model_calls[0]) == [*seen.plans, seen.run()]
+    [node] = seen.named("node node0")
+    assert seen.ancestors(seen.model_calls[0]) == [*seen.plans, node, seen.run()]
     assert seen.count("agent_otel.plan.rejections", rejected_by="critic") == 1

@@ -95,7 +95,7 @@ async def test_an_agent_that_a_leftover_task_runs_is_a_sub_agent(
 
     seen = exported()
     assert tools.ran == []
-    assert seen.run("helper").parent_id == seen.run("team").span_id
+    assert seen.run_of(seen.run("helper")) is seen.run("team")
 
 
 @pytest.fixture
@@ -131,5 +131,5 @@ def test_a_config_carries_the_run_to_a_queues_worker(
     seen = exported()
     assert "was rejected" in state["messages"][-1].text
     assert (tools.ran, type(refusals[0])) == ([], ao.HookError)
-    assert (len(seen.traces), len(seen.spans)) == (1, 3)
+    assert (len(seen.traces), len(seen.spans)) == (1, 4)
     crashes.clear()
