@@ -64,13 +64,14 @@ def test_the_host_gives_the_provider_and_a_local_model_has_no_price(
     assert (call.provider, call.cost is not None) == (provider, is_priced)
 
 
-def test_a_deployment_is_priced_as_the_model_that_answered():
+@pytest.mark.parametrize(("answered", "dollars"), [("gpt-4o-2024-08-06", 0.25), ("unlisted", None)])
+def test_a_deployment_is_priced_as_the_model_that_answered(answered, dollars):
     where = {"azure_endpoint": "https://gateway.example", "api_version": "1"}
-    client = connect(openai.AzureOpenAI, chat("gpt-4o-2024-08-06"), **where)
+    client = connect(openai.AzureOpenAI, chat(answered), **where)
     with ao.Run("worker") as run:
         client.chat.completions.create(model="gpt-4o-mini", messages=HI)
 
-    assert run.cost == pytest.approx(0.25)
+    assert run.cost == pytest.approx(dollars)
 
 
 KEYS = {"aws_access_key": "x", "aws_secret_key": "x", "aws_region": "us-east-1"}
