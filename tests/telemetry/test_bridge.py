@@ -11,8 +11,10 @@ from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 from opentelemetry.trace import set_span_in_context, use_span
 
 import agent_otel as ao
-from agent_otel import testing
+from agent_otel import adapters, testing
+from agent_otel.clients import CLIENTS
 from agent_otel.core.internal import passive
+from agent_otel.kit import Framework
 from agent_otel.telemetry.bridge import recording
 from agent_otel.telemetry.hooks import TelemetryHooks
 from tests.support.model_script import Say
@@ -242,6 +244,7 @@ def test_a_call_that_a_callback_opened_is_not_counted_again(capture, library):
         call.usage = ao.Usage(100, 10)
         call.end()
 
+    assert call.usage.input_tokens == 100
     assert (capture.metric(TOKENS), capture.metric(MODEL_CALLS)) == (100, 1)
 
 
@@ -421,3 +424,18 @@ def test_a_guard_on_a_decorated_function_works_beneath_a_tool_span(capture, libr
 
     assert "cannot reach" not in caplog.text
     assert (capture.metric("agent_otel_tool_rejections_total"), capture.metric(FAILURES)) == (1, 0)
+
+
+@pytest.mark.parametrize(("library_version", "is_warned"), [(None, True), ("1.0", False)])
+def test_found_none_is_said_unless_a_library_is_watched(
+    capture, monkeypatch, caplog, library_version, is_warned
+):
+    """A module that only has a client's name, with no distribution, is not that client."""
+    monkeypatch.setattr(adapters, "all_frameworks", lambda: CLIENTS)
+    monkeypatch.setattr(Framework, "version", lambda self: None)
+    monkeypatch.setattr(adapters.libraries, "_version", lambda name: library_version)
+
+    ao.instrument()
+    ao.uninstrument()
+
+    assert ("instrument() found none" in caplog.text) == is_warned
