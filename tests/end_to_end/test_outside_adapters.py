@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from agent_otel.autoload import silence
 from tests.pipeline.programs import Programs, finish
 from tests.support.otlp_receiver import OtlpReceiver
 
@@ -167,7 +168,7 @@ def test_a_broken_adapter_loses_no_guard_of_an_untouched_program_unless_it_is_sk
 
     assert "'forbid' cannot judge" in site.untouched(GUARD, RUN, status=1).stderr
     skipped = site.untouched(GUARD, RUN, skip="toy-otel")
-    assert (skipped.stdout, skipped.stderr) == (UNGUARDED, "")
+    assert (skipped.stdout, skipped.stderr) == (UNGUARDED, f"{silence.MESSAGE}\n")
 
 
 def test_a_broken_adapter_leaves_other_frameworks_alone_and_explains_a_refused_agent(site):
