@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import time
+import weakref
 
 import openai
 import pytest
@@ -359,6 +360,18 @@ def test_spans_that_never_end_are_bounded_and_counted_as_abandoned(capture, libr
 
     assert capture.metric(ACTIVE) == 0
     assert capture.metric(RUNS) == capture.metric(RUNS, outcome="abandoned") == 5
+
+
+def test_our_operations_keep_their_state_and_are_freed(instrumented, capture, library):
+    with library.agent(), library.tool("delegate"), ao.ToolCall("search") as call:
+        library.chat()
+    assert call.state == {}
+
+    freed = weakref.ref(call)
+    del call
+    capture.operations.clear()
+    gc.collect()
+    assert freed() is None
 
 
 def test_a_span_that_ends_twice_or_after_its_parent_counts_once(capture, library):

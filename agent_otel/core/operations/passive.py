@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from time import perf_counter_ns, time_ns
 from typing import Any, Final
+from weakref import WeakKeyDictionary
 
 from .. import diagnostics
 from ..hooks.chain import PROCESS_WIDE
@@ -13,7 +14,8 @@ from .base import Operation, Run, totals_lock
 from .kinds import ToolCall
 from .model_call import ModelCall
 
-_RUN: Final = "agent_otel.passive_run"
+# The passive run of each ordinary operation that is in one.
+_runs: Final[WeakKeyDictionary[Any, PassiveRun]] = WeakKeyDictionary()
 
 # What each open operation is directly in, where either of the two is passive.
 parents: Final[dict[Operation, Operation]] = {}
@@ -59,7 +61,7 @@ def end(op: Operation, outcome: str, at_ns: int, was_executed: bool = True) -> N
 def adopt(op: Operation, run: PassiveRun, parent: Operation | None) -> None:
     """Count an ordinary operation in a passive run. Hooks do not see that run as `op.run`."""
     if not isinstance(op, Run):
-        op.state[_RUN] = run
+        _runs[op] = run
     if parent is not None:
         parents[op] = parent
         op._at_end(forget)
@@ -76,7 +78,7 @@ def adopt(op: Operation, run: PassiveRun, parent: Operation | None) -> None:
 def run_of(subject: Subject) -> Run | None:
     """The nearest run, passive or not."""
     op: Any = subject if isinstance(subject, Operation) else subject.parent
-    run: Run | None = (op is not None and op.state.get(_RUN)) or subject.run  # type: ignore[assignment]
+    run: Run | None = (op is not None and _runs.get(op)) or subject.run  # type: ignore[assignment]
     return run
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from time import time_ns
 from typing import Any, Final
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import Span
@@ -31,13 +31,14 @@ from agent_otel.telemetry.bridge import own_calls, reading, recording, sampling
 from agent_otel.telemetry.bridge.tree import WatchedSpan
 from agent_otel.telemetry.foreign import tracking
 
-# In a span's `vars`, which keeps its `WatchedSpan` alive, and in an operation's `state`.
+# In a span's `vars`, which keeps its `WatchedSpan` alive.
 _KEY: Final = "_agent_otel_watched_span"
 
 # Each is called once, at the next operation or counted span.
 on_first_sight: Final[list[Callable[[], None]]] = []
 
 _by_span_id: Final[WeakValueDictionary[int, WatchedSpan]] = WeakValueDictionary()
+_around: Final[WeakKeyDictionary[Operation, WatchedSpan]] = WeakKeyDictionary()
 
 
 def send_to(sink: recording.Sink | None) -> None:
@@ -70,7 +71,7 @@ def _place(op: Operation) -> None:
     run = None if op.parent is None else passive.run_of(op.parent)
     parent = None
     if around is not None:
-        op.state[_KEY] = around
+        _around[op] = around
         around.note_operation(op)
         if around.own is op.parent:
             run = around.run(is_for_a_call=not isinstance(op, Run))
@@ -84,7 +85,7 @@ def _place(op: Operation) -> None:
 def _innermost(ids: trace.SpanContext | None, op: Operation | None) -> WatchedSpan | None:
     """Of the span with these ids and the span around `op`, the one that began later."""
     by_ids = _by_span_id.get(ids.span_id) if ids else None
-    by_op: WatchedSpan | None = None if op is None else op.state.get(_KEY)
+    by_op = None if op is None else _around.get(op)
     return by_ids if by_op is None or (by_ids and by_ids.began > by_op.began) else by_op
 
 
