@@ -86,9 +86,8 @@ async def test_a_request_that_a_hook_makes_is_a_call_of_its_own(
         with OpenAI(**driver.client_options()) as client:
             verdicts.append(client.responses.create(model="judge", input=prompt).output_text)
 
-    hooks.before(ao.ModelCall)(judge)
-    hooks.after(ao.ModelCall)(judge)
-    hooks.on_end(ao.ModelCall)(judge)
+    for register in (hooks.before, hooks.after, hooks.on_end):
+        register(ao.ModelCall, ~ao.match("judge"))(judge)  # Else each judges the others' requests.
     await ask(plain, hooks)
 
     calls = own_calls(exported())
