@@ -328,7 +328,7 @@ def test_the_users_run_hooks_get_every_call(driver, model, tools):
     assert calls(ao.instrument) == expected
 
 
-async def test_a_guardrails_own_model_call_is_no_step(driver, model, exported):
+async def test_a_guardrails_own_model_call_counts_and_is_no_step(driver, model, exported):
     aside, agent = model.script(Say("harmless")), driver.build()
 
     @input_guardrail
@@ -339,8 +339,9 @@ async def test_a_guardrails_own_model_call_is_no_step(driver, model, exported):
 
     agent.input_guardrails, script = [ask], model.script(Say(ANSWER))
     assert await driver.run(ao.instrument(agent), script.prompt) == ANSWER
-    assert aside.finished
-    assert exported().span_tokens() == script.total
+    seen = exported()
+    assert seen.span_tokens() == script.total + aside.total
+    assert [record.event_name for record in seen.logs].count("agent_otel.step") == 1
 
 
 async def test_a_stream_with_tracing_off_is_not_grouped(driver, model, exported):
