@@ -6,8 +6,8 @@ import functools
 import inspect
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable
-from types import FunctionType
+from collections.abc import Callable
+from types import CodeType, FunctionType
 from typing import Any, Final, TypeAlias
 
 # Takes the original function, and returns the one to put in its place.
@@ -18,6 +18,21 @@ attach_lock: Final = threading.RLock()
 
 _ABSENT: Final = object()
 _REPLACED: Final = "_agent_otel_replaced"
+# This code runs with the patched function's globals, so it must use none.
+_FORWARD: Final = """
+def make({cells}):
+    {kind}def forward(*args, _agent_otel_wrapper, **kwargs):
+        if False:
+            ({cells})
+        {body}
+    return forward
+"""
+_FORWARD_ITEMS: Final = """items = _agent_otel_wrapper(*args, **kwargs)
+        try:
+            async for item in items:
+                yield item
+        finally:
+            await items.aclose()"""
 
 
 class Patches:
@@ -59,17 +74,21 @@ class Patches:
             self._left[wrapper] = (id(owner), name, replaced)
 
     def patch_in_place(self, function: Any, wrap: Wrap) -> None:
-        """Replace the code of an async generator function that programs import by name.
+        """Replace the code of a function that programs import by name.
 
         `patch` would miss the references that they hold already, and so their guards.
         """
-        function = inspect.unwrap(function)
+        function = _without_others_wrappers(function)
         code, keywords = function.__code__, function.__kwdefaults__
-        original = FunctionType(code, function.__globals__, None, function.__defaults__)
+        if "_agent_otel_wrapper" in (keywords or ()):  # It has two names.
+            return
+        original = FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
         original.__kwdefaults__ = keywords
         function.__signature__ = inspect.signature(function)
         function.__kwdefaults__ = {**(keywords or {}), "_agent_otel_wrapper": wrap(original)}
-        function.__code__ = _forward.__code__
+        function.__code__ = _forwarding_code(function)
 
         def restore() -> None:
             function.__code__, function.__kwdefaults__ = code, keywords
@@ -164,18 +183,33 @@ class _ClassMethod:
 
 
 def can_patch_in_place(function: Any) -> bool:
-    function = inspect.unwrap(function)
-    return inspect.isasyncgenfunction(function) and not function.__closure__
+    function = _without_others_wrappers(function)
+    return type(function) is FunctionType and not inspect.isgeneratorfunction(function)
 
 
-async def _forward(*args: Any, _agent_otel_wrapper: Any, **kwargs: Any) -> AsyncIterator[Any]:
-    """This code runs with the patched function's globals, so it must use none."""
-    items = _agent_otel_wrapper(*args, **kwargs)
-    try:
-        async for item in items:
-            yield item
-    finally:
-        await items.aclose()
+def _without_others_wrappers(function: Any) -> Any:
+    """The function as its own package defines it, with that package's decorators."""
+    package = _package_of(inspect.unwrap(function))
+    return inspect.unwrap(function, stop=lambda each: _package_of(each) == package)
+
+
+def _package_of(function: Any) -> str | None:
+    is_plain = type(function) is FunctionType
+    return function.__globals__.get("__name__", "").partition(".")[0] if is_plain else None
+
+
+def _forwarding_code(function: FunctionType) -> CodeType:
+    """Code that calls the wrapper. Python wants it to have as many free variables as the old."""
+    kind = "async " if inspect.iscoroutinefunction(function) else ""
+    body = f"return {kind and 'await '}_agent_otel_wrapper(*args, **kwargs)"
+    if inspect.isasyncgenfunction(function):
+        kind, body = "async ", _FORWARD_ITEMS
+    cells = ", ".join(f"cell_{number}" for number in range(len(function.__closure__ or ())))
+    scope: dict[str, Any] = {}
+    source = _FORWARD.format(kind=kind, cells=cells, body=body)
+    exec(compile(source, "<agent-otel>", "exec"), scope)
+    code: CodeType = scope["make"](*function.__closure__ or ()).__code__
+    return code.replace(co_name=function.__code__.co_name)
 
 
 def _wrapper(owner: Any, name: str, wrap: Wrap) -> Any:

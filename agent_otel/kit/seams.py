@@ -24,7 +24,7 @@ class Seam:
     parameters: tuple[str, ...] = ()  # Those that the adapter relies on.
     _: KW_ONLY
     is_undocumented: bool = False  # Marks a seam as private although its path looks public.
-    in_place: bool = False  # For an async generator function that programs import by name.
+    in_place: bool = False  # For a function that programs import by name.
     value: Any = field(default=None, init=False, repr=False)
 
     @property

@@ -1,5 +1,6 @@
 """A function that programs import by name is patched in place, so that every reference sees it."""
 
+import functools
 import inspect
 
 from agent_otel.kit import Patches, Seam
@@ -33,9 +34,42 @@ async def test_a_reference_taken_earlier_calls_the_wrapper_until_it_is_undone():
     assert vars(earlier) == {}
 
 
-closure = doubling(count)
+def adding(amount):
+    def add(number):
+        return number + amount
+
+    async def add_later(number):
+        return number + amount
+
+    return add, add_later
+
+
+add, add_later = adding(1)
+
+
+async def test_closures_and_coroutine_functions_keep_their_kind_and_are_wrapped_once():
+    patches = Patches()
+    for name in ("add", "add", "add_later"):
+        seam = Seam(f"{__name__}:{name}", lambda old: lambda n: old(10 * n), in_place=True)
+        assert seam.resolve()
+        seam.install(patches)
+
+    assert (add(1), await add_later(1), inspect.iscoroutinefunction(add_later)) == (11, 11, True)
+    patches.undo()
+    assert (add(1), await add_later(1)) == (2, 2)
+
+
+def test_another_librarys_wrapper_is_looked_through():
+    patches = Patches()
+    patches.patch_in_place(functools.singledispatch(add), lambda old: lambda n: 0)
+    assert add(1) == 0
+    patches.undo()
+
+
+def numbers():
+    yield 1
 
 
 def test_a_function_whose_code_cannot_be_replaced_is_a_missing_seam():
-    for name in ("closure", "doubling"):
-        assert not Seam(f"{__name__}:{name}", doubling, in_place=True).resolve()
+    for path in (f"{__name__}:numbers", "math:sqrt"):
+        assert not Seam(path, doubling, in_place=True).resolve()
