@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
+from types import ModuleType
 from typing import Any, Final, TypeAlias, TypeVar, overload
 
 from ..clients import CLIENTS
@@ -151,7 +152,9 @@ def _detach_everywhere(framework: Framework) -> None:
 
 def _adapter_of(target: object) -> Adapter[Any]:
     for framework in all_frameworks():
-        if framework.defines(type(target)) and (adapter := adapter_for(framework)).accepts(target):
+        is_its_module = isinstance(target, ModuleType) and target.__name__ in framework.packages
+        is_its_own = is_its_module or framework.defines(type(target))
+        if is_its_own and (adapter := adapter_for(framework)).accepts(target):
             return adapter
     kind = type(target)
     raise TypeError(

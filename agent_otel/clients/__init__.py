@@ -47,10 +47,19 @@ MCP: Final = _client(
     distribution="mcp",
 )
 
+LITELLM: Final = _client(
+    "litellm",
+    title="LiteLLM",
+    targets="the module, or a Router",
+    packages=("litellm",),
+    distribution="litellm",
+)
+
 CLIENTS: Final = (
     OPENAI,
     ANTHROPIC,
     GOOGLE_GENAI,
     BEDROCK,
     MCP,
+    LITELLM,
 )

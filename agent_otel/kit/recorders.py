@@ -100,7 +100,7 @@ def _waits_for(call: Operation, request: ProviderCall) -> bool:
 class UsageRecorder:
     """Reads the parts of one response. It holds its call weakly: that may keep the response."""
 
-    __slots__ = ("_call", "_counted", "_is_second_hand", "reader")
+    __slots__ = ("_call", "_counted", "_earlier", "_is_second_hand", "reader")
 
     def __init__(
         self, call: ProviderCall, origin: str | None, is_second_hand: bool = False
@@ -108,6 +108,7 @@ class UsageRecorder:
         """`is_second_hand` is for a gateway library's copy of a response that may pass us too."""
         self._call, self.reader = weakref.ref(call), ResponseReader()
         self._is_second_hand = is_second_hand
+        self._earlier = len(internal.joined_responses(call) or ())  # Those of other requests.
         self._counted: Usage | None = None  # What had been reported when the call ended.
         self.reader.bill.origin = origin
 
@@ -128,7 +129,7 @@ class UsageRecorder:
         if reader not in known:
             if not (is_chunk or reader.finish_reasons or self._is_billed(call)):
                 return  # Such as a count of tokens.
-            if self._is_second_hand and (wants_all or known):
+            if self._is_second_hand and (wants_all or len(known) > self._earlier):
                 return
             # One response may be polled for, or pass through two clients.
             if same := next((r for r in known if reader.id and r.id == reader.id), None):

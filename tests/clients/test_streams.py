@@ -10,6 +10,7 @@ from opentelemetry import trace
 import agent_otel as ao
 from tests.clients.test_requests import TOKENS, say
 from tests.frameworks.exported import outcome
+from tests.frameworks.waiting import until
 from tests.support.model_script import Hang, Say
 
 
@@ -47,14 +48,14 @@ async def test_a_stream_that_is_left_early_is_cancelled(leave, api, model, expor
         await api.close(stream)
     elif leave == "free":
         del stream
-        for _ in range(3):  # The loop closes async generators, and each holds the next.
-            gc.collect()
-            await asyncio.sleep(0)
+        # An SDK's thread may hold it for a moment, and each async generator holds the next.
+        await until(lambda: gc.collect() >= 0 and operations.ended)
     await operations.all_ended()
 
     assert [outcome(call) for call in exported().model_calls] == ["cancelled"]
 
 
+@pytest.mark.needs("breaks")
 async def test_a_stream_that_breaks_off_is_an_error(api, model, exported):
     script = model.script(dataclasses.replace(Say("one two three four"), breaks=True))
     with pytest.raises(Exception) as raised, ao.Run("worker"):  # noqa: PT011

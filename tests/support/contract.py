@@ -25,6 +25,8 @@ OPT_OUTS = {
     "LANGCHAIN_TRACING_V2": "false",
     "LANGSMITH_TRACING": "false",
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",
+    "LITELLM_MODE": "PRODUCTION",  # Otherwise it loads any .env file above it.
+    "LITELLM_OFFLINE_MODE": "true",
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",

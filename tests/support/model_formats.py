@@ -144,7 +144,9 @@ class Responses(_ServerSentEvents):
             "id": f"msg_{reply.id}",
             "role": "assistant",
             "status": "completed",
-            "content": [{"type": "output_text", "text": reply.text, "annotations": []}],
+            "content": [
+                {"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}
+            ],
         }
 
 
