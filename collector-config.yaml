@@ -37,6 +37,12 @@ exporters:
     metric_expiration: 5m
     enable_open_metrics: true # exemplars
     without_scope_info: true # or each upgrade of agent-otel would start new series
+    # The environment labels every alert, and links to Jaeger need the service's own name.
+    resource_constant_labels:
+      included: [deployment.environment.name, service.name]
+    # Tells this Collector's copy of a process's totals from another's, so that they count once.
+    const_labels:
+      collector: ${env:HOSTNAME:-localhost}:${env:AGENT_METRICS_PORT:-8889}
 
   # Logs are accepted and counted, not kept. Put your log store's exporter in their pipeline.
   debug:

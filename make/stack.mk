@@ -9,5 +9,6 @@ test-stack: venv ## Test the shipped configs on the real servers (the first run 
 	done
 	$(VENV)/bin/python -m pytest --timeout=900 tests/stack
 
-dashboards: venv ## Write dashboards/*.json from their generator
+dashboards: venv ## Write alerts/rules.yml and dashboards/*.json from their generators
+	$(VENV)/bin/python -m stack.rules
 	$(VENV)/bin/python -m dashboards.generate

@@ -64,6 +64,10 @@ if [[ -d $source ]]; then
     target+=-$(cat "$source"/* | cksum | cut -d' ' -f1)
 fi
 if [[ ! -d $target ]]; then
+    if [[ -d $source ]] && ! command -v go >/dev/null; then
+        echo "Building $name needs Go 1.26, and no go is on PATH: install it, or run docker compose up -d." >&2
+        exit 1
+    fi
     echo "Installing $name into $target, once. This can take minutes." >&2
     mkdir -p "$cache"
     work=$(mktemp -d "$cache/partial.XXXXXX")

@@ -167,12 +167,15 @@ def main() -> None:
     # Outside the checkout, so that no trace ends up in a commit or a source package.
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     layout = Layout(state / "agent-otel", ports)
-    servers = [
-        layout.jaeger(),
-        layout.collector(),
-        layout.alertmanager(),
-        layout.prometheus("--enable-feature=exemplar-storage"),
-    ]
+    try:
+        servers = [
+            layout.jaeger(),
+            layout.collector(),
+            layout.alertmanager(),
+            layout.prometheus("--enable-feature=exemplar-storage"),
+        ]
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)  # install.sh has said why
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as running:
         for server in servers:

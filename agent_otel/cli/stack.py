@@ -14,6 +14,7 @@ _FILES = (
     "collector-config.yaml",
     "stack/jaeger.yaml",
     "alerts/*.yml",
+    "alerts/*.tmpl",
     "dashboards/*.json",
     "dashboards/provisioning/*/*.yml",
     "docs/runbooks.md",

@@ -31,11 +31,17 @@ MAX_LABELS = 8
 # Labels that Prometheus, the Collector and the shipped rules set.
 _TAKEN = [
     "alertname",
+    "collector",
+    "controller_revision_hash",
     "instance",
     "job",
+    "kubernetes_pod_name",
     "le",
     "model",
     "of",
+    "pod",
+    "pod_name",
+    "pod_template_hash",
     "quantile",
     "service_name",
     "severity",

@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-FILES = sorted((ROOT / "dashboards").glob("*.json"))
+ALL_FILES = sorted((ROOT / "dashboards").glob("*.json"))
+FILES = [file for file in ALL_FILES if file.stem != "runbooks"]
 STEP_SECONDS = 60
 
 
 def targets():
-    """Every query, under the name 'file/panel/reference'."""
+    """Every query, under the name 'file/panel/reference'. The rules' notice has no title."""
     return {
         f"{file.stem}/{panel['title']}/{target['refId']}": target
         for file in FILES
@@ -18,13 +19,13 @@ def targets():
     }
 
 
-def fill_in(query, service=".*", agent=".*", seconds=3600):
+def fill_in(query, service=".*", agent=".*", seconds=3600, environment=".*", label="tenant"):
     for variable, value in {
         "$service": service,
         "$agent": agent,
-        "$__range_s": seconds,
+        "$environment": environment,
+        "$label": label,
         "$__range": f"{seconds}s",
-        "$__interval_ms": STEP_SECONDS * 1000,
         "$__interval": f"{STEP_SECONDS}s",
     }.items():
         query = query.replace(variable, str(value))

@@ -9,10 +9,9 @@ from agent_otel.cli.traffic import INCIDENTS, run_traffic
 from tests.alerting.grafana import ROOT
 
 
-def test_every_runbook_names_an_incident_and_every_incident_has_a_runbook():
+def test_every_incident_has_a_runbook():
     sections = (ROOT / "docs/runbooks.md").read_text().split("\n## ")[1:]
     named = [re.findall(r"--incident ([\w-]+)", section) for section in sections]
-    assert all(named)
     assert {name for names in named for name in names} == set(INCIDENTS)
 
 

@@ -1,24 +1,33 @@
 """The rules and dashboards ask only for what the catalog declares."""
 
+import json
 import re
 
 import pytest
 import yaml
 
+from agent_otel import ConfigError
 from agent_otel.core.outcomes import OUTCOMES
 from agent_otel.telemetry.catalog import METRICS
-from tests.alerting.grafana import ROOT, fill_in, targets
+from agent_otel.telemetry.settings import label_names
+from stack.rules.queries import COLLECTOR
+from tests.alerting.grafana import ALL_FILES, ROOT, fill_in, targets
 
-RULES = yaml.safe_load((ROOT / "alerts/rules.yml").read_text())["groups"][0]["rules"]
+GROUPS = yaml.safe_load((ROOT / "alerts/rules.yml").read_text())["groups"]
+RULES = [rule for group in GROUPS for rule in group["rules"]]
 ALERTS = [rule for rule in RULES if "alert" in rule]
-TARGET_LABELS = {"job", "instance"}
+TARGET_LABELS = {"job", "instance", "deployment_environment_name", "service_name", "__name__"}
+TARGET_LABELS |= set(COLLECTOR.split(", "))
+MADE = {"of", "started", "threshold"}
 
 
 def known_series():
     known = {
         "ALERTS": {"alertname", "alertstate", "severity", "gen_ai_agent_name"},
         "up": set(),
-        "otelcol_exporter_send_failed_spans": set(),
+        "otelcol_exporter_send_failed_spans": {"exporter"},
+        "otelcol_exporter_sent_spans": {"exporter"},
+        "otelcol_exporter_queue_size": {"exporter", "data_type"},
     }
     for metric in METRICS:
         name, labels = metric.prometheus_name, set(metric.prometheus_labels)
@@ -33,7 +42,8 @@ def known_series():
 def names_in(query):
     """The metrics that a query selects, with the labels it matches on, and those it groups by."""
     query = re.sub(r'#.*|"[^"]*"|\[\w+\]', "", query)
-    clause = r"\b(?:by|without|on|ignoring|group_left) \(([^)]*)\)"
+    query = re.sub(r"(?<!\w){__name__[^}]*}", "", query)
+    clause = r"\b(?:by|without|on|ignoring|group_left) ?\(([^)]*)\)"
     grouped = set(re.findall(r"\w+", " ".join(re.findall(clause, query))))
     query = re.sub(clause, "(", query)
     query = re.sub(r"\b(?:or|and|unless|offset)\b|\w+ ?\(", " ", query)
@@ -66,28 +76,33 @@ def test_the_check_catches_a_wrong_name(query):
         check(query, known_series())
 
 
-def test_panels_query_only_declared_metrics_and_labels():
-    assert targets()
-    for target in targets().values():
-        labels = check(fill_in(target["expr"]), known_series()) | TARGET_LABELS
-        assert set(re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))) <= labels
-
-
-def test_rules_query_only_declared_metrics_and_what_earlier_rules_record():
+def with_recorded_series():
     known = known_series()
     for rule in RULES:
-        labels = check(rule["expr"], known, made={"of", "model", "started"})
+        # A rule may read its own earlier results.
+        known.setdefault(rule.get("record"), set())
+        # The first rule selects by pattern, and thresholds take their labels from the user.
+        labels = check(rule["expr"], known, MADE | {"gen_ai_agent_name", "gen_ai_evaluation_name"})
         templates = " ".join(rule.get("annotations", {}).values())
-        assert set(re.findall(r"agent_otel:[\w:]+", templates)) <= set(known)
-        assert set(re.findall(r"\$labels\.(\w+)", templates)) <= labels | TARGET_LABELS
-        known[rule.get("record")] = labels
+        assert set(re.findall(r"agent_otel[:_][\w:]+", templates)) <= set(known)
+        known[rule.get("record")] |= labels
+    return known
+
+
+def test_rules_and_panels_query_only_declared_metrics_and_what_earlier_rules_record():
+    known = with_recorded_series()
+    assert targets()
+    for target in targets().values():
+        labels = check(fill_in(target["expr"], label="job"), known) | TARGET_LABELS
+        assert set(re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))) <= labels
 
 
 def test_label_values_in_queries_exist():
     text = (ROOT / "alerts/rules.yml").read_text()
-    asked = {name for names in re.findall(r"\bof!?=~?.([\w|]+)", text) for name in names.split("|")}
-    assert asked == set(re.findall(r'"of", "(\w+)"', text))
+    made = set(re.findall(r'"of", "(\w+)"', text)) | set(re.findall(r" of: (\w+)", text))
     text += " ".join(target["expr"] for target in targets().values())
+    asked = {name for names in re.findall(r"\bof=~?.([\w|]+)", text) for name in names.split("|")}
+    assert asked == made
     assert set(re.findall(r'outcome="(\w+)"', text)) <= set(OUTCOMES)
 
 
@@ -96,6 +111,22 @@ def test_each_alert_has_a_severity_numbers_a_unit_test_and_a_runbook(rule):
     assert rule["labels"]["severity"] in {"warning", "critical"}
     assert "$value" in rule["annotations"]["summary"]
     assert f"alertname: {rule['alert']}\n" in (ROOT / "alerts/rules_test.yml").read_text()
-    page, anchor = rule["annotations"]["runbook_url"].split("#")
+    assert {"traces_url", "dashboard_url", "runbook_url"} <= set(rule["annotations"])
+    boards = [json.loads(file.read_text()) for file in ALL_FILES]
+    boards = {board["uid"]: board for board in boards}
+    assert re.search(r"/d/([\w-]+)", rule["annotations"]["dashboard_url"])[1] in boards
+    number, anchor = rule["annotations"]["runbook_url"].split("?viewPanel=")[1].split("#")
     assert anchor == rule["alert"].lower()
-    assert f"\n## {rule['alert']}\n" in (ROOT / page).read_text()
+    (panel,) = (p for p in boards["agent-otel-runbooks"]["panels"] if p["id"] == int(number))
+    assert panel["title"] == rule["alert"]
+    assert "\n1. Open **Traces**" in panel["options"]["content"]
+
+
+def test_addresses_are_set_in_one_rule():
+    assert [rule["record"] for rule in RULES if "://" in str(rule)] == ["agent_otel:addresses"]
+
+
+@pytest.mark.parametrize("label", [*COLLECTOR.split(", "), "of", "started"])
+def test_a_user_cannot_take_a_label_that_the_rules_give_a_meaning(label):
+    with pytest.raises(ConfigError, match="in use already"):
+        label_names("labels", [label])

@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -7,6 +9,7 @@ from click.testing import CliRunner
 
 from agent_otel.cli import main
 from tests.alerting.grafana import ROOT
+from tests.stack.clients import free_ports
 
 
 def write_stack(directory):
@@ -27,6 +30,19 @@ def test_everything_that_compose_mounts_is_written_and_nothing_needs_the_source(
     volumes = [mount for service in compose["services"].values() for mount in service["volumes"]]
     for source in (mount.split(":")[0] for mount in volumes if mount.startswith(".")):
         assert (tmp_path / "new dir" / source).exists()
+    assert (tmp_path / "new dir/alerts/slack.tmpl").exists()
+
+
+def test_make_stack_without_go_says_so_in_one_line(tmp_path):
+    for name in ("bash", "cat", "cksum", "cut", "dirname"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    env = os.environ | {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    env |= {name: str(port) for name, port in free_ports().items()}
+    command = [sys.executable, "-m", "stack.native"]
+    result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert "needs Go" in line
+    assert result.returncode == 1
 
 
 def test_the_containers_can_read_what_a_user_with_a_private_umask_writes(tmp_path):

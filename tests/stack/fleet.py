@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 SCRAPE = 15
+MINUTE = 60
+END = 20 * MINUTE
 COLLECTOR_KEEPS = 300
 FOREVER = 10**9
 AGENT = 'job="app", gen_ai_agent_name="support"'

@@ -1,14 +1,17 @@
 """Real agents to a notification or a panel. They all run at once, each as its own service."""
 
+import html
+import re
 import sys
 import time
 from contextlib import ExitStack
 from subprocess import PIPE
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
 from agent_otel.cli.traffic import INCIDENTS
-from stack.native import Layout
+from stack.native import ROOT, Layout
 from tests.alerting.grafana import STEP_SECONDS, fill_in, targets
 from tests.stack.clients import (
     agent_environment,
@@ -39,6 +42,11 @@ ALERT_OF = {
 }
 DEMO = [sys.executable, "-m", "agent_otel", "demo", "--seconds", "3000"]
 PATHS = ["otlp", "scrape"]
+AWKWARD = {
+    "AGENT": """<!channel> "é" & 'o' \\ {{.}} %s|#""",
+    "TOOL": 'find "x"&y=<b>+日本',
+    "OTEL_RESOURCE_ATTRIBUTES": "service.namespace=shop,deployment.environment.name=eu%20%26%20uk",
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -64,13 +72,17 @@ def agents(layout, watchers, scraped):
             assert burst.stdout.readline() == b"over\n"
         scraped("first_burst-scrape", port)
 
+        awkward = start("a/b & <c>", workload("awkward_names"), PIPE, **AWKWARD)
+        trace_ids = [awkward.stdout.readline().decode().strip() for _ in range(6)]
+        start("outside", workload("outside_any_run"))
+        start("rarer", workload("rarer_signals"))
         start("healthy", [*DEMO, "--traffic"])
         start("waiting", workload("waits_for_a_person"))
         for incident in INCIDENTS:
             start(incident, [*DEMO, "--incident", incident])
         start("one_in_400-otlp", workload("one_in_400"))
         start("one_in_400-scrape", workload("one_in_400"), **scraped("one_in_400-scrape"))
-        yield
+        yield trace_ids
 
 
 def notification(watcher, service):
@@ -97,11 +109,59 @@ def reached(watcher, expr, least):
 def test_a_new_process_s_first_burst_notifies(watcher, path):
     alert = notification(watcher, f"first_burst-{path}")
     assert alert["labels"]["gen_ai_agent_name"] == "support"
-    assert alert["annotations"] == {
-        "summary": "support: 100% of tool calls failed in 10 minutes (threshold 10%).",
-        "description": "Failures by tool: search (12)",
-        "runbook_url": "docs/runbooks.md#agenttoolfailureratehigh",
+    said = alert["annotations"]
+    assert said["summary"] == "support: 100% of tool calls failed in 10 minutes (threshold 10%)."
+    assert said["description"] == "Failures by tool: search (12)"
+
+
+def traces_at(layout, link):
+    """The ids of the traces at a link. Jaeger's search page passes its query on to this route."""
+    address, jaeger = urlsplit(link), layout.url("JAEGER_UI_PORT")
+    assert address.netloc == "localhost:16686"
+    route = address.path.replace("/search", "/traces").replace("/trace/", "/traces/")
+    found = get(f"{jaeger}/api{route}", **dict(parse_qsl(address.query)))["data"]
+    assert found
+    return {one["traceID"].zfill(32) for one in found}
+
+
+def test_names_stay_text_in_a_slack_message_and_its_links_lead_to_the_failures(
+    watcher, layout, agents
+):
+    def arrived():
+        messages = [message for message in watcher.slack if "shop/" in message["title"]]
+        assert messages
+        return messages[0]
+
+    message = eventually(arrived)
+    title = "AgentToolFailureRateHigh in shop/a/b &amp; &lt;c&gt; (eu &amp; uk)"
+    assert message["title"] == message["fallback"] == title
+    summary, description, last = message["text"].strip().split("\n")
+    assert not set("<>") & set(summary + description)
+    assert html.unescape(summary).startswith(f"{AWKWARD['AGENT']}: 100% of tool calls failed")
+    assert html.unescape(description).startswith(f"Failures by tool: {AWKWARD['TOOL']} (")
+    links = re.fullmatch(
+        r"<([^|<> ]+)\|Traces> <([^|<> ]+)\|Dashboard> <([^|<> ]+)\|Runbook>", last
+    )
+    traces, dashboard, runbook = (link.replace("&amp;", "&") for link in links.groups())
+
+    def all_found():
+        assert traces_at(layout, traces) == set(agents)
+
+    eventually(all_found)
+    chosen = dict(parse_qsl(urlsplit(dashboard).query))
+    assert int(chosen.pop("from")) < time.time() * 1000 < int(chosen.pop("to"))
+    assert chosen == {
+        "var-service": "shop/a/b & <c>",
+        "var-environment": "eu & uk",
+        "var-agent": AWKWARD["AGENT"],
     }
+    assert runbook.startswith("http://localhost:3000/d/agent-otel-runbooks?viewPanel=1#")
+
+
+def test_calls_outside_any_run_alert_under_their_service(watcher, layout):
+    said = notification(watcher, "outside")["annotations"]
+    assert said["summary"].startswith("outside: 100% of requests for embeddings failed")
+    eventually(lambda: traces_at(layout, said["traces_url"]))
 
 
 def test_ten_run_once_scripts_notify_and_each_counts_once(watcher):
@@ -119,8 +179,10 @@ def test_one_failure_in_400_calls_is_quiet(watcher, path):
 
 
 @pytest.mark.parametrize("incident", INCIDENTS)
-def test_each_incident_notifies_with_its_own_alert_and_no_other(watcher, incident):
-    labels = notification(watcher, incident)["labels"]
+def test_each_incident_notifies_with_its_own_alert_and_no_other(watcher, layout, incident):
+    alert = notification(watcher, incident)
+    eventually(lambda: traces_at(layout, alert["annotations"]["traces_url"]))
+    labels = alert["labels"]
     assert labels["alertname"] == ALERT_OF[incident]
     if incident != "dropped-telemetry":  # a process drops, not an agent
         assert labels["gen_ai_agent_name"] == "support"
@@ -155,17 +217,29 @@ def panel_values(watcher, target, service):
     return [float(point) for result in answer["data"]["result"] for _, point in result["values"]]
 
 
+def figures():
+    return {name: target for name, target in targets().items() if not target.get("exemplar")}
+
+
 def test_every_panel_shows_something_above_zero(watcher):
     def none_is_blank():
-        values = {name: panel_values(watcher, target, ".*") for name, target in targets().items()}
+        values = {name: panel_values(watcher, target, ".*") for name, target in figures().items()}
         assert [name for name in values if not any(point > 0 for point in values[name])] == []
 
     eventually(none_is_blank)
 
 
-def test_with_nothing_to_report_panels_read_zero_except_percentiles(watcher):
-    for name, target in targets().items():
-        expected = set() if "histogram_quantile" in target["expr"] else {0}
+def test_each_query_in_the_manual_gives_a_figure(watcher):
+    queries = (ROOT / "docs/stack.md").read_text().split("```promql\n")[1].split("\n```")[0]
+    for expr in queries.splitlines():
+        reached(watcher, f"max({expr})", 0.01)
+
+
+def test_with_nothing_to_report_panels_read_zero_except_percentiles_and_scores(watcher):
+    for name, target in figures().items():
+        expected = set() if re.search("histogram_quantile|score", target["expr"]) else {0}
+        if "agent_otel:addresses" in target["expr"]:
+            expected = {1}
         assert set(panel_values(watcher, target, "no-such-service")) == expected, name
 
 
@@ -175,13 +249,15 @@ def test_each_graph_s_exemplars_open_a_trace_in_jaeger(layout, tmp_path):
 
         def resolves(expr):
             url, now = f"{prometheus.url}/api/v1/query_exemplars", time.time()
-            found = get(url, query=fill_in(expr, "healthy"), start=now - 600, end=now)["data"]
+            found = get(
+                url, query=fill_in(expr, "healthy|outside|rarer"), start=now - 600, end=now
+            )["data"]
             assert found
             exemplar = found[0]["exemplars"][0]["labels"]
             spans = trace(layout.url("JAEGER_UI_PORT"), exemplar["trace_id"])
             assert exemplar["span_id"] in {span["spanId"] for span in spans}
 
         graphs = [target["expr"] for target in targets().values() if target.get("exemplar")]
-        assert len(graphs) == 4
+        assert len(graphs) == 6
         for expr in graphs:
             eventually(lambda expr=expr: resolves(expr))

@@ -11,10 +11,12 @@ from tests.stack.clients import (
     eventually,
     finish,
     free_ports,
+    query,
     running,
     trace,
     workload,
 )
+from tests.stack.watching import watching
 
 # One run of two spans for each line of input, with no flush: the sender must come back by itself.
 RUN_ON_REQUEST = """
@@ -86,18 +88,24 @@ def test_accepted_spans_outlive_a_jaeger_outage_and_a_killed_collector(tmp_path)
     def retrying():
         assert "Will retry" in collector.log.read_text()
 
-    with layout.collector() as collector:
+    def alert_is(pending):
+        for watcher in watchers.values():
+            assert bool(query(watcher.url, 'ALERTS{alertname="AgentTracesNotStored"}')) == pending
+
+    with layout.collector() as collector, watching(layout, scrape_seconds=4) as watchers:
         with layout.jaeger() as jaeger:
             accepted = send()
             eventually(all_arrived)
         accepted += send()
         eventually(retrying)
+        eventually(lambda: alert_is(pending=True))
         collector.kill()
         collector.start()
         accepted += send()
         with jaeger:
             assert len(accepted) == 60
             eventually(all_arrived)
+            eventually(lambda: alert_is(pending=False))
 
 
 def test_a_backlog_of_long_conversations_is_sent_in_parts_that_jaeger_takes(tmp_path):

@@ -1,16 +1,13 @@
 """The shipped rules and dashboard queries under promtool, on both releases and by both paths."""
 
-import os
 import random
-import subprocess
 
 import pytest
-import yaml
 
 from dashboards import promql
-from stack.native import ROOT, program
+from stack.native import ROOT
 from tests.alerting.grafana import fill_in
-from tests.stack.fleet import SCRAPE, Process, input_series
+from tests.stack.fleet import END, MINUTE, Process, input_series
 
 RATIO_ALERTS = [
     "AgentToolFailureRateHigh",
@@ -18,50 +15,9 @@ RATIO_ALERTS = [
     "AgentRunFailureRateHigh",
     "AgentModelErrorRateHigh",
 ]
-MINUTE = 60
-END = 20 * MINUTE
 LONG = 30 * MINUTE
 LONG_AGO = -7200
 GAP = range(2 * MINUTE, 17 * MINUTE)
-
-
-@pytest.fixture(scope="module", params=["prometheus", "prometheus-2.42"])
-def promtool(request):
-    def run(*arguments):
-        command = [program(request.param, "promtool"), *arguments]
-        env = os.environ | {"GOGC": "1000"}  # or it spends much of its time collecting garbage
-        result = subprocess.run(command, capture_output=True, text=True, env=env)
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    return run
-
-
-@pytest.fixture
-def expect(promtool, tmp_path):
-    """Checks, for each history of series, that queries give these {labels: value} at the end."""
-
-    def check(histories, expected, end=END):
-        queries = [
-            {
-                "expr": query,
-                "eval_time": f"{end}s",
-                "exp_samples": [{"labels": key, "value": value} for key, value in samples.items()],
-            }
-            for query, samples in expected.items()
-        ]
-        step = f"{SCRAPE}s"
-        tests = [
-            {"name": name, "interval": step, "input_series": series, "promql_expr_test": queries}
-            for name, series in histories.items()
-        ]
-        rules = [str(ROOT / "alerts/rules.yml")]
-        file = tmp_path / "test.yml"
-        file.write_text(
-            yaml.safe_dump({"rule_files": rules, "evaluation_interval": step, "tests": tests})
-        )
-        promtool("test", "rules", file)
-
-    return check
 
 
 def by_paths(processes, paths=("scrape", "collector"), **options):
@@ -74,9 +30,9 @@ def counted(failures):
     }
 
 
-def fired_and_recovered(failures):
+def fired_and_recovered(failures, *also):
     ever = 'group by (alertname) (last_over_time(ALERTS{alertstate="firing"}[1h]))'
-    names = {f'{{alertname="{name}"}}': 1 for name in RATIO_ALERTS}
+    names = {f'{{alertname="{name}"}}': 1 for name in (*RATIO_ALERTS, *also)}
     return {ever: names, "ALERTS": {}} | counted(failures)
 
 
@@ -118,7 +74,9 @@ def test_an_old_process_s_first_failures_alert_just_after_prometheus_starts(expe
 def test_ten_run_once_scripts_that_each_fail_once_alert(expect, apart):
     starts = range(100, 100 + 10 * apart, apart)
     scripts = [Process(str(at), at, at + 1, failures=[at + 1]) for at in starts]
-    expect(by_paths(scripts, ["collector"]), fired_and_recovered(10), LONG)
+    # Far apart, the first failures are for a while too few for a ratio.
+    also = ["AgentOnlyRunsFailed"] if apart > 1 else []
+    expect(by_paths(scripts, ["collector"]), fired_and_recovered(10, *also), LONG)
 
 
 def test_a_crash_loop_that_always_reports_the_same_total_alerts(expect):
@@ -153,7 +111,7 @@ def test_a_gap_over_old_failures_is_quiet(expect, gap, marks_stale):
 
 
 def test_a_first_scrape_that_lacks_the_start_time_is_not_counted_twice(expect):
-    process = Process("1", 100, failures=[101] * 4, torn=range(121))
+    process = Process("1", 100, successes=[101], failures=[101] * 4, torn=range(121))
     expect(by_paths([process], ["collector"]), quiet(4))
 
 
@@ -199,9 +157,11 @@ def test_rules_and_dashboards_count_a_churning_fleet_exactly(expect, seed):
         fleet.append(Process(str(number), start, end, failures=failures))
     truth = sum(len(process.failures) for process in fleet)
 
-    counter = f"agent_otel_tool_failures_total{{{promql.CHOSEN}}}"
+    counter = promql.new("tool_failures")
     figure = fill_in(promql.count(counter, promql.RANGE), seconds=END)
     bars = fill_in(promql.count(counter, promql.STEP), seconds=END)
+    # Prometheus 2 counts a sample on the border twice. Real evaluations are not on round times.
+    bars = bars.replace("[60s]", "[60s] offset 1ms")
     expected = {figure: {"{}": truth}, f"sum_over_time(({bars})[1h:1m])": {"{}": truth}}
     expect(by_paths(fleet, ["collector"]), counted(truth) | expected)
 
@@ -209,10 +169,41 @@ def test_rules_and_dashboards_count_a_churning_fleet_exactly(expect, seed):
 def test_dashboards_leave_out_what_happened_before_the_chosen_range(expect):
     process = old_failures()
     process.failures += [GAP.stop + 100] * 3
-    query = promql.count(f"agent_otel_tool_failures_total{{{promql.CHOSEN}}}", promql.RANGE)
-    queries = [
-        fill_in(query, seconds=END - GAP.stop - 30),  # from after the gap
-        fill_in(query, seconds=END - 60),  # from before it
-        f"round({fill_in(query, seconds=END + 60)})",  # from before the first scrape: an estimate
-    ]
+    query = promql.count(promql.new("tool_failures"), promql.RANGE)
+    # From after the gap, from before it, and from before the first scrape.
+    queries = [fill_in(query, seconds=span) for span in (END - GAP.stop - 30, END - 60, END + 60)]
     expect(by_paths([process], gap=GAP), {query: {"{}": 3} for query in queries})
+
+
+def through(label, process, name, lag=0, gap=range(0)):
+    """The process's series as one Collector holds them, `lag` scrapes behind."""
+    return [
+        {
+            "series": one["series"].replace("{", f'{{{label}="{name}", '),
+            "values": "_ " * lag + one["values"],
+        }
+        for one in input_series([process], "collector", END, gap=gap)
+    ]
+
+
+def test_a_process_seen_through_two_collectors_counts_once(expect):
+    process = old_failures(successes=steady())
+    process.failures += [200, 400, 500, 900]
+    histories = {
+        "replaced": through("pod", process, "a", gap=range(600, LONG))
+        + through("pod", process, "b", gap=range(300)),
+        "the one ahead dies": through("collector", process, "a", gap=range(540, LONG))
+        + through("collector", process, "b", lag=6),
+    }
+    by_label = 'sum(sum_over_time(agent_otel:new:by_label{of="tool_failures"}[1h]))'
+    expect(histories, quiet(4) | {by_label: {"{}": 4}})
+
+
+def test_two_collectors_that_write_the_same_series_raise_no_false_page(expect):
+    process = 'job="app", instance="1"'
+    history = [
+        {"series": f"agent_otel_start_time_seconds{{{process}}}", "values": "-7200x80"},
+        {"series": f"agent_otel_cost_usd_total{{{process}}}", "values": "400 " + "401 400 " * 40},
+    ]
+    spent = 'sum(sum_over_time(agent_otel:new{of="usd"}[1h]))'
+    expect({"interleaved": history}, {spent: {"{}": 1}, "last_over_time(ALERTS[1h])": {}})

@@ -69,7 +69,7 @@ def agents(layout, watchers, scraped):
 
 def panel(watcher, name, service):
     # A graph's point covers a minute, and these runs may be older than that.
-    expr = targets()[name]["expr"].replace("$__interval_ms / 1000", "$__range_s")
+    expr = targets()[name]["expr"]
     return value(watcher.url, fill_in(expr.replace("$__interval", "$__range"), service))
 
 
@@ -103,7 +103,8 @@ def test_every_path_gives_the_same_series(watcher):
         found = query(watcher.url, f'{{job="totals-{path}", __name__=~"(agent_otel|gen_ai)_.+"}}')
         labels = [result["metric"] for result in found]
         for metric in labels:
-            del metric["job"], metric["instance"]
+            for label in ("job", "instance", "collector", "service_name"):
+                metric.pop(label, None)
             if "le" in metric:
                 metric["le"] = float(metric["le"])
         return {tuple(sorted(metric.items())) for metric in labels}

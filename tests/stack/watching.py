@@ -1,6 +1,7 @@
 """Both Prometheus releases, each with the shipped rules, an Alertmanager and a webhook."""
 
 import json
+import re
 import shutil
 import threading
 from contextlib import ExitStack, contextmanager
@@ -19,6 +20,7 @@ SHORTENED = {
     "prometheus.yml": {"15s": "{scrape}s"},
     "rules.yml": {
         "interval: 15s": "interval: {evaluate}s",
+        "interval: 1m": "interval: {scrape}s",
         "for: 1m": "for: 5s",
         'expr: "204.8"': 'expr: "25.6"',
         'expr: "300"': f'expr: "{STALLED_SECONDS}"',
@@ -28,6 +30,7 @@ SHORTENED = {
         "group_interval: 5m": "group_interval: 3s",
         "# webhook_configs:": "webhook_configs:",
         "#   - url: YOUR_WEBHOOK_URL": "  - url: {webhook}",
+        "YOUR_SLACK_WEBHOOK_URL": "{slack}",
     },
 }
 SCRAPED_AGENTS = """
@@ -40,10 +43,11 @@ SCRAPED_AGENTS = """
 
 @dataclass
 class Watcher:
-    """A Prometheus with no feature flags, and what its Alertmanager has sent to the webhook."""
+    """A Prometheus with no feature flags, and what its Alertmanager has sent to each receiver."""
 
     prometheus: Server
     notified: list
+    slack: list
 
     @property
     def url(self):
@@ -58,13 +62,16 @@ class Watcher:
 
 
 @contextmanager
-def webhook(alerts):
+def webhook(received, key):
+    """Adds to `received` what each post lists under `key`."""
+
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            alerts.extend(json.loads(body)["alerts"])
+            received.extend(json.loads(body)[key])
             self.send_response(200)
             self.end_headers()
+            self.wfile.write(b"ok")  # as Slack answers
 
         def log_message(self, *_):
             pass
@@ -82,6 +89,10 @@ def shortened_alerts(directory, **values):
         for shipped, short in changes.items():
             assert shipped in text
             text = text.replace(shipped, short.format(**values))
+        if name == "alertmanager.yml":
+            text = re.sub(
+                r"(?m)^    # (?=slack_configs)(.+\n)+", lambda m: m[0].replace("# ", ""), text
+            )
         if name == "prometheus.yml":
             text += SCRAPED_AGENTS.format(**values)
         (directory / name).write_text(text)
@@ -95,10 +106,11 @@ def watching(layout, scrape_seconds=10):
     targets.mkdir()
     with ExitStack() as servers:
         for release in RELEASES:
-            data, notified = layout.data / release, []
+            data, notified, slack = layout.data / release, [], []
             alerts = shortened_alerts(
                 data / "alerts",
-                webhook=servers.enter_context(webhook(notified)),
+                webhook=servers.enter_context(webhook(notified, "alerts")),
+                slack=servers.enter_context(webhook(slack, "attachments")),
                 targets=targets,
                 scrape=scrape_seconds,
                 evaluate=scrape_seconds // 2,
@@ -107,7 +119,7 @@ def watching(layout, scrape_seconds=10):
             own = Layout(data, layout.ports | ports, alerts)
             servers.enter_context(own.alertmanager())
             prometheus = servers.enter_context(own.prometheus(package=release))
-            watchers[release] = Watcher(prometheus, notified)
+            watchers[release] = Watcher(prometheus, notified, slack)
         yield watchers
 
 

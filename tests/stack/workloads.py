@@ -1,6 +1,7 @@
 """Agents whose true totals are known: `python workloads.py NAME`. Each lasts until stdin closes."""
 
 import multiprocessing
+import os
 import sys
 import time
 from contextlib import suppress
@@ -36,6 +37,30 @@ def one_success():
 
 def one_failure():
     tool_calls(good=0, bad=1)
+
+
+def awkward_names():
+    """Failures of the agent and tool in the environment, and one of another agent."""
+    for agent in [os.environ["AGENT"]] * 6 + ["bystander"]:
+        with ao.Run(agent) as run, suppress(TimeoutError), ao.ToolCall(os.environ["TOOL"]):
+            raise TimeoutError
+        print(run.trace_id, flush=True)
+
+
+def outside_any_run():
+    for _ in range(6):
+        with suppress(TimeoutError), ao.EmbeddingCall("e", "openai"):
+            raise TimeoutError
+
+
+def rarer_signals():
+    """What the demo's traffic does not do, for the panels that show it."""
+    with ao.Run("support"):
+        with suppress(TimeoutError), ao.Retrieval("articles"):
+            raise TimeoutError
+        with ao.ModelCall("m", "openai"):
+            ao.emit("agent_otel.retry", **{"error.type": "429"})
+    ao.score("helpful", 1.0, agent="support")
 
 
 def one_in_400():
