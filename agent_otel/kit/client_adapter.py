@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from inspect import iscoroutinefunction
 from typing import Any, TypeAlias
 
-from ..core.internal import ModelCall, entered, has_scope_with_hooks, refuse_unseen, run_sync
+from ..core.internal import (
+    ConfigError,
+    ModelCall,
+    ToolCall,
+    diagnostics,
+    entered,
+    has_scope_with_hooks,
+    refuse_unseen,
+    run_sync,
+    when_imported,
+)
 from .active_run import ActiveRun
 from .adapter import Adapter
 from .attachment import Attachment
@@ -15,6 +26,7 @@ from .framework import Framework
 from .patching import Wrap, attach_lock
 from .recorders import is_serving_remote_call, sending_call
 from .requests import Followed, Request, note_unpriced, perform
+from .seams import Feature, Route
 from .wrappers import is_kind
 
 # Takes the original function and its arguments. None leaves the call alone.
@@ -28,6 +40,14 @@ class ClientAdapter(Adapter[Any]):
         super().__init__(framework, run_class)
         self.in_operations = Attachment(self)
         support_activities()
+
+    def choose_routes(self) -> None:
+        """A client has no run to refuse later, so one whose requests are lost does not attach."""
+        super().choose_routes()
+        for what, kinds in self.choice.unseen:
+            if ModelCall in kinds:
+                raise ConfigError(f"we cannot see {what}: upgrade agent-otel")
+            diagnostics.warn_once(what, f"agent-otel: not recorded or guarded: {what}")
 
     def watch(self) -> None:
         with attach_lock:
@@ -54,6 +74,33 @@ class ClientAdapter(Adapter[Any]):
         if not is_judged and (attachment := self.attachment_for(client)) is not None:
             refuse_unseen(what, ModelCall, hooks=attachment.hooks)
             note_unpriced(provider, model)
+
+    def unseen_tools(self, path: str) -> Feature:
+        """For a method, whose first argument is a client, that runs tools where we cannot see."""
+        module, kind, method = re.split(r":|\.(?=\w+$)", path)
+        what = f"the tools that {kind} runs"
+
+        def wrap(start: Callable[..., Any]) -> Callable[..., Any]:
+            def refuse(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+                client = args[1] if len(args) > 1 else kwargs.get("client")
+                if (attachment := self.attachment_for(client)) is not None:
+                    refuse_unseen(what, ToolCall, hooks=attachment.hooks)
+
+            def function(*args: Any, **kwargs: Any) -> Any:
+                refuse(args, kwargs)
+                return start(*args, **kwargs)
+
+            async def coroutine(*args: Any, **kwargs: Any) -> Any:
+                return await function(*args, **kwargs)
+
+            return coroutine if iscoroutinefunction(start) else function
+
+        def patch(loaded: Any) -> None:
+            if hasattr(owner := getattr(loaded, kind, None), method):
+                self.patches.patch_once(owner, method, wrap)
+
+        # Such modules are slow to import, and few programs use them.
+        return Feature(what, [Route(install=lambda _: when_imported(module, patch))])
 
     def requests(
         self,

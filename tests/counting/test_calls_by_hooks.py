@@ -74,6 +74,22 @@ async def test_a_task_that_a_guard_leaves_behind_does_not_set_it_off(client, mod
     assert totals(seen) == (101, 11)
 
 
+def test_nor_does_it_set_off_the_same_plug_ins_other_hooks(client, model, seen):
+    class Judge:
+        @ao.hook_method("before", ao.ModelCall)
+        def question(self, call):
+            ask(client, model, ONE)
+
+        @ao.hook_method("after", ao.ModelCall)
+        def answer(self, call):
+            ask(client, model, ONE)
+
+    with ao.Run("support", hooks=Judge()):
+        ask(client, model)
+
+    assert totals(seen) == (102, 12)
+
+
 def test_other_guards_judge_a_guards_call(client, model, seen):
     ao.hooks.before(ao.ToolCall)(lambda call: ask(client, model, ONE))
     ao.hooks.before(ao.ModelCall)(lambda call: False)

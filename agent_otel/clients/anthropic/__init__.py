@@ -27,7 +27,10 @@ class AnthropicAdapter(StainlessAdapter):
     }
 
     def features(self) -> list[Feature]:
-        return [*super().features(), runner.feature(self), tools.feature(self)]
+        session = self.unseen_tools(
+            "anthropic.lib.tools._beta_session_runner:SessionToolRunner.__init__"
+        )
+        return [*super().features(), runner.feature(self), tools.feature(self), session]
 
 
 ADAPTER: Final = AnthropicAdapter(ANTHROPIC, runner.RunnerRun)

@@ -12,6 +12,11 @@ from . import background
 from .endpoints import ENDPOINTS
 from .sockets import Sockets
 
+_RUNNERS: Final = {
+    "responses": "ResponsesToolRunner.iterate",
+    "decisions": "DecisionsToolRunner.run",
+}
+
 
 class OpenAIAdapter(StainlessAdapter):
     endpoints = ENDPOINTS
@@ -31,7 +36,12 @@ class OpenAIAdapter(StainlessAdapter):
 
     def features(self) -> list[Feature]:
         sockets = Route(install=Sockets(self).install)
-        return [*super().features(), Feature("the notice of WebSockets", [sockets])]
+        runners = [
+            self.unseen_tools(f"openai.lib.{module}_tool_runner:{kind}{method}")
+            for module, method in _RUNNERS.items()
+            for kind in ("", "Async")
+        ]
+        return [*super().features(), Feature("the notice of WebSockets", [sockets]), *runners]
 
     def describe_other(self, sending: Sending) -> Followed | None:
         return background.describe_poll(sending) or super().describe_other(sending)

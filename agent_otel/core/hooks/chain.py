@@ -22,6 +22,13 @@ class Chain(NamedTuple):
         left_out = {hook.identity for hook in others}
         return Chain(*(tuple(h for h in phase if h.identity not in left_out) for phase in self))
 
+    def for_request_by(self, makers: Collection[Hook]) -> Chain:
+        """Without these hooks, also where their function or their plug-in has another phase."""
+        own = {id(each) for hook in makers for each in (hook.fn, hook.owner) if each is not None}
+        return Chain(
+            *(tuple(h for h in phase if own.isdisjoint((id(h.fn), id(h.owner)))) for phase in self)
+        )
+
 
 class ActiveHooks:
     """The process-wide hooks, and those of each agent from the outermost to here."""

@@ -55,6 +55,6 @@ def publish(event: Event) -> None:
         active_hooks = active_hooks.joined(hooks)
     chain = active_hooks.chain(Event)
     if parent is not None and parent._is_request and parent._caused_by:
-        chain = chain.without(parent._caused_by)
+        chain = chain.for_request_by(parent._caused_by)
     if (watchers := chain.on_event) and not replay.is_replaying():
         run_sync(notify(watchers, event, False))

@@ -39,7 +39,7 @@ def open_for_unasked_hooks(call: ToolCall, outer: ToolCall, more: Hooks | None =
         active = active.joined(hooks)
     known, chain = outer._active_hooks.chain(ToolCall), active.chain(ToolCall)
     if call._is_request:
-        chain = chain.without(context.causing_hooks())
+        chain = chain.for_request_by(context.causing_hooks())
     seen = [hook for hook in (*known.before, *known.around, *known.after) if hook.may_select(outer)]
     chain = chain.without([*seen, *known.on_start, *known.on_end, *chain.on_event])
     unasked = Chain(*(tuple(hook for hook in phase if hook.may_select(call)) for phase in chain))

@@ -64,7 +64,7 @@ def _bypassed(
 ) -> Iterator[Hook]:
     for call in calls:
         kind = call if isinstance(call, type) else type(call)
-        chain = active_hooks.chain(kind).without(context.causing_hooks())
+        chain = active_hooks.chain(kind).for_request_by(context.causing_hooks())
         for hook in (*chain.before, *chain.around, *chain.after):
             is_needed = issubclass(kind, getattr(hook.fn, _NEEDS, Operation))
             if is_needed and (isinstance(call, type) or _may_select(hook, call, here)):
