@@ -76,8 +76,10 @@ def test_the_readmes_two_lines_give_a_trace(python, receiver, tmp_path):
 
 def test_the_samples_of_attaching_give_traces(python, receiver, tmp_path):
     run_samples(samples(OVERVIEW), python, tmp_path)
-    assert [span.name for span in receiver.children(receiver.span("invoke_agent analyst"))] == [
-        "plan analyst"
+    [node] = receiver.children(receiver.span("invoke_agent analyst"))
+    assert [span.name for span in (node, *receiver.children(node))] == [
+        "node planner",
+        "plan analyst",
     ]
 
 

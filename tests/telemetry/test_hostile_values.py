@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import agent_otel as ao
+from agent_otel.core.usage import MAX_TOKENS
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.testing import capture
 from tests.support import conventions
@@ -92,7 +93,7 @@ def use_everywhere(value):
         with ao.Step(value, attributes=attributes), ao.Plan() as plan:
             plan.steps = plan.reasoning = value
         with ao.ModelCall("m", value, [{"role": "user", "content": value}, value]) as call:
-            call.usage = ao.Usage(10, 1, cache_read_tokens=value)
+            call.usage = ao.Usage(MAX_TOKENS, 1, cache_read_tokens=value)
             call.response_model = call.output = value
         with ao.ToolCall(value, {"x": value}, value) as tool:
             tool.output = value
@@ -116,7 +117,7 @@ def assert_all_arrives(seen):
     for character in "".join(span.name for span in seen.spans):
         assert unicodedata.category(character) not in ("Cc", "Cs", "Zl", "Zp")
         assert unicodedata.bidirectional(character) not in BIDI_CONTROLS
-    assert seen.span("chat m").attributes["gen_ai.usage.input_tokens"] == 10
+    assert seen.span("chat m").attributes["gen_ai.usage.input_tokens"] == MAX_TOKENS
 
 
 @pytest.mark.parametrize("content", [False, True])
