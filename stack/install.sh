@@ -14,26 +14,39 @@ go_build() {
         -buildvcs=false -o "$work/bin/" "$1"
 }
 
+# Builds from here on use ./upstream, a copy of the module that may be changed.
+use_copy_of() {
+    go mod download "$1"
+    cp -R "$(go list -m -f '{{.Dir}}' "$1")" upstream
+    chmod -R u+w upstream
+    go mod edit -replace "$1=./upstream"
+}
+
 install() {
     case $name in
     collector)
-        cd "$source" && go_build .
+        # The load balancer's Kubernetes resolver, which no config uses, costs minutes of compiling.
+        cp "$source"/* .
+        use_copy_of github.com/open-telemetry/opentelemetry-collector-contrib/exporter/loadbalancingexporter
+        rm upstream/resolver_k8s*.go
+        echo 'package loadbalancingexporter
+            import "errors"
+            func newK8sResolver(...any) (resolver, error) {
+                return nil, errors.New("this build has no k8s resolver: use dns")
+            }' >upstream/resolver_k8s.go
+        go_build .
         ;;
     jaeger | prometheus)
         cd "$source" && go_build tool
         ;;
     alertmanager)
         # The module embeds a web UI that it does not include, so build a copy with a note instead.
-        local module=github.com/prometheus/alertmanager
         cp "$source"/go.* .
-        go mod download $module
-        cp -R "$(go list -m -f '{{.Dir}}' $module)" upstream
-        chmod -R u+w upstream
+        use_copy_of github.com/prometheus/alertmanager
         for ui in upstream/ui/app/dist/{elm,mantine}; do
             mkdir -p "$ui"
             echo "This build has no web UI. Alerts are at /api/v2/alerts." >"$ui/index.html"
         done
-        go mod edit -replace $module=./upstream
         go_build tool
         ;;
     prometheus-2.42) # Debian 12's package, unpacked so that no service starts

@@ -1,16 +1,22 @@
-// The official Collector, with only the components that collector-config.yaml uses.
+// The official Collector, with only the components that the shipped configs use.
 package main
 
 import (
 	"log"
 
+	"github.com/open-telemetry/opentelemetry-collector-contrib/connector/signaltometricsconnector"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/loadbalancingexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/prometheusexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/healthcheckextension"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/filterprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/tailsamplingprocessor"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/confmap/provider/envprovider"
 	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
+	"go.opentelemetry.io/collector/connector/forwardconnector"
 	"go.opentelemetry.io/collector/exporter/debugexporter"
 	"go.opentelemetry.io/collector/exporter/otlphttpexporter"
 	"go.opentelemetry.io/collector/otelcol"
@@ -28,10 +34,17 @@ func must[T any](value T, err error) T {
 
 func components() (otelcol.Factories, error) {
 	return otelcol.Factories{
-		Receivers:  must(otelcol.MakeFactoryMap(otlpreceiver.NewFactory())),
-		Processors: must(otelcol.MakeFactoryMap(memorylimiterprocessor.NewFactory())),
+		Receivers: must(otelcol.MakeFactoryMap(otlpreceiver.NewFactory())),
+		Processors: must(otelcol.MakeFactoryMap(
+			memorylimiterprocessor.NewFactory(), filterprocessor.NewFactory(),
+			transformprocessor.NewFactory(), tailsamplingprocessor.NewFactory(),
+		)),
+		Connectors: must(otelcol.MakeFactoryMap(
+			signaltometricsconnector.NewFactory(), forwardconnector.NewFactory(),
+		)),
 		Exporters: must(otelcol.MakeFactoryMap(
 			otlphttpexporter.NewFactory(), prometheusexporter.NewFactory(), debugexporter.NewFactory(),
+			loadbalancingexporter.NewFactory(),
 		)),
 		Extensions: must(otelcol.MakeFactoryMap(
 			healthcheckextension.NewFactory(), filestorage.NewFactory(),
