@@ -106,8 +106,9 @@ class Layout:
     def url(self, port: str) -> str:
         return f"http://{self.address(port)}"
 
-    def collector(self) -> Server:
-        command = [str(program("collector", "collector")), f"--config={ROOT}/collector-config.yaml"]
+    def collector(self, *more_configs: str) -> Server:
+        configs = [f"--config={ROOT / name}" for name in ("collector-config.yaml", *more_configs)]
+        command = [str(program("collector", "collector")), *configs]
         url = self.url("COLLECTOR_HEALTH_PORT")
         return Server(command, url, "/", self.data / "collector.log", self._environment())
 

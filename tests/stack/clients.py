@@ -57,6 +57,14 @@ def counted(service, of):
     return f'sum(sum_over_time(agent_otel:new{{job="{service}", of="{of}"}}[1h]))'
 
 
+def exposed(url, name):
+    """The sum of a metric's series on a server's own metrics page."""
+    with loopback.open(f"{url}/metrics", timeout=PATIENCE) as response:
+        lines = response.read().decode().splitlines()
+    ours = (line for line in lines if line.startswith((f"{name}{{", f"{name} ")))
+    return sum(float(line.rpartition(" ")[2]) for line in ours)
+
+
 def spans_in(answer):
     resources = answer["result"]["resourceSpans"]
     return [span for r in resources for scope in r["scopeSpans"] for span in scope["spans"]]
