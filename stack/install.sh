@@ -61,6 +61,11 @@ install() {
         mkdir bin
         cp -L env/bin/docker-compose bin
         ;;
+    kubectl-1.34.3)
+        micromamba create --quiet --yes --prefix "$work/env" -c conda-forge kubernetes-client=1.34.3
+        mkdir bin
+        cp -L env/bin/kubectl bin
+        ;;
     temporal-1.7.0)
         micromamba create --quiet --yes --prefix "$work/env" -c conda-forge temporalio-cli=1.7.0
         mkdir bin

@@ -12,7 +12,10 @@ _COMPOSE = "docker-compose.yml"
 _FILES = (
     _COMPOSE,
     "collector-config.yaml",
+    "kustomization.yaml",
     "stack/jaeger.yaml",
+    "stack/kubernetes/**/*.y*ml",
+    "stack/sampling/*.yaml",
     "alerts/*.yml",
     "alerts/*.tmpl",
     "dashboards/*.json",
@@ -26,7 +29,7 @@ _DEMO_SERVICE = re.compile(r"^  demo:\n(    .*\n)+\n", re.MULTILINE)
 @click.command()
 @click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def stack(directory: Path) -> None:
-    """Write the stack's configs to DIR, ready for `docker compose up`.
+    """Write the stack's configs to DIR, for Docker Compose and for Kubernetes.
 
     A file that differs is never overwritten: the shipped one goes beside it, as NAME.new.
     """
