@@ -1,6 +1,9 @@
 """A stuck run says where it is stuck, while it is stuck."""
 
 import asyncio
+import queue
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 
@@ -182,6 +185,57 @@ def test_a_thread_that_a_failed_tool_left_is_a_stall_only_after_a_timeout(error,
         raise error
 
     assert len(watch.stuck_calls()) == stalls
+
+
+def test_an_idle_worker_is_no_stall_though_its_last_job_came_from_a_cancelled_call(watch):
+    lines = queue.Queue()
+
+    def ship_logs():
+        lines.get()
+        watch.wait_for_database()  # Until the next batch is due.
+
+    worker = threading.Thread(target=ship_logs)
+    worker.start()
+    with pytest.raises(TimeoutError), ao.Run("support"), ao.ToolCall("lookup"):
+        lines.put("looking")
+        assert watch.entered.wait(60)
+        raise TimeoutError
+
+    assert watch.stuck_calls() == []
+
+
+def test_a_thread_that_a_cancelled_call_left_is_not_silent_while_it_works_or_waits(watch):
+    def job():
+        with ao.ToolCall("refund") as refund, refund.waiting():
+            watch.wait_for_database()
+
+    with pytest.raises(TimeoutError), ao.ToolCall("lookup"):
+        threading.Thread(target=job).start()
+        assert watch.entered.wait(60)
+        raise TimeoutError
+
+    assert watch.stuck_calls() == []
+
+
+COLLECTS_WHILE_STACKS_ARE_TAKEN = """
+import faulthandler, gc, threading
+from agent_otel.core.propagation import places
+
+faulthandler.dump_traceback_later(20, exit=True)
+for _ in range(20):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+place = places.here()
+gc.collect()
+garbage = [threading.local()]
+garbage.append(garbage)
+del garbage
+gc.set_threshold(gc.get_count()[0] + 10)
+assert places.stack(place) and gc.isenabled()
+"""
+
+
+def test_taking_stacks_cannot_deadlock_with_the_garbage_collector():
+    subprocess.run([sys.executable, "-c", COLLECTS_WHILE_STACKS_ARE_TAKEN], check=True)
 
 
 def test_a_model_call_outside_any_run_stalls_and_a_call_that_goes_on_can_stall_again(watch):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, Final, NamedTuple, TypeVar
 
+from .. import registry
 from ..node import Node
 from ..runtime import greenlets
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 _MAX_AWAITS: Final = 1_000
 _WHOLE_THREAD: Final = (0, 0)
 _thread_id: Final = greenlets.original("_thread", "get_ident")
+_pausing_gc: Final = registry.process_lock()
 
 
 class Place(NamedTuple):
@@ -38,7 +40,7 @@ class Job(NamedTuple):
 
     op: Callable[[], Node | None]
     place: Place
-    # For a job from a queue: the frame that took it, by id, and its line. No end is announced.
+    # For a job of anyio's: the frame that took it, by id, and its line. No end is announced.
     taken_at: tuple[int, int] | None = None
 
 
@@ -91,7 +93,12 @@ def work_for(
 
 
 def note_queued_job(op: Node | None, taker: FrameType | None) -> None:
-    """This thread has taken a job from a queue, as anyio's workers do."""
+    """This thread has taken a job from a queue.
+
+    Only anyio's workers are followed. Others may sleep or poll when idle, which looks like work.
+    """
+    if taker is None or not taker.f_globals.get("__name__", "").startswith("anyio."):
+        op = None
     if op is None and not jobs:
         return
     place = here()
@@ -116,8 +123,9 @@ def is_under_way(job: Job) -> bool:
 
 
 def forget_ended_threads() -> None:
-    alive = sys._current_frames()
-    for worker, (_, place, _) in jobs.copy().items():
+    known = jobs.copy()
+    alive = _current_frames() if known else {}
+    for worker, (_, place, _) in known.items():
         if place.thread not in alive or (place.greenlet and not place.greenlet()):
             jobs.pop(worker, None)
 
@@ -148,12 +156,26 @@ def stack(place: Place) -> list[FrameType]:
     greenlet = place.greenlet and place.greenlet()
     if place.greenlet is not None and not greenlet:
         return []
-    frame = getattr(greenlet, "gr_frame", None) or sys._current_frames().get(place.thread)
+    frame = getattr(greenlet, "gr_frame", None) or _current_frames().get(place.thread)
     frames = []
     while frame is not None:
         frames.append(frame)
         frame = frame.f_back
     return frames[::-1]
+
+
+def _current_frames() -> dict[int, FrameType]:
+    """Python 3.11 before 3.11.9 deadlocks if a garbage collection starts inside this call."""
+    if sys.version_info >= (3, 11, 9):
+        return sys._current_frames()
+    with _pausing_gc:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames()
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def _awaiting(waiter: Any) -> Iterator[FrameType]:

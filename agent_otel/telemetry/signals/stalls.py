@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from time import perf_counter_ns
 from typing import Final, NamedTuple
 
 from agent_otel.core import internal
@@ -65,8 +64,7 @@ class Stalls:
             if not places.is_under_way(job):
                 self._left_running.pop(job, None)
             elif record := _record(op):
-                seconds = (perf_counter_ns() - internal.start_tick(op)) / 1e9
-                yield Silence(record.names.agent, seconds, op)
+                yield Silence(record.names.agent, internal.silent_seconds(op), op)
 
     def find(self, runs: Iterable[tuple[Run, str]]) -> list[Stall]:
         """The longest first."""
