@@ -66,8 +66,11 @@ def entered() -> Node | None:
     frame = _frame.get()
     if generator_blocks:
         frame = _resumed_block(frame)
-    op = None if frame is None else frame[0]
-    if op is None:
+    if frame is None:
+        return None
+    if frame[4] is not None and frame[4]._entry is not None and _leave_late(frame[4]):
+        return entered()
+    if (op := frame[0]) is None:
         return None
     if isinstance(op, Lease):
         return op.operation()
@@ -112,20 +115,32 @@ def enter_hooks(hooks: tuple[Any, ...]) -> Frame:
 def scope() -> Any:
     """The innermost block of `using`. Under a lease it is unknown, and the operation's holds."""
     frame = _frame.get()
-    return None if frame is None else frame[4]
+    if frame is not None and frame[4] is not None and frame[4]._entry is not None:
+        entered()  # Leaves the blocks of a generator that was closed elsewhere.
+        frame = _frame.get()
+    here = None if frame is None else frame[4]
+    if generator_blocks and (block := _generators_block()) is not None:
+        return narrowed(block[4], here)
+    return here
 
 
-def enter_scope(block: Any) -> Frame:
+def narrowed(outer: Any, other: Any) -> Any:
+    """Of two blocks of `using`, `other` if it is inside `outer`; else `outer`. None holds all."""
+    if outer is None or outer is other:
+        return other
+    return other if other is not None and outer in other._lineage() else outer
+
+
+def enter_scope(block: Any) -> tuple[Frame, contextvars.Token[Any]]:
     outer = _frame.get()
-    frame = (outer[0], outer, None, outer[3], block) if outer else (None, None, None, (), block)
-    _frame.set(frame)
-    return frame
+    here = _resumed_block(outer) if generator_blocks else outer
+    frame = (here[0], outer, None, here[3], block) if here else (None, None, None, (), block)
+    return frame, _frame.set(frame)
 
 
 def is_empty() -> bool:
     """Whether there is nothing to hand on to other threads, given that no operation is entered."""
-    frame = _frame.get()
-    return frame is None or not (frame[3] or frame[4])
+    return not causing_hooks() and scope() is None
 
 
 def enter_lease(lease: Lease) -> None:
@@ -161,25 +176,32 @@ def leave_where_entered(frame: Frame, token: contextvars.Token[Any]) -> bool:
     return True
 
 
-def _leave_late(op: Node) -> bool:
+def _leave_late(owner: Any) -> bool:
     """The reader of a generator that was closed elsewhere is no leftover work of its block."""
-    entry = op._entry
+    entry = owner._entry
     if entry is None or not leave_where_entered(*entry):
         return False
-    op._entry = None
+    owner._entry = None
     return True
+
+
+def _generators_block() -> Frame | None:
+    """The innermost open block of the nearest generator that is running here and has one."""
+    caller: FrameType | None = sys._getframe(2)
+    while caller is not None and caller not in generator_blocks:
+        caller = caller.f_back
+    blocks = None if caller is None else generator_blocks.get(caller)
+    return blocks[-1] if blocks else None
 
 
 def _resumed_block(frame: Frame | None) -> Frame | None:
     """A web server resumes a generator in a context that lacks the block that it yielded in."""
-    caller: FrameType | None = sys._getframe(2)
-    while caller is not None and caller not in generator_blocks:
-        caller = caller.f_back
-    if caller is None or not (blocks := generator_blocks.get(caller)):
+    if (block := _generators_block()) is None:
         return frame
-    block, here = blocks[-1], frame and frame[0]
     if frame is None:
         return block
+    if (here := frame[0]) is None and frame[4] is not None:  # The reader is in a block of `using`.
+        return frame if block[0] is None else block
     outer = block[1]
     while outer is not None and (here is None or outer[0] is not here):
         outer = outer[1]

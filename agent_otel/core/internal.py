@@ -62,12 +62,6 @@ chunk_gaps: Final[Callable[[ModelCall], list[float]]] = attrgetter("_chunk_gaps"
 note_activity: Final = Operation._touch
 note_chunk: Final = ModelCall._note_chunk
 
-
-def start_tick(op: Operation) -> int:
-    """The start by the monotonic clock."""
-    return op._start_ns - op._epoch
-
-
 # For whom and for what
 
 scope_of: Final[Callable[[Subject], Any]] = attrgetter("_scope")
@@ -257,7 +251,7 @@ def set_trace(op: Operation, trace_id: int, otel_context: object) -> None:
     op._trace_id = trace_id
     if op._scope is not None and (op.parent is None or isinstance(op, Run)):
         for scope in op._scope._lineage():
-            scope._trace_id = trace_id
+            scope._note_trace(trace_id, isinstance(op, Run))
     if op._own_span:
         op._ambient = otel_context
 

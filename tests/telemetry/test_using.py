@@ -1,9 +1,11 @@
 """`using` and `labels=`: for whom and for what."""
 
 import asyncio
+import contextvars
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import pytest
 from opentelemetry import baggage, context
@@ -117,6 +119,132 @@ def test_its_hooks_apply_in_the_block_alone(seen):
     work()
 
     assert [call.outcome for call in seen.find(ao.ToolCall)] == ["rejected", "rejected", "error"]
+
+
+def refusing():
+    rules = ao.Hooks()
+    rules.before(ao.ToolCall)(lambda call: False)
+    return rules
+
+
+def search():
+    with suppress(ao.Reject), ao.ToolCall("search"):
+        pass
+
+
+def searches(seen):
+    spans = [span.attributes for span in seen.spans if span.name == "execute_tool search"]
+    return [(each.get("tenant"), each["agent_otel.outcome"]) for each in spans]
+
+
+def read_as_a_web_server_does(stream):
+    while contextvars.copy_context().run(next, stream, None):
+        pass
+
+
+@pytest.mark.parametrize("guarded", ["maker", "reader"])
+def test_a_stream_keeps_its_block_when_another_reads_it_and_the_hooks_of_both(guarded, seen):
+    @ao.agent("support")
+    def answer():
+        yield search()
+
+    with ao.using(tenant="acme", hooks=refusing() if guarded == "maker" else None):
+        stream = answer()
+    with ao.using(tenant="reader", hooks=refusing() if guarded == "reader" else None):
+        list(stream)
+
+    assert searches(seen) == [("acme", "rejected")]
+
+
+def test_a_block_in_a_generator_holds_though_each_item_is_read_in_a_new_context(seen):
+    def answer():
+        with ao.using(tenant="acme", hooks=refusing()):
+            yield "thinking"
+            search()
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(search).result()
+            with ao.using(tenant="inner"):
+                search()
+        search()
+
+    with ao.using(tenant="middleware"):
+        read_as_a_web_server_does(answer())
+
+    expected = [("acme", "rejected")] * 2 + [("inner", "rejected"), ("middleware", "ok")]
+    assert searches(seen) == expected
+
+
+def test_a_block_around_or_in_a_generator_does_not_hide_that_generators_run(seen):
+    def answer():
+        with ao.Run("support", hooks=refusing()):
+            yield "thinking"
+            search()
+            with ao.using(tenant="inner"):
+                yield "still thinking"
+                search()
+
+    with ao.using(tenant="acme"):
+        read_as_a_web_server_does(answer())
+
+    assert searches(seen) == [("acme", "rejected"), ("inner", "rejected")]
+
+
+async def test_the_reader_of_a_generator_that_is_closed_elsewhere_loses_its_block(seen):
+    async def answer():
+        with ao.using(tenant="acme", hooks=refusing()), ao.Run("support"), ao.using(plan="free"):
+            yield "thinking"
+
+    await anext(stream := answer())
+    await asyncio.ensure_future(stream.aclose())
+    search()
+
+    assert searches(seen) == [(None, "ok")]
+
+
+def test_a_block_that_could_reach_nothing_says_so(caplog):
+    @contextmanager
+    def dependency():
+        with ao.using(tenant="acme"):
+            yield
+
+    with dependency():
+        pass
+    assert not caplog.text
+
+    block = dependency()  # As FastAPI runs one that is not async.
+    contextvars.copy_context().run(block.__enter__)
+    contextvars.copy_context().run(block.__exit__, None, None, None)
+    assert "async def" in caplog.text
+
+
+async def test_work_that_outlives_its_block_keeps_it_until_a_job_comes_from_elsewhere(seen):
+    jobs = asyncio.Queue()
+
+    async def serve():
+        own = asyncio.Queue()
+        own.put_nowait("its own item")
+        await own.get()
+        search()
+        await jobs.get()
+        search()
+
+    with ao.using(tenant="whole app", hooks=refusing()):
+        with ao.using(tenant="acme"):
+            worker = asyncio.create_task(serve())
+        jobs.put_nowait("another's job")
+        await worker
+
+    assert searches(seen) == [("acme", "rejected"), ("whole app", "rejected")]
+
+
+def test_a_call_after_the_run_does_not_replace_its_trace_id(seen):
+    with ao.using() as scope:
+        search()
+        assert scope.trace_id == seen.operations[0].trace_id
+        run = work()
+        search()
+
+    assert scope.trace_id == run.trace_id
 
 
 def test_it_cannot_forge_a_spans_own_attributes_or_push_them_out(seen):

@@ -79,12 +79,13 @@ class HookedNode(Node):
         self._start_ns = at_ns or tick + self._epoch
         self._caused_by = context.causing_hooks()
         inherited = None if parent is None else parent._scope
-        if (scope := context.scope() or self._scope) is not inherited:
-            is_inner = scope and (inherited is None or inherited in scope._lineage())
-            scope = scope if is_inner else inherited
-        self._scope = scope
+        made_in, here = self._scope, context.scope()
+        scope = self._scope = context.narrowed(context.narrowed(inherited, made_in), here)
         self._join()
-        for hooks in scope._hooks if scope else ():
+        scope_hooks = scope._hooks if scope else ()
+        if here is not made_in:  # One block made it, and another reads it.
+            scope_hooks += (*(made_in._hooks if made_in else ()), *(here._hooks if here else ()))
+        for hooks in scope_hooks:
             self._active_hooks = self._active_hooks.joined(hooks)
         self._chain = self._active_hooks.chain(type(self))
         if self._caused_by and self._is_request:
@@ -108,7 +109,9 @@ class HookedNode(Node):
         tick = perf_counter_ns()
         end_ns = at_ns or (tick + self._epoch if self._engine is None else self._now())
         self._end_ns = end_ns if end_ns > self._start_ns else self._start_ns
-        self._touch(tick)
+        # Its own silence lasts, since a thread that hangs in it is not ended by a cancellation.
+        if self.parent is not None:
+            self.parent._touch(tick)
         self._settle()
         if self._unattended:
             registry.unattended.pop(self, None)

@@ -109,7 +109,7 @@ def _wrap(fn: Any, name: str | None, opener: Opener) -> Any:
         owner = parameters.receiver(args) if bound_to is None else bound_to
         op = opener(label, owner)
         op.instance, op.parent = owner, op._parent_under(origin)
-        op._scope = op._scope or scope
+        op._scope = scope or op._scope
         op.args = parameters.by_name(args, kwargs)
         if isinstance(op, Run):
             op.input = op.args.get(parameters.first or "")

@@ -1,4 +1,4 @@
-"""Makes an operation current for a `with` block, which in a generator may span many contexts."""
+"""Makes an operation or a scope current for a `with` block. A generator's may span contexts."""
 
 from __future__ import annotations
 
@@ -19,7 +19,14 @@ _CONTEXTLIB: Final = vars(contextlib)
 
 
 def enter(op: Node, caller: FrameType) -> Block:
-    frame, token = context.enter_with_token(op)
+    return _held(*context.enter_with_token(op), caller)
+
+
+def enter_scope(scope: Any, caller: FrameType) -> Block:
+    return _held(*context.enter_scope(scope), caller)
+
+
+def _held(frame: context.Frame, token: Token[Any], caller: FrameType) -> Block:
     generator = None
     if caller.f_code.co_flags & _YIELDS or caller.f_globals is _CONTEXTLIB:
         generator = _generator_of(caller)
@@ -28,7 +35,7 @@ def enter(op: Node, caller: FrameType) -> Block:
     return frame, token, generator
 
 
-def leave(op: Node, block: Block) -> None:
+def leave(owner: Any, block: Block) -> None:
     frame, token, generator = block
     if generator is not None:
         if others := [each for each in context.generator_blocks[generator] if each is not frame]:
@@ -37,7 +44,7 @@ def leave(op: Node, block: Block) -> None:
             del context.generator_blocks[generator]
     if not context.leave_where_entered(frame, token):
         context.leave(frame)
-        op._entry = frame, token
+        owner._entry = frame, token
 
 
 def _generator_of(caller: FrameType) -> FrameType | None:

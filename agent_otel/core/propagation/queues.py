@@ -19,8 +19,8 @@ from . import places
 _KEY: Final = "_agent_otel_senders"
 
 
-class _Senders(deque["tuple[Node, int] | int"]):
-    """For each item in one queue, when it was put, and in which operation if any.
+class _Senders(deque["tuple[Node | None, Any, int] | int"]):
+    """For each item in one queue, when it was put, and in which operation and scope if any.
 
     Most queues have nothing to do with a run, and may be long, so theirs take only the time.
     """
@@ -56,8 +56,8 @@ def putting(put: Callable[..., Any]) -> Callable[..., Any]:
 
     def put_with_sender(queue: Any, item: Any) -> Any:
         if (senders := _senders(queue)) is not None:
-            op, at = context.entered(), perf_counter_ns()
-            senders.append(at if op is None else (op, at))
+            op, scope, at = context.entered(), context.scope(), perf_counter_ns()
+            senders.append(at if op is None and scope is None else (op, scope, at))
         return put(queue, item)
 
     return put_with_sender
@@ -67,8 +67,8 @@ def getting(get: Callable[..., Any]) -> Callable[..., Any]:
     def get_with_sender(queue: Any) -> Any:
         if senders := _senders(queue):
             sender = senders.popleft()
-            op, at = (None, sender) if isinstance(sender, int) else sender
-            _follow(op, at, id(queue))
+            op, scope, at = (None, None, sender) if isinstance(sender, int) else sender
+            _follow(op, scope, at, id(queue))
             places.note_queued_job(op, sys._getframe(1).f_back)
         return get(queue)
 
@@ -88,12 +88,12 @@ def _senders(queue: Any) -> _Senders | None:
     return senders
 
 
-def _follow(sender: Node | None, put_at: int, queue_id: int) -> None:
+def _follow(sender: Node | None, senders_scope: Any, put_at: int, queue_id: int) -> None:
     job = context.lease()
     if not (isinstance(job, Job) and job.queue_id == queue_id):
         own = context.entered()
-        if own is None and (scope := context.scope()) and 0 < scope._left_at < put_at:
-            context.swap_in(context.OUTSIDE_ANY_RUN)  # It has outlived the block that started it.
+        if own is None and (scope := context.scope()) and scope._left_at:
+            _drop_ended_scopes(scope, senders_scope or (sender and sender._scope), put_at)
         if own is None or not _is_from_elsewhere(sender, put_at, own.run or own):
             return
         if not isinstance(job, Job):
@@ -101,6 +101,17 @@ def _follow(sender: Node | None, put_at: int, queue_id: int) -> None:
             context.swap_in(context.leased(job, None))
         job.queue_id = queue_id
     job.op = sender
+
+
+def _drop_ended_scopes(own: Any, senders: Any, put_at: int) -> None:
+    """A worker keeps the blocks that are still open, or that the job comes from."""
+    scope = own
+    while scope and scope._left_at and put_at > scope._entered_at:
+        if senders is not None and scope in senders._lineage():
+            break
+        scope = scope._outer
+    if scope is not own:
+        context.swap_in(((None, None, None, (), scope), None))
 
 
 def _is_from_elsewhere(sender: Node | None, put_at: int, run: Node) -> bool:
