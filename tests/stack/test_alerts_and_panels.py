@@ -249,9 +249,7 @@ def test_each_graph_s_exemplars_open_a_trace_in_jaeger(layout, tmp_path):
 
         def resolves(expr):
             url, now = f"{prometheus.url}/api/v1/query_exemplars", time.time()
-            found = get(
-                url, query=fill_in(expr, "healthy|outside|rarer"), start=now - 600, end=now
-            )["data"]
+            found = get(url, query=fill_in(expr, "healthy|rarer"), start=now - 600, end=now)["data"]
             assert found
             exemplar = found[0]["exemplars"][0]["labels"]
             spans = trace(layout.url("JAEGER_UI_PORT"), exemplar["trace_id"])

@@ -55,12 +55,16 @@ def outside_any_run():
 
 def rarer_signals():
     """What the demo's traffic does not do, for the panels that show it."""
-    with ao.Run("support"):
-        with suppress(TimeoutError), ao.Retrieval("articles"):
-            raise TimeoutError
-        with ao.ModelCall("m", "openai"):
-            ao.emit("agent_otel.retry", **{"error.type": "429"})
-    ao.score("helpful", 1.0, agent="support")
+    while True:  # The Collector shows only the exemplars of the latest export.
+        with ao.Run("support"):
+            with suppress(TimeoutError), ao.Retrieval("articles"):
+                raise TimeoutError
+            with ao.EmbeddingCall("e", "openai"):
+                pass
+            with ao.ModelCall("m", "openai"):
+                ao.emit("agent_otel.retry", **{"error.type": "429"})
+        ao.score("helpful", 1.0, agent="support")
+        time.sleep(2)
 
 
 def one_in_400():
