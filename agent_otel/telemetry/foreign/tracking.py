@@ -15,7 +15,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 
 from agent_otel.core import internal
 from agent_otel.core.internal import EmbeddingCall, ProviderCall, diagnostics
@@ -149,7 +149,12 @@ def watch(provider: Any, is_cleaned_on_export: bool = False) -> None:
         # A provider that cannot be in a `WeakSet` is skipped, or each run would add a processor.
         if hasattr(provider, "add_span_processor") and provider not in _watched:
             _watched.add(provider)
-            provider.add_span_processor(_TrackingProcessor(is_cleaned_on_export))
+            processor = _TrackingProcessor(is_cleaned_on_export)
+            if issubclass(type(provider), TracerProvider):
+                # A subclass's own method may discard its exporter, as Phoenix's does.
+                TracerProvider.add_span_processor(provider, processor)
+            else:
+                provider.add_span_processor(processor)
 
 
 def around(span: trace.Span, has_no_span: bool) -> ForeignSpan | None:
