@@ -14,6 +14,7 @@ class Library(NamedTuple):
     is_framework: bool = True  # Else it is a provider's SDK.
     has_own_spans: bool = False
     switch: str | None = None  # A variable that can turn those off.
+    condition: str | None = None  # What the user must do to get them all.
 
     def version(self) -> str | None:
         return _version(self.distribution)
@@ -40,20 +41,36 @@ LIBRARIES: Final = (
     Library("DSPy", "dspy", "dspy"),
     Library("Haystack", "haystack-ai", "haystack"),
     Library("smolagents", "smolagents", "smolagents"),
-    Library("AG2", "ag2"),
+    Library(
+        "AG2", "ag2", has_own_spans=True, condition="once its agents have a TelemetryMiddleware"
+    ),
     Library("CAMEL", "camel-ai"),
-    Library("Semantic Kernel", "semantic-kernel"),
+    Library(
+        "Semantic Kernel",
+        "semantic-kernel",
+        has_own_spans=True,
+        condition="once SEMANTICKERNEL_EXPERIMENTAL_GENAI_ENABLE_OTEL_DIAGNOSTICS is true",
+    ),
     Library("Groq's SDK", "groq", "groq", is_framework=False),
     Library("Mistral's SDK", "mistralai", "mistralai", is_framework=False),
-    Library("Cohere's SDK", "cohere", is_framework=False),
+    Library("Cohere's SDK", "cohere", "cohere", is_framework=False),
     Library("Google's former SDK", "google-generativeai", is_framework=False),
-    Library("Ollama's SDK", "ollama", is_framework=False),
-    Library("Together's SDK", "together", is_framework=False),
+    Library("Ollama's SDK", "ollama", "ollama", is_framework=False),
+    Library("Together's SDK", "together", "together", is_framework=False),
+    Library("Azure's inference SDK", "azure-ai-inference", is_framework=False),
+    Library("Cerebras's SDK", "cerebras-cloud-sdk", is_framework=False),
+    Library("Voyage AI's SDK", "voyageai", is_framework=False),
     Library("xAI's SDK", "xai-sdk", is_framework=False),
 )
 
 # A process that imports one of these makes spans that are worth watching.
-SPAN_MODULES: Final = ("agent_framework", "autogen_agentchat", "openinference.instrumentation")
+SPAN_MODULES: Final = (
+    "ag2",
+    "agent_framework",
+    "autogen_agentchat",
+    "openinference.instrumentation",
+    "semantic_kernel",
+)
 
 
 def installed() -> list[Library]:

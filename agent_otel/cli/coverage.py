@@ -66,8 +66,8 @@ def _of_other(library: Library, are_spans_watched: bool) -> Finding:
         return Finding(
             "note", f"{title}: not seen, because {library.switch} is off", f"unset {library.switch}"
         )
-    how = (
-        f"once the program calls instrument() of {instrumentor}" if instrumentor else "by its spans"
-    )
+    how = library.condition or "by its spans"
+    if instrumentor:
+        how = f"once the program calls instrument() of {instrumentor}"
     fix = _TO_STEER if library.is_framework else "for guards, wrap its requests in a ModelCall"
     return Finding("note", f"{title}: watched {how}, but not steered", fix)

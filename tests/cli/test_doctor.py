@@ -252,7 +252,7 @@ def test_a_client_instrumentor_is_no_problem(doctor, tmp_path):
 
 
 def test_each_library_is_steered_watched_or_not_seen(doctor, tmp_path):
-    for name in ("agent-framework-core", "llama-index-core", "dspy", "cohere"):
+    for name in ("agent-framework-core", "llama-index-core", "dspy", "xai-sdk", "semantic-kernel"):
         install(tmp_path, name, "9.9")
     install(tmp_path, "openinference-instrumentation-dspy", "1.0")
 
@@ -263,7 +263,8 @@ def test_each_library_is_steered_watched_or_not_seen(doctor, tmp_path):
     assert re.search(r"Microsoft Agent Framework 9.9: watched.*\n.*@agent_otel.tool", report)
     assert "DSPy 9.9: watched once the program calls" in report
     assert re.search(r"LlamaIndex 9.9: not seen.*\n.*pip install openinference-\S+-index", report)
-    assert re.search(r"Cohere's SDK 9.9: not seen\n.*ModelCall", report)
+    assert "Semantic Kernel 9.9: watched once SEMANTICKERNEL_" in report
+    assert re.search(r"xAI's SDK 9.9: not seen\n.*ModelCall", report)
 
     report = doctor(status=0, AGENT_OTEL_SKIP="openai", ENABLE_INSTRUMENTATION="false")
 
