@@ -6,7 +6,8 @@ from tests.frameworks.tools import ANSWER
 from tests.support.model_script import Call, Say, Use
 
 
-async def check_each_call_counts_once(driver, model, exported, agent, prefix=""):
+async def check_each_call_counts_once(driver, model, exported, agent, prefix="", library=None):
+    """`library` is the tracer of an MCP client that makes a span of its own inside ours."""
     hooks, judged = ao.Hooks(), []
     hooks.before(ao.ToolCall)(judged.append)
     # It knows the tool only by the server's name for it.
@@ -17,8 +18,9 @@ async def check_each_call_counts_once(driver, model, exported, agent, prefix="")
 
     seen = exported()
     assert (script.told("quotient 4"), script.told("quotient 8")) == (True, False)
-    assert [outcome(span) for span in seen.tool_calls] == ["ok", "rejected", "error", "ok"]
+    ours = [span for span in seen.tool_calls if span.scope != library]
+    assert [outcome(span) for span in ours] == ["ok", "rejected", "error", "ok"]
     assert (len(judged), seen.count("agent_otel.tool.failures")) == (4, 1)
+    assert ours[-1].attributes["gen_ai.tool.type"] == "extension"
     last = seen.tool_calls[-1]
-    assert last.attributes["gen_ai.tool.type"] == "extension"
     assert script.told(f"{last.trace_id}-{last.span_id}")

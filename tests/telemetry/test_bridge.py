@@ -3,13 +3,17 @@
 import asyncio
 import gc
 import time
+import uuid
 import weakref
 
 import openai
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 from opentelemetry.trace import set_span_in_context, use_span
+from prometheus_client import CollectorRegistry
 
 import agent_otel as ao
 from agent_otel import adapters, testing
@@ -170,6 +174,31 @@ def test_an_agent_that_runs_elsewhere_gives_its_tokens(capture, library):
     assert capture.metric(MODEL_CALLS) == 0
 
 
+def test_an_agent_that_runs_elsewhere_gives_its_tokens_to_our_run_around_it(capture, library):
+    more = {"gen_ai.request.model": "gpt-4o-mini"} | USAGE
+    with ao.Run("support") as run:
+        for work in (own_call, library.chat, list, list):
+            with library.agent(more=more), library.agent(more=more):
+                work()
+
+    assert capture.metric(TOKENS, gen_ai_agent_name="support") == run.usage.input_tokens == 400
+    assert (capture.metric(RUNS), tokens_in_trace(capture)) == (1, 400)
+
+
+def test_an_agents_random_id_is_not_a_name(capture, library):
+    for _ in range(2):
+        name = str(uuid.uuid4())
+        with library.span(
+            {OPERATION: "invoke_agent", "gen_ai.agent.name": name}, f"invoke_agent {name}"
+        ):
+            library.chat()
+    with ao.Run("support"), library.agent(str(uuid.uuid4())):
+        library.chat()
+
+    assert capture.metric(RUNS, gen_ai_agent_name="invoke_agent") == 2
+    assert (capture.metric(RUNS), capture.metric(TOKENS, gen_ai_agent_name="support")) == (3, 100)
+
+
 @pytest.mark.parametrize(("outer", "inner"), [(COUNTS, COUNTS), (COUNTS, {}), ({}, COUNTS)])
 def test_nested_spans_of_one_request_count_once(capture, late, outer, inner):
     with late.span(name="Agent.step") as chain:
@@ -217,6 +246,19 @@ def test_nested_spans_of_one_tool_or_search_count_once(capture, library):
     assert capture.metric(FAILURES, gen_ai_tool_name="search") == 1
     assert capture.metric(TOOL_CALLS) == 2
     assert capture.metric("gen_ai_retrieval_duration_seconds_count") == 1
+
+
+@pytest.mark.parametrize(("attributes", "calls"), [({"mcp.method.name": "tools/call"}, 1), ({}, 2)])
+def test_an_mcp_request_is_the_prefixed_tool_call_around_it(capture, library, attributes, calls):
+    theirs = {OPERATION: "execute_tool", "gen_ai.tool.name": "search"} | attributes
+    with ao.Run("ours outside"), ao.ToolCall("shop_search"), library.span(theirs):
+        pass
+    ours = ao.ToolCall("search", attributes=attributes)
+    with library.agent("ours inside"), library.tool("shop_search"), ours:
+        pass
+
+    for agent in ("ours outside", "ours inside"):
+        assert capture.metric(TOOL_CALLS, gen_ai_agent_name=agent) == calls
 
 
 @pytest.mark.parametrize("ours_is_outside", [True, False])
@@ -405,6 +447,24 @@ def test_any_provider_is_watched_and_one_that_samples_gets_a_warning(capture, in
     sampler = ParentBased(TraceIdRatioBased(1 - 1e-12))
     Library(TracerProvider(sampler, shutdown_on_exit=False)).chat()
     assert "the app's tracer provider samples" in caplog.text
+
+
+def test_a_provider_that_replaces_its_default_exporter_keeps_it():
+    class LikePhoenix(TracerProvider):
+        def add_span_processor(self, processor):
+            default.shutdown()
+            super().add_span_processor(processor)
+
+    provider, default = LikePhoenix(shutdown_on_exit=False), InMemorySpanExporter()
+    TracerProvider.add_span_processor(provider, SimpleSpanProcessor(default))
+    telemetry = TelemetryHooks(
+        tracer_provider=provider, registry=CollectorRegistry(), content_refused=True
+    )
+    telemetry.install()
+    Library(provider).chat(CHAT | {"input.value": "CANARY"})
+    telemetry.uninstall()
+
+    assert [dict(span.attributes) for span in default.get_finished_spans()] == [CHAT]
 
 
 def test_a_guard_is_told_once_that_it_cannot_reach_a_tool(capture, library, caplog):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Awaitable, Callable
 from typing import Any, Final, TypeAlias
 
 from ...core import internal
 from ...core.internal import context
-from ...kit import Attachment, Reject, Run, ToolCall, entered, outcomes
+from ...kit import Attachment, Reject, Run, ToolCall, entered, outcomes, tool_names
 from ...kit.calls import Exchange
 from ...kit.progress import RunProgress
 from .results import TOOL_ERROR, Results, failure_in
@@ -19,7 +18,6 @@ CALL_TOOL: Final = "tools/call"
 SERVER_NAME: Final = "agent_otel.mcp.server"
 
 _FAILURE: Final = "agent_otel.joined_mcp_failure"  # A key in the state of a call that was joined.
-_SEPARATORS: Final = re.compile(r"[\W_]+")
 
 
 def new_call(name: str, arguments: Any) -> ToolCall:
@@ -37,12 +35,11 @@ def is_running(op: object) -> bool:
 
 
 def running_as(call: ToolCall) -> ToolCall | None:
-    """The running call that is `call`, perhaps under a name that a framework has prefixed."""
+    """The running call that is `call`, perhaps under a name that a framework has changed."""
     outer = entered()
     if not (isinstance(outer, ToolCall) and is_running(outer)):
         return None
-    name, outer_name = (_SEPARATORS.sub("_", str(each.name)) for each in (call, outer))
-    is_named = outer_name == name or outer_name.endswith(f"_{name}")
+    is_named = tool_names.stands_for(str(outer.name), str(call.name))
     return outer if is_named and were_judged(outer.args, call.args) else None
 
 

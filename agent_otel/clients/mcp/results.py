@@ -13,11 +13,16 @@ from ...kit import Format, HookError, Reading, Reject, ToolCall, field, outcomes
 
 TOOL_ERROR: Final = "tool_error"  # The conventions' `error.type` for a result with `isError`.
 
+# FastMCP adds mcp 1's names to mcp 2's classes, and warns when they are read.
+_STRUCTURED: Final = next(
+    name for name in CallToolResult.model_fields if name.startswith("structured")
+)
+
 
 def failure_in(result: Any) -> str | None:
     if isinstance(result, ErrorData):
         return str(result.message) or TOOL_ERROR
-    if field(result, "isError", "is_error") is not True:
+    if field(result, "is_error", "isError") is not True:
         return None
     texts = (text_of(part) for part in field(result, "content") or ())
     return "".join(filter(None, texts)) or "the MCP server reported an error"
@@ -59,7 +64,7 @@ class OtherResults(Results):
 
 def _structured(output: Any, text: str, original: Any) -> Any:
     """A result holds its value twice. The old one must go, but an output schema demands one."""
-    was = field(original, "structuredContent", "structured_content")
+    was = field(original, _STRUCTURED)
     is_wrapped = isinstance(was, Mapping) and was.keys() == {"result"}
     value = output
     if was is not None and not (is_wrapped and isinstance(was["result"], str)):

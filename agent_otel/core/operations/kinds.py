@@ -137,7 +137,8 @@ class ToolCall(_Invocation):
         # The Model Context Protocol returns failures as values.
         output = self.output
         is_result = type(output) is dict or type(output).__name__ == "CallToolResult"
-        if is_result and field(output, "isError", "is_error") is True:
+        # Reading the older name first would make FastMCP warn.
+        if is_result and field(output, "is_error", "isError") is True:
             self.fail(self.text)
 
 

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
+from itertools import takewhile
 from time import perf_counter_ns
 from typing import Final
 
 from agent_otel.core import internal
-from agent_otel.core.internal import RESPONSE_ID, ProviderCall, Run, Usage, repeats
+from agent_otel.core.internal import RESPONSE_ID, ModelCall, ProviderCall, Run, Usage, repeats
 
 _MAX_RECENT: Final = 2_000
 
@@ -60,6 +61,13 @@ def claim(theirs: ProviderCall, run: Run | None, since: int) -> bool:
             ours.is_claimed = True
             return True
     return False
+
+
+def began_in(run: Run, theirs: ProviderCall, since: int) -> bool:
+    """Whether our calls have counted what an agent's span has as its total, or part of that."""
+    later = takewhile(lambda ours: ours.began >= since, reversed(_recent.copy()))
+    has_calls = any(ours.run == id(run) and issubclass(ours.kind, ModelCall) for ours in later)
+    return has_calls or claim(theirs, run, since)
 
 
 def _tokens(usage: Usage) -> tuple[int, int]:

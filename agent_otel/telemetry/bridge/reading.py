@@ -96,7 +96,9 @@ def meaning_of(span: ReadableSpan, is_open: bool) -> Meaning:
     if kind is None:
         is_chain = tracer.startswith("openinference.") or _OPENINFERENCE in attributes
         return Meaning(None, _UNIQUE_PART.sub("", title), is_chain=True) if is_chain else NOTHING
-    if name := text(attributes, *_NAMES[kind]) or (operation in _OPERATIONS and subject):
+    name = text(attributes, *_NAMES[kind]) or (subject if operation in _OPERATIONS else "")
+    # An agent that has no name may be given a random one, which would make a label of each.
+    if name and not (kind is Run and _UNIQUE_PART.fullmatch(name)):
         return Meaning(kind, name, is_named=True)
     return Meaning(kind, "" if kind in (ModelCall, EmbeddingCall) else _UNIQUE_PART.sub("", title))
 
@@ -132,6 +134,10 @@ def text(attributes: Attributes, *keys: str) -> str:
             # `str()` of a member of a `(str, Enum)` is its name.
             return sanitise.name(str.__getitem__(value, slice(sanitise.MAX_NAME + 1)))
     return ""
+
+
+def is_mcp_request(attributes: Attributes) -> bool:
+    return "mcp.method.name" in attributes
 
 
 def agent_of(attributes: Attributes) -> str:

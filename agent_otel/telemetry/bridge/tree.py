@@ -35,6 +35,7 @@ from agent_otel.core.internal import (
     places,
     repeats,
 )
+from agent_otel.kit import tool_names
 from agent_otel.kit.recorders import sending_call
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.bridge import own_calls, reading, recording
@@ -50,6 +51,10 @@ class _Ended(NamedTuple):
     op: Operation
     outcome: str
     at_ns: int
+
+
+def _is_same_name(outer: str, inner: str, is_mcp: bool) -> bool:
+    return outer == inner or (is_mcp and tool_names.stands_for(outer, inner))
 
 
 class WatchedSpan:
@@ -109,10 +114,10 @@ class WatchedSpan:
 
     def _open(self, kind: type[Operation], span: ReadableSpan) -> None:
         run = self._outer_run(is_for_a_call=kind is not Run)
-        if self._is_told_above(kind, run):
+        attributes, name = span.attributes or {}, self.meaning.name
+        if self._is_told_above(kind, run, reading.is_mcp_request(attributes)):
             self._is_repeat = True
             return
-        attributes, name = span.attributes or {}, self.meaning.name
         op: Operation = PassiveRun(name) if kind is Run else kind(name)  # type: ignore[call-arg]
         if run is None and kind is not Run and (agent := reading.agent_of(attributes)):
             run = PassiveRun(agent)  # It is never opened, and only lends its name.
@@ -184,7 +189,7 @@ class WatchedSpan:
     def _run_of_own(self) -> Run | None:
         return passive.run_of(self.own) if self.own and self._is_directly_in_own() else None
 
-    def _is_told_above(self, kind: type[Operation], run: Run | None) -> bool:
+    def _is_told_above(self, kind: type[Operation], run: Run | None, is_mcp: bool) -> bool:
         name, own = self.meaning.name, self.own
         if kind is Run:
             if run is None:
@@ -204,7 +209,7 @@ class WatchedSpan:
         started += [op for step in started for op in internal.started_in(step)]
         return any(
             isinstance(op, kind)
-            and (kind is Retrieval or sanitise.name(op.name) == name)
+            and (kind is Retrieval or _is_same_name(sanitise.name(op.name), name, is_mcp))
             and not (isinstance(op, ProviderCall) and (op is own or internal.is_from_client(op)))
             for op in (own, *started)
         )
@@ -222,7 +227,7 @@ class WatchedSpan:
         if isinstance(op, Run):
             self._note_run(op)
         elif kind := next((kind for kind in _CALLS if isinstance(op, kind)), None):
-            self._note_call(kind, sanitise.name(op.name))
+            self._note_call(kind, sanitise.name(op.name), reading.is_mcp_request(op.attributes))
 
     def _note_run(self, run: Run) -> None:
         for each in self.lineage():
@@ -236,7 +241,7 @@ class WatchedSpan:
             if kind is Run:
                 return
 
-    def _note_call(self, kind: type[Operation], name: str) -> None:
+    def _note_call(self, kind: type[Operation], name: str, is_mcp: bool = False) -> None:
         is_direct, is_in_tool = True, False
         for each in self.lineage():
             each.refresh()
@@ -245,7 +250,8 @@ class WatchedSpan:
                 if not (is_in_tool and each.meaning.kind is kind):
                     each._holds.add(kind)
             elif is_direct and len(each._tools) < _MAX_DEFERRED:
-                each._tools.add(name)
+                own_name = each.meaning.name
+                each._tools.add(own_name if _is_same_name(own_name, name, is_mcp) else name)
             if each._op is not None and each._is_told_below():
                 each._drop()
             is_in_tool = is_in_tool or each.meaning.kind is ToolCall
@@ -294,8 +300,11 @@ class WatchedSpan:
         if usage and meaning.kind in (ModelCall, EmbeddingCall):
             self._discard_deferred(meaning.kind)
         self._count_deferred()
+        has_remote_work = bool(usage) and ModelCall not in self._holds
         if self._is_repeat or self._is_told_below():
             self._drop()
+            if has_remote_work and meaning.kind is Run and (run := self._outer_run(False)):
+                self._count_remote_work(run, span, at_ns)
             return False
         kind = Run if meaning.is_chain and outcome == outcomes.ERROR else meaning.kind
         if self._op is None and kind is not None and not (meaning.is_chain and self._is_nested()):
@@ -307,7 +316,7 @@ class WatchedSpan:
         if isinstance(op, ProviderCall):
             op.usage = usage
             return self._end_request(op, outcome, at_ns)
-        if isinstance(op, Run) and usage and ModelCall not in self._holds:
+        if isinstance(op, Run) and has_remote_work:
             self._count_remote_work(op, span, at_ns)
         self._count(_Ended(op, outcome, at_ns))
         return False
@@ -355,7 +364,7 @@ class WatchedSpan:
         call = ModelCall(reading.text(attributes, catalog.REQUEST_MODEL, "llm.model_name"))
         self._describe(call, attributes)
         call.usage = reading.usage_of(attributes)
-        if self._sending is None and not own_calls.claim(call, run, self._start_tick):
+        if self._sending is None and not own_calls.began_in(run, call, self._start_tick):
             self._begin(call, ModelCall, run, run)
             self._count(_Ended(call, outcomes.OK, at_ns), was_executed=False)
 

@@ -162,6 +162,17 @@ async def test_it_joins_the_running_call_that_it_is(exported, hooks, judged, nam
     assert seen.tool(name).attributes["mcp.method.name"] == "tools/call"
 
 
+@pytest.mark.parametrize(
+    ("name", "calls"), [("shop_get_http_status", 1), ("widget_http_status", 2)]
+)
+async def test_a_framework_may_respell_the_name(exported, name, calls):
+    server = MCPServer("shop")
+    server.tool("getHTTPStatus")(lambda: "up")
+    async with in_memory(server) as session, ao.Run("worker"), ao.ToolCall(name):
+        assert said(await session.call_tool("getHTTPStatus")) == (False, "up")
+    assert exported().count(TIMED) == calls
+
+
 async def test_other_arguments_are_another_call(exported, hooks, judged):
     async with in_memory(build()) as session, ao.Run("worker", hooks=hooks):
         with ao.ToolCall("divide", {"a": 8, "b": 2}):

@@ -263,3 +263,29 @@ async def test_without_a_seam_guards_hold_or_attaching_fails(monkeypatch, hooks,
     finally:
         monkeypatch.undo()
         ADAPTER.choose_routes()
+
+
+@pytest.mark.skipif(not IS_V2, reason="mcp 1 makes no spans")
+async def test_the_sdks_own_spans_have_no_content(exported):
+    server = build()
+
+    @server.prompt()
+    def greet(name: str) -> str:
+        raise mcp.MCPError(-32602, f"no such person: {name}")
+
+    @server.resource("people://{name}")
+    def person(name: str) -> str:
+        raise mcp.MCPError(-32602, f"no such person: {name}")
+
+    ao.instrument(spans=False)
+    async with in_memory(server) as session:
+        await session.call_tool("tell", {"secret": "CANARY", "fail": True})
+        with pytest.raises(mcp.MCPError, match="CANARY"):
+            await session.get_prompt("greet", {"name": "CANARY"})
+        with pytest.raises(mcp.MCPError, match="CANARY"):
+            await session.read_resource("people://CANARY")
+
+    seen = exported()
+    methods = {span.attributes.get("mcp.method.name") for span in seen.spans}
+    assert {"tools/call", "prompts/get", "resources/read"} <= methods
+    assert b"CANARY" not in seen.raw
