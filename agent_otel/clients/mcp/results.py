@@ -70,10 +70,25 @@ def _structured(output: Any, text: str, original: Any) -> Any:
     if was is not None and not (is_wrapped and isinstance(was["result"], str)):
         with suppress(ValueError):
             value = json.loads(text)
+    if is_wrapped and isinstance(was["result"], list) and isinstance(output, str):
+        value = value if isinstance(value, list) else _items_in(text, was["result"]) or value
     if isinstance(value, dict) and (not is_wrapped or value.keys() == {"result"}):
         return value
     # The SDK's servers wrap a value that is no object in this way.
     return {"result": value} if is_wrapped or original is None or failure_in(original) else None
+
+
+def _items_in(text: str, old: list[Any]) -> list[Any]:
+    """The text of a list's result is its items' texts, with nothing between them."""
+    if all(isinstance(item, str) for item in old):
+        return [text]
+    items, rest = [], text.strip()
+    with suppress(ValueError):
+        while rest.startswith("{"):
+            item, end = json.JSONDecoder().raw_decode(rest)
+            items.append(item)
+            rest = rest[end:].lstrip()
+    return [] if rest else items
 
 
 def _result(text: str, **fields: Any) -> Any:

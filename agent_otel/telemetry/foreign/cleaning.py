@@ -35,7 +35,7 @@ _AI_NAMESPACES = (
     "crewai.",
 )
 _AI_TRACERS = re.compile(
-    r"gen_?ai|openinference|gcp\.vertex|strands|pydantic.ai|crewai|langsmith|^mcp-python"
+    r"gen_?ai|openinference|gcp\.vertex|strands|pydantic.ai|crewai|langsmith|^mcp-python|^fastmcp"
 )
 # In those namespaces, text is content unless its key is known to be harmless.
 _HARMLESS = re.compile(
@@ -49,6 +49,7 @@ _CONTENT = re.compile(
     r"|tool\.(parameters|result)|tool_(arguments|response)|final_result|all_messages_events"
     r"|events|system_prompt|model_request_parameters|metadata|content|message|prompt"
     r"|logfire\.msg|exception\.(message|stacktrace)|error\.message"
+    r"|mcp\.resource\.uri|fastmcp\.component\.key"  # A URI holds its template's arguments.
 )
 _LONGER_THAN_OURS = 2 * sanitise.MAX_TEXT
 # Keys that other libraries write on the current span, and that we never write.

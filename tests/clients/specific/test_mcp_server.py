@@ -289,3 +289,26 @@ async def test_the_sdks_own_spans_have_no_content(exported):
     methods = {span.attributes.get("mcp.method.name") for span in seen.spans}
     assert {"tools/call", "prompts/get", "resources/read"} <= methods
     assert b"CANARY" not in seen.raw
+
+
+@pytest.mark.parametrize(
+    ("kind", "items", "expected"),
+    [
+        (str, ["a CANARY"], ["a ***"]),
+        (dict, [{"a": "CANARY"}], [{"a": "***"}]),
+        (dict, [{"a": "CANARY"}, {"b": 1}], [{"a": "***"}, {"b": 1}]),
+    ],
+)
+async def test_a_rewritten_list_still_fits_the_tools_schema(hooks, kind, items, expected):
+    @hooks.after(ao.ToolCall)
+    def redact(call):
+        call.output = call.text.replace("CANARY", "***")
+
+    server = MCPServer("lists")
+
+    @server.tool()
+    def listed() -> list[kind]:
+        return items
+
+    async with in_memory(ao.instrument(server, hooks=hooks)) as session:
+        assert wire(await session.call_tool("listed"))["structuredContent"] == {"result": expected}
