@@ -57,6 +57,26 @@ OUTSIDE_ANY_RUN: Final[Snapshot] = ((None, None, None, (), None), None)
 
 _frame: contextvars.ContextVar[Frame | None] = contextvars.ContextVar("agent_otel", default=None)
 
+
+def outlasting_finalisers(change: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Python 3.11 may collect garbage while it changes a context variable.
+
+    A dropped generator then leaves its blocks, which frees the variables that Python is still
+    reading, and it crashes. A copy of the context keeps them until the change is done.
+    """
+    if sys.version_info >= (3, 12):
+        return change
+
+    def keeping_variables(value: Any) -> T:
+        _kept = contextvars.copy_context()
+        return change(value)
+
+    return keeping_variables
+
+
+_set: Final = outlasting_finalisers(_frame.set)
+_reset: Final = outlasting_finalisers(_frame.reset)
+
 # The `with` blocks that are open in each generator, outermost first.
 generator_blocks: Final[dict[FrameType, list[Frame]]] = {}
 
@@ -95,7 +115,7 @@ def enter_with_token(op: Node) -> tuple[Frame, contextvars.Token[Any]]:
         outside = ambient.get()
         ambient.set(op._ambient)
     frame = (op, _frame.get(), outside, op._caused_by, op._scope)
-    return frame, _frame.set(frame)
+    return frame, _set(frame)
 
 
 def causing_hooks() -> tuple[Any, ...]:
@@ -108,7 +128,7 @@ def enter_hooks(hooks: tuple[Any, ...]) -> Frame:
     """Set `causing_hooks`, and keep the current operation."""
     outer = _frame.get()
     frame = (outer[0], outer, None, hooks, outer[4]) if outer else (None, None, None, hooks, None)
-    _frame.set(frame)
+    _set(frame)
     return frame
 
 
@@ -135,7 +155,7 @@ def enter_scope(block: Any) -> tuple[Frame, contextvars.Token[Any]]:
     outer = _frame.get()
     here = _resumed_block(outer) if generator_blocks else outer
     frame = (here[0], outer, None, here[3], block) if here else (None, None, None, (), block)
-    return frame, _frame.set(frame)
+    return frame, _set(frame)
 
 
 def is_empty() -> bool:
@@ -156,7 +176,7 @@ def leave(frame: Frame) -> None:
     while inner is not None:
         outside = outside if inner[2] is None else inner[2]
         if inner is frame:
-            _frame.set(frame[1])
+            _set(frame[1])
             if outside is not None and ambient is not None:
                 ambient.set(outside)
             return
@@ -168,7 +188,7 @@ def leave_where_entered(frame: Frame, token: contextvars.Token[Any]) -> bool:
     if _frame.get() is not frame:
         return False
     try:
-        _frame.reset(token)
+        _reset(token)
     except (ValueError, RuntimeError):
         return False
     if frame[2] is not None and ambient is not None:
@@ -219,7 +239,7 @@ def snapshot() -> Snapshot:
 
 
 def swap_in(state: Snapshot) -> None:
-    _frame.set(state[0])
+    _set(state[0])
     if ambient is not None and state[1] is not None:
         ambient.set(state[1])
 

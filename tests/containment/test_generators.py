@@ -5,7 +5,10 @@ import contextlib
 import contextvars
 import copy
 import inspect
+import os
 import pickle
+import subprocess
+import sys
 import typing
 from unittest import mock
 
@@ -121,3 +124,28 @@ async def test_the_reader_of_a_dropped_generator_is_no_leftover_work(seen, guard
     await anext(items)
     await asyncio.create_task(items.aclose())  # As the event loop finalises one.
     assert (agents.helper(), traces(seen)) == ("deleted", 2)
+
+
+DROPS_STREAMS = """
+import gc
+import agent_otel as ao
+
+ao.hooks.on_start(ao.Run)(lambda run: None)
+
+@ao.agent
+def answer():
+    yield "thinking"
+
+for threshold in range(10, 60):
+    gc.set_threshold(threshold)
+    for _ in range(100):
+        cycle = [answer()]
+        next(cycle[0])
+        cycle.append(cycle)
+        del cycle
+"""
+
+
+def test_streams_that_the_garbage_collector_closes_do_not_crash_python():
+    checking = os.environ | {"PYTHONMALLOC": "debug"}
+    subprocess.run([sys.executable, "-c", DROPS_STREAMS], env=checking, check=True)

@@ -43,4 +43,6 @@ def _leased(source: otel_context.Context | None, lease: context.Lease) -> otel_c
     return set_span_in_context(_LeasedSpan(find))
 
 
-AMBIENT: Final = context.Ambient(otel_context.get_current, otel_context.attach, _leased)
+AMBIENT: Final = context.Ambient(
+    otel_context.get_current, context.outlasting_finalisers(otel_context.attach), _leased
+)
