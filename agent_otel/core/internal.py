@@ -57,10 +57,18 @@ now_ns: Final[Callable[[Operation], int]] = methodcaller("_now")
 waited_ns: Final[Callable[[Operation], int]] = attrgetter("_waited_ns")
 busy_seconds: Final[Callable[[Operation], float]] = methodcaller("_busy_seconds")
 active_at: Final[Callable[[Operation], int]] = attrgetter("_active_at")
+read_by: Final[Callable[[Operation], places.Place | None]] = attrgetter("_read_by")
+yielded_at: Final[Callable[[Operation], int]] = attrgetter("_yielded_at")
 silent_seconds: Final[Callable[[Operation], float]] = methodcaller("_silent_seconds")
 chunk_gaps: Final[Callable[[ModelCall], list[float]]] = attrgetter("_chunk_gaps")
 note_activity: Final = Operation._touch
 note_chunk: Final = ModelCall._note_chunk
+
+
+def start_tick(op: Operation) -> int:
+    """The start by the monotonic clock."""
+    return op._start_ns - op._epoch
+
 
 # For whom and for what
 

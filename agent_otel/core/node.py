@@ -55,9 +55,11 @@ class Node(Subject):
         "_id",
         "_limits",
         "_own_span",
+        "_read_by",
         "_start_ns",
         "_stop",
         "_telemetry",
+        "_yielded_at",
         "error",
         "outcome",
         "output",
@@ -82,6 +84,9 @@ class Node(Subject):
         self._id: str | None = None
         self._trace_id = self._start_ns = self._end_ns = 0
         self._active_at = 0  # The monotonic time of the latest activity in it.
+        # For a stream: the `Place` of its latest turn, and since when it waits for the next.
+        self._read_by: Any = None
+        self._yielded_at = 0
         self._executed = False
         self._cleanups: list[Callable[[Any], object]] | None = None
         # The context frame and token of a `with` block that was left from another context.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from logging import INFO
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from opentelemetry.metrics import MeterProvider
@@ -16,7 +15,6 @@ from agent_otel.core.internal import (
     Action,
     ConfigError,
     EmbeddingCall,
-    Event,
     Hooks,
     ModelCall,
     Operation,
@@ -24,7 +22,6 @@ from agent_otel.core.internal import (
     ProviderCall,
     Retrieval,
     Run,
-    Score,
     Step,
     Subject,
     ToolCall,
@@ -39,14 +36,15 @@ from agent_otel.telemetry import catalog
 from agent_otel.telemetry.bridge import watching
 from agent_otel.telemetry.export.otlp_view import OtlpView
 from agent_otel.telemetry.foreign import quotes, tracking
-from agent_otel.telemetry.privacy import json_text, sanitise
+from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.privacy.content import Content
 from agent_otel.telemetry.settings import STALL_SECONDS, Redact
 from agent_otel.telemetry.signals import dimensions, stall_reports
+from agent_otel.telemetry.signals.instants import Instants
 from agent_otel.telemetry.signals.logs import Logs
 from agent_otel.telemetry.signals.metrics import Metrics
-from agent_otel.telemetry.signals.record import Record, agent_of, decided_by, error_type
-from agent_otel.telemetry.signals.spans import Spans, totals_so_far
+from agent_otel.telemetry.signals.record import Record, agent_of, error_type
+from agent_otel.telemetry.signals.spans import Spans
 from agent_otel.telemetry.signals.trace_context import AMBIENT
 
 if TYPE_CHECKING:
@@ -57,7 +55,6 @@ if TYPE_CHECKING:
 # Spans start before other watchers run, so that those see a trace id, and end after them, so that
 # what they add to `attributes` is exported.
 _FIRST, _LAST = 1e9, -1e9
-_EVENT_ROOM = 4_000
 
 
 class TelemetryHooks:
@@ -103,6 +100,9 @@ class TelemetryHooks:
             Metrics, label_cap, self._view.distribution, labels, stall_seconds
         )
         self.metrics = self._new_metrics()
+        self._instants = Instants(
+            self._spans, self._logs, lambda: self.metrics, self.content, self.count_limit
+        )
 
         self._hooks = Hooks()
         for kind in (Run, Step, Plan, ModelCall, EmbeddingCall, Retrieval, ToolCall, Action):
@@ -110,7 +110,7 @@ class TelemetryHooks:
                 replay.runs_in_replays(partial(self._start, kind))
             )
         self._hooks.on_end(priority=_LAST, name="telemetry")(self._end)
-        self._hooks.on_event(priority=_LAST, name="telemetry")(self._event)
+        self._hooks.on_event(priority=_LAST, name="telemetry")(self._instants.event)
 
     def install(self, isolated: bool = False) -> None:
         """Adds these to the process-wide hooks. If `isolated`, a later set-up stays inactive."""
@@ -167,7 +167,7 @@ class TelemetryHooks:
         diagnostics.handler = self._logs.diagnostic
         diagnostics.redact = self.content.text
         tracking.app_provider_rules = self._app_provider_rules
-        tracking.scope_attributes = self._given_here
+        tracking.scope_attributes = self._instants.given_here
         diagnostics.crash_listeners.append(self._on_crash)
         diagnostics.limit_listeners.append(self._on_limit)
         watching.send_to(self)
@@ -236,72 +236,10 @@ class TelemetryHooks:
             self.metrics.end(op, record)
             self.metrics.gauges.stalls.note_end(op, record)
             if isinstance(op, Step):
-                self._step_ended(op, record)
+                self._instants.step_ended(op, record)
             self._logs.end(op, record)
         finally:
             self._spans.end(op, record)
-
-    def _step_ended(self, step: Step, record: Record) -> None:
-        fields = self._event_fields(step, record)
-        fields["agent_otel.step.index"] = step.index
-        fields["agent_otel.outcome"] = step.outcome
-        if step.final:
-            fields["agent_otel.step.final"] = True
-        if step.outcome == outcomes.REJECTED:
-            fields["agent_otel.rejected_by"] = decided_by(step)
-        if (run := step.run) is not None:
-            totals_so_far(run, fields)
-            if internal.telemetry_of(run) is not None:
-                self._spans.add_event(
-                    internal.telemetry_of(run), "agent_otel.step", fields, internal.end_ns(step)
-                )
-        given = dict(record.dimensions.attributes)
-        self._logs.event("agent_otel.step", fields, record, internal.end_ns(step), given)
-
-    def _event(self, event: Event) -> None:
-        record: Record | None = (
-            None if event.parent is None else internal.telemetry_of(event.parent)
-        )
-        name, fields = sanitise.name(event.name) or "event", self._event_fields(event, record)
-        given = self._given(internal.scope_of(event), record)
-        if isinstance(event, Score):
-            self._score(event, given | fields, record)
-            return
-        self.metrics.event(name, fields, record)
-        if record is not None:
-            self._spans.add_event(record, name, fields, internal.event_ns(event))
-        self._logs.event(name, fields, record, internal.event_ns(event), given)
-
-    def _score(self, score: Score, fields: dict[str, Any], record: Record | None) -> None:
-        name = fields[catalog.SCORE] = sanitise.name(fields.get(catalog.SCORE)) or "score"
-        if agent := sanitise.name(score.agent):
-            fields[catalog.AGENT] = agent
-        self.metrics.score(agent, name, score.attributes["gen_ai.evaluation.score.value"])
-        explained = dict(fields)
-        if self.content.enabled and score.explanation is not None:
-            explained["gen_ai.evaluation.explanation"] = self.content.text(score.explanation)
-        trace_id = int(score.trace_id or "0", 16)
-        parent = None if record is None else record.context
-        span = self._spans.instant(f"score {name}", fields, parent, trace_id)
-        self._logs.instant(INFO, score.name, explained, span, internal.event_ns(score))
-
-    def _given(self, scope: Any, record: Record | None) -> dict[str, Any]:
-        """The attributes of `using`, for what is in `record`'s operation but is none itself."""
-        given = dict(record.dimensions.attributes) if record else {}
-        if scope and not (record and record.dimensions.scope is scope):
-            given |= dimensions.exportable(scope.attributes, self.content, self.count_limit)
-        return given
-
-    def _given_here(self) -> dict[str, Any]:
-        op = internal.entered()
-        record = None if op is None else internal.telemetry_of(op)
-        return json_text.flattened(self._given(context.scope(), record))
-
-    def _event_fields(self, subject: Subject, record: Record | None) -> dict[str, Any]:
-        if not subject.attributes:
-            return {}
-        on_limit = self.count_limit if record is None else record.on_limit
-        return self.content.attributes(subject.attributes, on_limit, _EVENT_ROOM)
 
     def _on_crash(self, hook: str, error: BaseException, subject: Subject | None) -> None:
         if not replay.is_replaying():

@@ -56,8 +56,10 @@ def test_a_value_that_is_no_number_is_named_and_spoils_no_sum(value, capture, ca
 
 
 def test_a_wrong_trace_id_is_named_and_the_score_still_counts(seen, caplog):
-    ao.score("helpful", 1, trace_id="the last one", agent="support")
+    with ao.Run("feedback") as run:
+        ao.score("helpful", 1, trace_id="the last one")
 
+    assert seen.span("score helpful").context.trace_id != int(run.trace_id, 16)
     assert "32 hex digits" in caplog.text
     assert seen.metric("agent_otel_scores_total") == 1
 

@@ -5,6 +5,7 @@ import queue
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import anyio
@@ -215,6 +216,39 @@ def test_a_thread_that_a_cancelled_call_left_is_not_silent_while_it_works_or_wai
         raise TimeoutError
 
     assert watch.stuck_calls() == []
+
+
+def test_a_stream_that_its_reader_has_left_is_a_stall_only_while_a_thread_works_for_it(watch):
+    @ao.agent("support")
+    def answer(pool):
+        with ao.ModelCall("gpt-4o"):
+            yield "thinking"
+        yield pool.submit(ao.tool(watch.wait_for_database))
+
+    with ThreadPoolExecutor() as pool:
+        stream = answer(pool)  # Starlette leaves such a one to the garbage collector.
+        next(stream)
+        while_idle = watch.stuck_calls(), watch.gauge(catalog.RUN_STALLED)[0][1]
+        next(stream)
+        assert watch.entered.wait(60)
+        while_working = [call["gen_ai.tool.name"] for call in watch.stuck_calls()]
+        watch.released.set()
+        stream.close()
+
+    assert (while_idle, while_working) == (([], 0), ["wait_for_database"])
+
+
+def test_a_stream_is_stuck_on_the_thread_that_reads_it_now(watch):
+    @ao.tool
+    def lookup():
+        yield "looking"
+        yield watch.wait_for_database()
+
+    next(stream := lookup())
+    with on_a_thread(watch, lambda: list(stream)):
+        [span] = watch.stalls()
+
+    assert span.attributes["code.function.name"] == "wait_for_database"
 
 
 COLLECTS_WHILE_STACKS_ARE_TAKEN = """

@@ -9,10 +9,12 @@ import sys
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
 from contextlib import aclosing
+from time import perf_counter_ns
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Final
 
 from .. import context, diagnostics, outcomes
+from ..propagation import places
 from . import phases, sync
 from .hooked_node import HookedNode
 
@@ -27,18 +29,20 @@ class Stream:
         self._pieces: list[str] = []
         self._last: Any = None
         self.is_left = False  # By its reader, before its end.
-        op.output = None
+        op.output, op._yielded_at = None, perf_counter_ns()
         frame = context.enter(op)
         self._inside = self._outside = context.snapshot()
         context.leave(frame)
 
     def __enter__(self) -> None:
+        self.op._read_by, self.op._yielded_at = places.here(), 0
         self._outside = context.snapshot()
         context.swap_in(self._inside)
 
     def __exit__(self, *exception: object) -> None:
         self._inside = context.snapshot()
         context.swap_in(self._outside)
+        self.op._yielded_at = perf_counter_ns()
 
     def note(self, item: Any) -> None:
         self.op._take_item(item)

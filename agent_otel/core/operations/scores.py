@@ -42,10 +42,10 @@ def score(
     if label is not None:
         attributes["gen_ai.evaluation.score.label"] = label
     here, trace = current(), _as_trace_id(trace_id)
-    is_here = here is not None and trace in (0, here._trace_id)
+    is_here = here is not None and (trace_id is None or trace == here._trace_id)
     event = Score("gen_ai.evaluation.result", attributes, here if is_here else None)
     event._trace_id = trace or event._trace_id
-    event.agent = agent or (event.run.name if event.run else None)
+    event.agent = event.run.name if agent is None and event.run else agent
     event.explanation = explanation
     publish(event)
 
@@ -64,7 +64,7 @@ def _as_trace_id(given: object) -> int:
         return 0
     try:
         number = given if type(given) is int else int(str(given).replace("-", ""), 16)
-    except ValueError:
+    except Exception:
         number = 0
     if not 0 < number < 2**128:
         message = "agent-otel: a score is in no run's trace: trace_id must be 32 hex digits"

@@ -14,7 +14,7 @@ from agent_otel.telemetry.signals import stacks
 from agent_otel.telemetry.signals.logs import Logs
 from agent_otel.telemetry.signals.record import Record
 from agent_otel.telemetry.signals.spans import Spans
-from agent_otel.telemetry.signals.stalls import Stall, Stalls
+from agent_otel.telemetry.signals.stalls import Stall, Stalls, place_of
 
 STALLED: Final = "agent_otel.stalled"
 # When a dependency hangs, every run does. Taking all their stacks at once would hold up the app.
@@ -46,7 +46,8 @@ def report(found: Iterable[Stall], stalls: Stalls, spans: Spans, logs: Logs) -> 
         }
         attributes.pop(catalog.OPERATION, None)  # Or back ends would count it as another call.
         if internal.engine_of(call) is None:  # A workflow that waits holds no thread.
-            own = [record.place] if record.place and not internal.end_ns(call) else []
+            at = place_of(call, record)
+            own = [at] if at and not internal.end_ns(call) else []
             attributes |= _code([*own, *helpers.get(call, ()), *stalls.thread_running(call)])
         span = spans.instant(STALLED, attributes, record.context)
         logs.instant(WARNING, STALLED, attributes, span, internal.now_ns(call))

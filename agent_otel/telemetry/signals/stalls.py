@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from agent_otel.core import internal
 from agent_otel.core.internal import (
@@ -22,6 +22,7 @@ from agent_otel.telemetry.signals.record import Record
 
 _CALLS: Final = (ToolCall, ProviderCall, Retrieval)
 _CUT_SHORT: Final = (outcomes.CANCELLED, outcomes.ABANDONED, outcomes.ERROR, outcomes.STOPPED)
+_UNREAD_SECONDS: Final = 1  # A shorter gap between a stream's items is not worth looking into.
 
 
 class Silence(NamedTuple):
@@ -48,17 +49,21 @@ class Stalls:
             return
         if op.outcome == outcomes.ERROR and "Timeout" not in record.error_type:
             return  # It has failed by itself, so its threads are not what it waited for.
-        place, me = record.place, places.here().worker
+        place, me = place_of(op, record), places.here().worker
         own = place.worker if place and not place.task else None
         for worker, job in places.jobs.copy().items():
             if worker != me and (job.op() is op or worker == own):
                 self._left_running[job] = op
 
     def silences(self, runs: Iterable[tuple[Run, str]]) -> Iterator[Silence]:
+        open_now = list(registry.open_operations)
+        unread = _unread_streams(open_now, min(self.seconds, _UNREAD_SECONDS))
         for run, agent in runs:
-            yield Silence(agent, internal.silent_seconds(run), run)
-        for op in list(registry.open_operations):
-            if isinstance(op, _CALLS) and _is_on_its_own(op) and (record := _record(op)):
+            if not unread or unread.isdisjoint(internal.lineage(run)):
+                yield Silence(agent, internal.silent_seconds(run), run)
+        for op in open_now:
+            is_alone = isinstance(op, _CALLS) and _is_on_its_own(op)
+            if is_alone and unread.isdisjoint(internal.lineage(op)) and (record := _record(op)):
                 yield Silence(record.names.agent, internal.silent_seconds(op), op)
         for job, op in self._left_running.copy().items():
             if not places.is_under_way(job):
@@ -82,9 +87,30 @@ class Stalls:
         return [job.place for job, each in self._left_running.copy().items() if each is op]
 
 
+def place_of(op: Operation, record: Record) -> places.Place | None:
+    """Where it was opened; for a stream, where it is read, which a web server changes each turn."""
+    return internal.read_by(op) or record.place
+
+
 def _record(op: Operation) -> Record | None:
     record: Record | None = internal.telemetry_of(op)
     return record
+
+
+def _unread_streams(open_now: list[Operation], seconds: float) -> set[Operation]:
+    """Those that only wait for their reader. Starlette never closes one whose client has gone."""
+    unread = {
+        op for op in open_now if internal.yielded_at(op) and internal.silent_seconds(op) >= seconds
+    }
+    if not unread:
+        return unread
+    helped: Any
+    for helped, _ in places.helpers():
+        unread.difference_update(internal.lineage(helped) if helped else ())
+    for op in open_now:
+        began = internal.start_tick(op)
+        unread -= {each for each in internal.lineage(op) if began > internal.yielded_at(each)}
+    return unread
 
 
 def _is_on_its_own(call: Operation) -> bool:
