@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from types import AsyncGeneratorType
+from typing import Any
 
 from ..core.internal import context, entered
 
@@ -33,3 +35,29 @@ class Origin:
         while op is not None and op is not self.op:
             op = op.parent
         return op is self.op and self._scope in (None, context.scope())
+
+
+def keeping_scope(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a method whose async generator starts a run only when its first item is read."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        items, scope = method(*args, **kwargs), context.scope()
+        is_lazy = scope is not None and isinstance(items, AsyncGeneratorType)
+        return _started_in(scope, items) if is_lazy else items
+
+    return wrapper
+
+
+async def _started_in(scope: Any, items: AsyncGenerator[Any, Any]) -> AsyncGenerator[Any, Any]:
+    async with aclosing(items):
+        # A reader's block that is not around this one stays, since its guards must.
+        frame, _ = context.enter_scope(context.narrowed(context.scope(), scope))
+        try:
+            first = await anext(items)
+        except StopAsyncIteration:
+            return
+        finally:
+            context.leave(frame)
+        yield first
+        async for item in items:
+            yield item

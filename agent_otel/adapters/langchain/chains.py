@@ -30,6 +30,7 @@ from ...kit import (
     field,
     limit,
 )
+from ...kit.origins import keeping_scope
 from . import copies, retrievals
 from .run import GraphRun, Method, adapter, adds_hooks, attachment_of, contain, locate
 from .runnables import GRAPHS, first_argument, is_call, is_chain, is_langgraphs, name_of
@@ -79,6 +80,7 @@ def watch(attached: Adapter[GraphRun], patches: Patches) -> None:
     patch("stream", partial(_called, _Chunks))
     patch("batch_as_completed", partial(_called, StreamFormat))
     patch("stream_events", _streamed_events, _has_own_events)
+    patches.patch(Runnable, "astream_events", keeping_scope)
     for name in ("transform", "atransform"):
         patches.patch_subclasses(Runnable, name, partial(_transforming, name), _has_own_transform)
     copies.watch(patches)

@@ -80,6 +80,21 @@ async def test_a_streamed_run_has_the_final_state_as_its_output(driver, model, h
     assert texts == [ANSWER]
 
 
+async def test_events_that_are_read_later_keep_their_block_of_using(driver, model, tools, exported):
+    script, guards = workload(model), ao.Hooks()
+    guards.before(ao.ToolCall)(lambda call: False)
+    agent = ao.instrument(driver.build(tools.all))
+    with ao.using(tenant="acme", hooks=guards):
+        events = agent.astream_events(question(script.prompt))
+    assert [event async for event in events]
+
+    found = {
+        (s.attributes.get("tenant"), s.attributes["agent_otel.outcome"])
+        for s in exported().tool_calls
+    }
+    assert found == {("acme", "rejected")}
+
+
 async def test_astream_events_is_one_run(driver, model, tools, exported):
     script = workload(model)
     agent = ao.instrument(driver.build(tools.all))
