@@ -32,7 +32,7 @@ from .operations.same_call import open_for_unasked_hooks
 from .operations.scores import Score
 from .operations.tracker import Tracker
 from .operations.unseen import needs_only, refuse_if_guarded, refuse_unseen
-from .propagation import places, threads
+from .propagation import blocks, places, threads
 from .responses.bills import PLAIN, Bill, Charge, Terms
 from .responses.fields import fields
 from .responses.reader import ResponseReader, field, text_of
@@ -63,6 +63,12 @@ silent_seconds: Final[Callable[[Operation], float]] = methodcaller("_silent_seco
 chunk_gaps: Final[Callable[[ModelCall], list[float]]] = attrgetter("_chunk_gaps")
 note_activity: Final = Operation._touch
 note_chunk: Final = ModelCall._note_chunk
+
+
+def awaits_reader(op: Operation) -> bool:
+    """Whether it is a stream between two items, or a block of a generator that is."""
+    block = getattr(op, "_block", None)
+    return bool(op._yielded_at) or (block is not None and blocks.is_suspended(block))
 
 
 def start_tick(op: Operation) -> int:

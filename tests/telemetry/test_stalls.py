@@ -238,6 +238,21 @@ def test_a_stream_that_its_reader_has_left_is_a_stall_only_while_a_thread_works_
     assert (while_idle, while_working) == (([], 0), ["wait_for_database"])
 
 
+def test_a_run_in_a_generator_is_a_stall_only_while_that_or_a_call_in_it_is_running(watch):
+    def answer():
+        with ao.Run("support"):
+            yield "thinking"
+            yield watch.wait_for_database()
+
+    next(stream := answer())
+    assert watch.stuck_calls() == []
+    with ao.ToolCall("by the reader"):
+        assert len(watch.stuck_calls()) == 1
+    with on_a_thread(watch, lambda: next(stream)):
+        assert len(watch.stuck_calls()) == 1
+    stream.close()
+
+
 def test_a_stream_is_stuck_on_the_thread_that_reads_it_now(watch):
     @ao.tool
     def lookup():

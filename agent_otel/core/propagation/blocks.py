@@ -47,6 +47,12 @@ def leave(owner: Any, block: Block) -> None:
         owner._entry = frame, token
 
 
+def is_suspended(block: Block) -> bool:
+    """Whether a sync generator has yielded in it. An async one looks the same while it awaits."""
+    generator = block[2]
+    return bool(generator and generator.f_code.co_flags & CO_GENERATOR and not generator.f_back)
+
+
 def _generator_of(caller: FrameType) -> FrameType | None:
     """The generator whose block this is, past any `ExitStack` or `@contextmanager`."""
     while (outer := caller.f_back) is not None and (

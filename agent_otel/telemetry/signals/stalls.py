@@ -99,15 +99,14 @@ def _record(op: Operation) -> Record | None:
 
 def _unread_streams(open_now: list[Operation], seconds: float) -> set[Operation]:
     """Those that only wait for their reader. Starlette never closes one whose client has gone."""
-    unread = {
-        op for op in open_now if internal.yielded_at(op) and internal.silent_seconds(op) >= seconds
-    }
+    waiting = set(filter(internal.awaits_reader, open_now))
+    unread = {op for op in waiting if internal.silent_seconds(op) >= seconds}
     if not unread:
         return unread
     helped: Any
     for helped, _ in places.helpers():
         unread.difference_update(internal.lineage(helped) if helped else ())
-    for op in open_now:
+    for op in set(open_now) - waiting:  # The reader may itself be making a call in the run.
         began = internal.start_tick(op)
         unread -= {each for each in internal.lineage(op) if began > internal.yielded_at(each)}
     return unread
