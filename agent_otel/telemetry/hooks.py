@@ -22,6 +22,7 @@ from agent_otel.core.internal import (
     ProviderCall,
     Retrieval,
     Run,
+    Score,
     Step,
     Subject,
     ToolCall,
@@ -111,6 +112,7 @@ class TelemetryHooks:
             )
         self._hooks.on_end(priority=_LAST, name="telemetry")(self._end)
         self._hooks.on_event(priority=_LAST, name="telemetry")(self._instants.event)
+        self._hooks.on_event(Score.NAME, name="telemetry")(lambda _: watching.note_sight())
 
     def install(self, isolated: bool = False) -> None:
         """Adds these to the process-wide hooks. If `isolated`, a later set-up stays inactive."""

@@ -16,6 +16,7 @@ from agent_otel.core.internal import (
     Hooks,
     Operation,
     Run,
+    Score,
     background,
     hooks,
     native,
@@ -100,6 +101,7 @@ class Runtime:
             self._hooks.add(console_hooks())
         if provisional:
             self._hooks.on_start(Operation, priority=_OUTERMOST)(self._claim_tracing)
+            self._hooks.on_event(Score.NAME, priority=_OUTERMOST)(self._claim_tracing)
             self._pipeline.proxy_global_tracer_provider()
         else:
             self._pipeline.claim_global_tracer_provider()
@@ -206,10 +208,11 @@ class Runtime:
             self._pipeline.hurry_traces()
         return True
 
-    def _claim_tracing(self, _operation: Operation) -> None:
+    def _claim_tracing(self, _subject: Operation | Score) -> None:
         with self._claiming:
             if self._hooks.has(self._claim_tracing):
                 self._pipeline.claim_global_tracer_provider()
+            while self._hooks.has(self._claim_tracing):
                 self._hooks.remove(self._claim_tracing)
 
     def _count_dropped(self, signal: str, count: int) -> None:

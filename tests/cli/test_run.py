@@ -91,6 +91,13 @@ def test_a_program_that_uses_only_the_openai_sdk_gives_spans(programs, receiver,
     assert receiver.total(INPUT_TOKENS) == 110
 
 
+def test_a_program_that_only_scores_sends_its_span(programs, receiver):
+    programs.write("import agent_otel as ao; ao.score('helpful', 1, trace_id='ab' * 16)")
+
+    assert finish(run(programs, "app.py")).stderr == ""
+    assert names(receiver) == ["score helpful"]
+
+
 @pytest.mark.parametrize("child_works", [True, False])
 def test_only_the_program_says_that_nothing_was_seen(programs, tmp_path, child_works):
     programs.write(f"import agent_otel as ao; ao.setup(); {child_works} and work()", "child.py")

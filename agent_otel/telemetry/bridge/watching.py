@@ -48,7 +48,7 @@ def send_to(sink: recording.Sink | None) -> None:
 
 def note_operation(op: Operation) -> None:
     """Call as one of our operations starts, before its agent's name is read."""
-    _note_sight()
+    note_sight()
     if not (other_spans.are_watched and (_by_span_id or isinstance(op, ProviderCall))):
         return
     try:
@@ -57,7 +57,7 @@ def note_operation(op: Operation) -> None:
         diagnostics.report_crash("telemetry", error, op)
 
 
-def _note_sight() -> None:
+def note_sight() -> None:
     while on_first_sight:
         try:
             listener = on_first_sight.pop()
@@ -98,7 +98,7 @@ def _started(span: Span) -> None:
 def _ending(span: Span, watched: WatchedSpan, end_time: object) -> None:
     is_repeat = watched.end(span, end_time if type(end_time) is int else time_ns())
     if watched.meaning.kind is not None:
-        _note_sight()
+        note_sight()
         sampling.warn_if_partial(span)
     if watched.meaning is not reading.NOTHING:
         tracking.note_bridged(span, is_repeat)
