@@ -64,8 +64,8 @@ groups:
       - record: agent_otel:in_view
         expr: |
           group by (job, deployment_environment_name, gen_ai_agent_name, instance) (
-            {__name__=~"(agent_otel|gen_ai)_.+_(total|count)|otelcol_exporter_send_failed_spans"}
-            or gen_ai_invoke_agent_duration_seconds_bucket{le="+Inf"}
+            {__name__=~"(agent_otel|gen_ai)_.+_(total|count)|otelcol_exporter_send_failed_spans", agent_otel_merged=""}
+            or gen_ai_invoke_agent_duration_seconds_bucket{le="+Inf", agent_otel_merged=""}
           )
       - record: agent_otel:process
         expr: |
@@ -88,38 +88,36 @@ groups:
           max without (collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
             sum by (
               job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash,
-              of, outcome, error_type, gen_ai_operation_name, gen_ai_request_model, gen_ai_tool_name,
-              gen_ai_data_source_id, gen_ai_evaluation_name, rejected_by, stopped_by, hook, signal
+              of, outcome, error_type, gen_ai_operation_name, gen_ai_request_model, gen_ai_tool_name, gen_ai_data_source_id, gen_ai_evaluation_name, rejected_by, stopped_by, hook, signal
             ) (
               label_replace(label_replace(otelcol_exporter_send_failed_spans, "signal", "traces", "", ""), "of", "collector_dropped", "", "")
-              or label_replace(agent_otel_telemetry_dropped_total, "of", "dropped", "", "")
-              or label_replace(agent_otel_hook_errors_total, "of", "hook_errors", "", "")
-              or label_replace(agent_otel_scores_total, "of", "scores", "", "")
-              or label_replace(agent_otel_score_positive_total, "of", "score_positive", "", "")
-              or label_replace(agent_otel_score_negative_total, "of", "score_negative", "", "")
-              or label_replace(gen_ai_retrieval_duration_seconds_count, "of", "retrievals", "", "")
-              or label_replace(gen_ai_client_embeddings_duration_seconds_count, "of", "embedding_calls", "", "")
-              or label_replace(gen_ai_client_embeddings_duration_seconds_count{error_type!=""}, "of", "embedding_errors", "", "")
-              or label_replace(agent_otel_plans_total, "of", "plans", "", "")
-              or label_replace(agent_otel_plan_rejections_total, "of", "plan_rejections", "", "")
-              or label_replace(agent_otel_run_stops_total, "of", "run_stops", "", "")
-              or label_replace(agent_otel_runs_total{outcome="error"}, "of", "run_failures", "", "")
-              or label_replace(gen_ai_invoke_agent_duration_seconds_count{error_type!=""}, "of", "run_errors", "", "")
-              or label_replace(gen_ai_invoke_agent_tool_calls_sum, "of", "run_tool_calls", "", "")
-              or label_replace(gen_ai_invoke_agent_inference_calls_sum, "of", "run_model_calls", "", "")
-              or label_replace(agent_otel_runs_total, "of", "runs", "", "")
-              or label_replace(agent_otel_model_retries_total, "of", "model_retries", "", "")
-              or label_replace(gen_ai_client_inference_duration_seconds_count{error_type!=""}, "of", "model_errors", "", "")
-              or label_replace(gen_ai_client_inference_duration_seconds_count, "of", "model_calls", "", "")
-              or label_replace(agent_otel_unpriced_calls_total, "of", "unpriced_calls", "", "")
-              or label_replace(agent_otel_cost_usd_total, "of", "usd", "", "")
-              or label_replace(gen_ai_client_inference_usage_cache_read_input_tokens_total, "of", "cached_tokens", "", "")
-              or label_replace(gen_ai_client_inference_usage_input_tokens_total, "of", "input_tokens", "", "")
-              or label_replace(gen_ai_client_inference_usage_output_tokens_total, "of", "output_tokens", "", "")
-              or label_replace(agent_otel_tool_rejections_total, "of", "tool_rejections", "", "")
-              or label_replace(agent_otel_tool_failures_total, "of", "tool_failures", "", "")
-              # A call can fail before its tool runs, and then it has no duration.
-              or label_replace(agent_otel_tool_failures_total or gen_ai_execute_tool_duration_seconds_count{error_type=""}, "of", "tool_calls", "", "")
+              or label_replace(agent_otel_telemetry_dropped_total{agent_otel_merged=""}, "of", "dropped", "", "")
+              or label_replace(agent_otel_hook_errors_total{agent_otel_merged=""}, "of", "hook_errors", "", "")
+              or label_replace(agent_otel_scores_total{agent_otel_merged=""}, "of", "scores", "", "")
+              or label_replace(agent_otel_score_positive_total{agent_otel_merged=""}, "of", "score_positive", "", "")
+              or label_replace(agent_otel_score_negative_total{agent_otel_merged=""}, "of", "score_negative", "", "")
+              or label_replace(gen_ai_retrieval_duration_seconds_count{agent_otel_merged=""}, "of", "retrievals", "", "")
+              or label_replace(gen_ai_client_embeddings_duration_seconds_count{agent_otel_merged=""}, "of", "embedding_calls", "", "")
+              or label_replace(gen_ai_client_embeddings_duration_seconds_count{error_type!="", agent_otel_merged=""}, "of", "embedding_errors", "", "")
+              or label_replace(agent_otel_plans_total{agent_otel_merged=""}, "of", "plans", "", "")
+              or label_replace(agent_otel_plan_rejections_total{agent_otel_merged=""}, "of", "plan_rejections", "", "")
+              or label_replace(agent_otel_run_stops_total{agent_otel_merged=""}, "of", "run_stops", "", "")
+              or label_replace(agent_otel_runs_total{outcome="error", agent_otel_merged=""}, "of", "run_failures", "", "")
+              or label_replace(gen_ai_invoke_agent_duration_seconds_count{error_type!="", agent_otel_merged=""}, "of", "run_errors", "", "")
+              or label_replace(gen_ai_invoke_agent_tool_calls_sum{agent_otel_merged=""}, "of", "run_tool_calls", "", "")
+              or label_replace(gen_ai_invoke_agent_inference_calls_sum{agent_otel_merged=""}, "of", "run_model_calls", "", "")
+              or label_replace(agent_otel_runs_total{agent_otel_merged=""}, "of", "runs", "", "")
+              or label_replace(agent_otel_model_retries_total{agent_otel_merged=""}, "of", "model_retries", "", "")
+              or label_replace(gen_ai_client_inference_duration_seconds_count{error_type!="", agent_otel_merged=""}, "of", "model_errors", "", "")
+              or label_replace(gen_ai_client_inference_duration_seconds_count{agent_otel_merged=""}, "of", "model_calls", "", "")
+              or label_replace(agent_otel_unpriced_calls_total{agent_otel_merged=""}, "of", "unpriced_calls", "", "")
+              or label_replace(agent_otel_cost_usd_total{agent_otel_merged=""}, "of", "usd", "", "")
+              or label_replace(gen_ai_client_inference_usage_cache_read_input_tokens_total{agent_otel_merged=""}, "of", "cached_tokens", "", "")
+              or label_replace(gen_ai_client_inference_usage_input_tokens_total{agent_otel_merged=""}, "of", "input_tokens", "", "")
+              or label_replace(gen_ai_client_inference_usage_output_tokens_total{agent_otel_merged=""}, "of", "output_tokens", "", "")
+              or label_replace(agent_otel_tool_rejections_total{agent_otel_merged=""}, "of", "tool_rejections", "", "")
+              or label_replace(agent_otel_tool_failures_total{agent_otel_merged=""}, "of", "tool_failures", "", "")
+              or label_replace(agent_otel_tool_failures_total{agent_otel_merged=""} or gen_ai_execute_tool_duration_seconds_count{error_type="", agent_otel_merged=""}, "of", "tool_calls", "", "")
             )
           )
           * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
@@ -128,11 +126,43 @@ groups:
           of: run_seconds
         expr: |
           max without (collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
-            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, le) (gen_ai_invoke_agent_duration_seconds_bucket)
+            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, le) (gen_ai_invoke_agent_duration_seconds_bucket{agent_otel_merged=""})
           )
           * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
 
-      # 3. What each total gained since the previous evaluation, over all processes.
+      # 3. Deltas, which each Collector has added up over its processes. These totals begin again
+      # one by one, as they expire, so none is added to another yet. `up` is from the same scrape.
+      - record: agent_otel:merged
+        expr: |
+          label_replace(
+            {__name__=~"agent_otel_cost_usd_total|agent_otel_hook_errors_total|agent_otel_model_retries_total|agent_otel_plan_rejections_total|agent_otel_plans_total|agent_otel_run_stops_total|agent_otel_runs_total|agent_otel_score_negative_total|agent_otel_score_positive_total|agent_otel_scores_total|agent_otel_telemetry_dropped_total|agent_otel_tool_failures_total|agent_otel_tool_rejections_total|agent_otel_unpriced_calls_total|gen_ai_client_embeddings_duration_seconds_bucket|gen_ai_client_embeddings_duration_seconds_count|gen_ai_client_inference_duration_seconds_bucket|gen_ai_client_inference_duration_seconds_count|gen_ai_client_inference_time_to_first_chunk_seconds_bucket|gen_ai_client_inference_usage_cache_read_input_tokens_total|gen_ai_client_inference_usage_input_tokens_total|gen_ai_client_inference_usage_output_tokens_total|gen_ai_execute_tool_duration_seconds_bucket|gen_ai_execute_tool_duration_seconds_count|gen_ai_invoke_agent_duration_seconds_bucket|gen_ai_invoke_agent_duration_seconds_count|gen_ai_invoke_agent_inference_calls_sum|gen_ai_invoke_agent_tool_calls_sum|gen_ai_retrieval_duration_seconds_bucket|gen_ai_retrieval_duration_seconds_count", agent_otel_merged="true"} or up,
+            "of", "$1", "__name__", "(.+)"
+          )
+      - record: agent_otel:merged:collectors
+        expr: group by (instance, collector) (agent_otel:merged{agent_otel_merged="true"})
+      - record: agent_otel:merged:new
+        expr: |
+          sum without (instance, agent_otel_merged, service_name, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
+            # A total that has appeared counts whole, if its Collector was seen without it:
+            (
+              # at the previous evaluation,
+              agent_otel:merged{of!="up"} unless agent_otel:merged{of!="up"} offset 1ms
+              and on (instance) min by (instance) (agent_otel:merged{of="up"} offset 1ms or 0 * agent_otel:merged{of="up"}) == 1
+              # or before a few failed scrapes.
+              or agent_otel:merged{of!="up"} unless last_over_time(agent_otel:merged{of!="up"}[5m] offset 1ms)
+              and on (instance) min by (instance) (max_over_time(agent_otel:merged{of="up"}[4m] offset 1ms) or 0 * agent_otel:merged{of="up"}) == 1
+            )
+            # Not if another Collector answered at that address.
+            unless on (instance) (agent_otel:merged:collectors offset 1ms unless agent_otel:merged:collectors)
+            or agent_otel:merged{of!="up"} - last_over_time(agent_otel:merged{of!="up"}[5m] offset 1ms) >= 0
+            or agent_otel:merged{of!="up"} < last_over_time(agent_otel:merged{of!="up"}[5m] offset 1ms)
+            # Drops come with outages, so those that happened out of view count too.
+            or agent_otel:merged{of="agent_otel_telemetry_dropped_total"} - last_over_time(agent_otel:merged{of="agent_otel_telemetry_dropped_total"}[1h] offset 1ms) >= 0
+            or agent_otel:merged{of="agent_otel_telemetry_dropped_total"} < last_over_time(agent_otel:merged{of="agent_otel_telemetry_dropped_total"}[1h] offset 1ms)
+            or agent_otel:merged{of="agent_otel_telemetry_dropped_total"}
+          )
+
+      # 4. What each total gained since the previous evaluation, over all processes.
       - record: agent_otel:new
         expr: |
           sum without (instance, started) (
@@ -157,30 +187,58 @@ groups:
               max_over_time(agent_otel:total{of="dropped"}[1h] offset 1ms)
               or 0 * agent_otel:total{of="dropped"}
             ) >= 0
+            or sum by (job, deployment_environment_name, gen_ai_agent_name, le, of, outcome, error_type, gen_ai_operation_name, gen_ai_request_model, gen_ai_tool_name, gen_ai_data_source_id, gen_ai_evaluation_name, rejected_by, stopped_by, hook, signal) (
+              label_replace(agent_otel:merged:new{of="agent_otel_telemetry_dropped_total"}, "of", "dropped", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_hook_errors_total"}, "of", "hook_errors", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_scores_total"}, "of", "scores", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_score_positive_total"}, "of", "score_positive", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_score_negative_total"}, "of", "score_negative", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_retrieval_duration_seconds_count"}, "of", "retrievals", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_embeddings_duration_seconds_count"}, "of", "embedding_calls", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_embeddings_duration_seconds_count", error_type!=""}, "of", "embedding_errors", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_plans_total"}, "of", "plans", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_plan_rejections_total"}, "of", "plan_rejections", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_run_stops_total"}, "of", "run_stops", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_runs_total", outcome="error"}, "of", "run_failures", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_duration_seconds_count", error_type!=""}, "of", "run_errors", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_tool_calls_sum"}, "of", "run_tool_calls", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_inference_calls_sum"}, "of", "run_model_calls", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_runs_total"}, "of", "runs", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_model_retries_total"}, "of", "model_retries", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_duration_seconds_count", error_type!=""}, "of", "model_errors", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_duration_seconds_count"}, "of", "model_calls", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_unpriced_calls_total"}, "of", "unpriced_calls", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_cost_usd_total"}, "of", "usd", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_cache_read_input_tokens_total"}, "of", "cached_tokens", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_input_tokens_total"}, "of", "input_tokens", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_output_tokens_total"}, "of", "output_tokens", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_tool_rejections_total"}, "of", "tool_rejections", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_tool_failures_total"}, "of", "tool_failures", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_tool_failures_total"} or agent_otel:merged:new{of="gen_ai_execute_tool_duration_seconds_count", error_type=""}, "of", "tool_calls", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_telemetry_dropped_total", signal="metrics"}, "of", "dropped_deltas", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_duration_seconds_bucket"}, "of", "run_seconds", "", "")
+            )
           )
 
-      # 4. The window that the alerts look at. A second short, as Prometheus 2 includes both ends.
+      # 5. The window that the alerts look at. A second short, as Prometheus 2 includes both ends.
       - record: agent_otel:recent
         expr: |
           sum by (job, deployment_environment_name, gen_ai_agent_name, of, gen_ai_tool_name, gen_ai_request_model, hook, signal, le) (
             sum_over_time(agent_otel:new{of!~"score.*"}[9m59s])
           )
 
-      # Steps 2 and 3 again, keeping the labels that you named in setup(labels=...).
+      # Steps 2 and 4 again, keeping the labels that you named in setup(labels=...).
       - record: agent_otel:total:by_label
         expr: |
           max without (collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
-            sum without (
-              outcome, error_type, gen_ai_operation_name, gen_ai_provider_name, gen_ai_request_model,
-              gen_ai_response_model, gen_ai_token_modality, gen_ai_tool_name, service_name
-            ) (
-              label_replace(agent_otel_runs_total{outcome="error"} or 0 * agent_otel_runs_total, "of", "run_failures", "", "")
-              or label_replace(agent_otel_unpriced_calls_total, "of", "unpriced_calls", "", "")
-              or label_replace(agent_otel_cost_usd_total, "of", "usd", "", "")
-              or label_replace(gen_ai_client_inference_usage_input_tokens_total, "of", "input_tokens", "", "")
-              or label_replace(gen_ai_client_inference_usage_output_tokens_total, "of", "output_tokens", "", "")
-              or label_replace(agent_otel_runs_total, "of", "runs", "", "")
-              or label_replace(agent_otel_tool_failures_total, "of", "tool_failures", "", "")
+            sum without (outcome, error_type, gen_ai_operation_name, gen_ai_provider_name, gen_ai_request_model, gen_ai_response_model, gen_ai_token_modality, gen_ai_tool_name, service_name) (
+              label_replace(agent_otel_runs_total{outcome="error", agent_otel_merged=""} or 0 * agent_otel_runs_total{agent_otel_merged=""}, "of", "run_failures", "", "")
+              or label_replace(agent_otel_unpriced_calls_total{agent_otel_merged=""}, "of", "unpriced_calls", "", "")
+              or label_replace(agent_otel_cost_usd_total{agent_otel_merged=""}, "of", "usd", "", "")
+              or label_replace(gen_ai_client_inference_usage_input_tokens_total{agent_otel_merged=""}, "of", "input_tokens", "", "")
+              or label_replace(gen_ai_client_inference_usage_output_tokens_total{agent_otel_merged=""}, "of", "output_tokens", "", "")
+              or label_replace(agent_otel_runs_total{agent_otel_merged=""}, "of", "runs", "", "")
+              or label_replace(agent_otel_tool_failures_total{agent_otel_merged=""}, "of", "tool_failures", "", "")
             )
           )
           * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
@@ -203,7 +261,27 @@ groups:
                 agent_otel:process:young or last_over_time(agent_otel:process[260s] offset 20s)
               )
             )
+            or sum without (outcome, error_type, gen_ai_operation_name, gen_ai_provider_name, gen_ai_request_model, gen_ai_response_model, gen_ai_token_modality, gen_ai_tool_name, service_name) (
+              label_replace(agent_otel:merged:new{of="agent_otel_runs_total", outcome="error"} or 0 * agent_otel:merged:new{of="agent_otel_runs_total"}, "of", "run_failures", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_unpriced_calls_total"}, "of", "unpriced_calls", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_cost_usd_total"}, "of", "usd", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_input_tokens_total"}, "of", "input_tokens", "", "")
+              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_output_tokens_total"}, "of", "output_tokens", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_runs_total"}, "of", "runs", "", "")
+              or label_replace(agent_otel:merged:new{of="agent_otel_tool_failures_total"}, "of", "tool_failures", "", "")
+            )
           )
+
+      # The label keeps these apart from the series that the group below records.
+      - record: agent_otel:new:durations
+        labels:
+          agent_otel_merged: "true"
+        expr: |
+          label_replace(sum by (job, deployment_environment_name, gen_ai_agent_name, gen_ai_tool_name, le) (agent_otel:merged:new{of="gen_ai_execute_tool_duration_seconds_bucket"}), "of", "tool_seconds", "", "")
+          or label_replace(sum by (job, deployment_environment_name, gen_ai_agent_name, gen_ai_request_model, le) (agent_otel:merged:new{of="gen_ai_client_inference_duration_seconds_bucket"}), "of", "model_seconds", "", "")
+          or label_replace(sum by (job, deployment_environment_name, gen_ai_agent_name, gen_ai_request_model, le) (agent_otel:merged:new{of="gen_ai_client_inference_time_to_first_chunk_seconds_bucket"}), "of", "first_chunk_seconds", "", "")
+          or label_replace(sum by (job, deployment_environment_name, gen_ai_agent_name, gen_ai_request_model, le) (agent_otel:merged:new{of="gen_ai_client_embeddings_duration_seconds_bucket"}), "of", "embedding_seconds", "", "")
+          or label_replace(sum by (job, deployment_environment_name, gen_ai_agent_name, gen_ai_data_source_id, le) (agent_otel:merged:new{of="gen_ai_retrieval_duration_seconds_bucket"}), "of", "retrieval_seconds", "", "")
 
       # ---- The state of each agent ----
 
@@ -240,7 +318,7 @@ groups:
         expr: |
           group by (job, deployment_environment_name, gen_ai_agent_name) (
             agent_otel:in_view or agent_otel:live or agent_otel:last_run or agent_otel:scores:1h
-            or agent_otel:recent{le=""}
+            or agent_otel:recent{le=~"|[+]Inf"}
           )
 
       # ---- The thresholds that apply to each agent ----
@@ -840,17 +918,20 @@ groups:
           runbook_url: '{{ (query "agent_otel:addresses" | first).Labels.runbooks }}?viewPanel=12#agenthookerrors'
 
       - alert: AgentTelemetryDropped
-        # A lost metric export loses nothing, since the next one carries the totals.
+        # A lost export of cumulative metrics loses nothing, since the next one carries the totals.
         expr: |
           sum by (job, deployment_environment_name, gen_ai_agent_name, signal) (
             agent_otel:recent{of=~"dropped|collector_dropped", signal!="metrics"}
+            or agent_otel:recent{of="dropped_deltas"}
           ) > 0
         labels:
           severity: warning
         annotations:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: lost {{ $value | humanize }}
-            {{ if eq $labels.signal "logs" }}log records{{ else }}spans{{ end }} in 10 minutes.
+            {{ if eq $labels.signal "logs" }}log records
+            {{- else if eq $labels.signal "metrics" }}exports of metrics
+            {{- else }}spans{{ end }} in 10 minutes.
           traces_url: >-
             {{- if eq $labels.job "otel-collector" }}{{ (query "agent_otel:addresses" | first).Labels.jaeger }}/search
             {{- else }}
@@ -958,7 +1039,7 @@ groups:
           of: tool_seconds
         expr: |
           max without (collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
-            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_tool_name, le) (gen_ai_execute_tool_duration_seconds_bucket)
+            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_tool_name, le) (gen_ai_execute_tool_duration_seconds_bucket{agent_otel_merged=""})
           )
           * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
       - record: agent_otel:total:durations
@@ -966,7 +1047,7 @@ groups:
           of: model_seconds
         expr: |
           max without (collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
-            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_request_model, le) (gen_ai_client_inference_duration_seconds_bucket)
+            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_request_model, le) (gen_ai_client_inference_duration_seconds_bucket{agent_otel_merged=""})
           )
           * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
       - record: agent_otel:total:durations
@@ -974,7 +1055,7 @@ groups:
           of: first_chunk_seconds
         expr: |
           max without (collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
-            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_request_model, le) (gen_ai_client_inference_time_to_first_chunk_seconds_bucket)
+            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_request_model, le) (gen_ai_client_inference_time_to_first_chunk_seconds_bucket{agent_otel_merged=""})
           )
           * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
       - record: agent_otel:total:durations
@@ -982,7 +1063,7 @@ groups:
           of: embedding_seconds
         expr: |
           max without (collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
-            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_request_model, le) (gen_ai_client_embeddings_duration_seconds_bucket)
+            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_request_model, le) (gen_ai_client_embeddings_duration_seconds_bucket{agent_otel_merged=""})
           )
           * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
       - record: agent_otel:total:durations
@@ -990,7 +1071,7 @@ groups:
           of: retrieval_seconds
         expr: |
           max without (collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
-            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_data_source_id, le) (gen_ai_retrieval_duration_seconds_bucket)
+            sum by (job, deployment_environment_name, gen_ai_agent_name, instance, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash, gen_ai_data_source_id, le) (gen_ai_retrieval_duration_seconds_bucket{agent_otel_merged=""})
           )
           * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
       - record: agent_otel:new:durations

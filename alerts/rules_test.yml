@@ -230,7 +230,7 @@ tests:
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=12#agenthookerrors
       - {alertname: AgentHookErrors, eval_time: 25m}
 
-  - name: a process drops spans, and a lost metric export is no loss
+  - name: a process drops spans, and a lost export of totals is no loss
     interval: 1m
     input_series:
       - series: agent_otel_telemetry_dropped_total{job="app", instance="1", signal="traces"}
@@ -249,6 +249,25 @@ tests:
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=13#agenttelemetrydropped
       - {alertname: AgentTelemetryDropped, eval_time: 25m}
+
+  - name: a lost export of deltas is a loss, even one told to a Collector that has just come back
+    interval: 1m
+    input_series:
+      - series: agent_otel_telemetry_dropped_total{job="app", instance="c", agent_otel_merged="true", signal="metrics"}
+        values: _x8 3x5
+      - series: up{job="agents", instance="c"}
+        values: 1 0x6 1x5
+    alert_rule_test:
+      - {alertname: AgentTelemetryDropped, eval_time: 5m}
+      - alertname: AgentTelemetryDropped
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: app, signal: metrics, severity: warning}
+            exp_annotations:
+              summary: "app: lost 3 exports of metrics in 10 minutes."
+              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20
+              dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app
+              runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=13#agenttelemetrydropped
 
   - name: the Collector gives up on spans
     interval: 1m

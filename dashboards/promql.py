@@ -39,7 +39,10 @@ def quantile(q: float, buckets: str, window: str, by: str) -> str:
 
 def exemplars(histogram: str) -> str:
     """Grafana asks for the exemplars of what a query selects. The offset spares it the samples."""
-    return f"{histogram}_bucket{{{CHOSEN}}} offset 10y"
+    # Merged deltas have theirs on copies: see collector-config.yaml.
+    return " or ".join(
+        f"{prefix}{histogram}_bucket{{{CHOSEN}}} offset 10y" for prefix in ("", "exemplars_")
+    )
 
 
 def or_zero(query: str, by: str = "") -> str:

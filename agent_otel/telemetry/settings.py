@@ -30,6 +30,7 @@ STALL_SECONDS = 60
 MAX_LABELS = 8
 # Labels that Prometheus, the Collector and the shipped rules set.
 _TAKEN = [
+    "agent_otel_merged",
     "alertname",
     "collector",
     "controller_revision_hash",

@@ -1,15 +1,15 @@
 """Writes alerts/rules.yml from template.yml, since Prometheus's rules cannot share any text.
 
-In the template, `@NAME` is a constant and `@name(a; b)` a call, from `queries` or `links`.
+In the template, `@NAME` is a constant and `@name(a; b)` a call, from the modules here.
 """
 
 import re
 from pathlib import Path
 
-from stack.rules import links, queries
+from stack.rules import links, queries, totals
 
 TEMPLATE = Path(__file__).with_name("template.yml")
-_NAMES = vars(queries) | vars(links)
+_NAMES = vars(queries) | vars(totals) | vars(links)
 _CONSTANT = re.compile(r"@([A-Z_]+)")
 
 

@@ -16,21 +16,6 @@ WITH_START = f"* on ({PROCESS}) group_left (started) agent_otel:process"
 _SCOPES = ("gen_ai_evaluation_name", "gen_ai_agent_name", "job", "deployment_environment_name")
 
 
-def of(name: str, series: str) -> str:
-    return f'label_replace({series}, "of", "{name}", "", "")'
-
-
-def buckets(record: str, name: str, histogram: str, by: str) -> str:
-    return f"""- record: {record}
-  labels:
-    of: {name}
-  expr: |
-    max without ({COLLECTOR}) (
-      sum by ({PROCESS}, {COLLECTOR}, {by}) ({histogram})
-    )
-    {WITH_START}"""
-
-
 def gains(total: str, settled: str) -> str:
     """What each series of `total` gained. `settled` is a few seconds over its group's interval."""
     known, unknown = f'{total}{{started!=""}}', f'{total}{{started=""}}'

@@ -64,8 +64,8 @@ groups:
       - record: agent_otel:in_view
         expr: |
           group by (@PROCESS) (
-            {__name__=~"(agent_otel|gen_ai)_.+_(total|count)|otelcol_exporter_send_failed_spans"}
-            or gen_ai_invoke_agent_duration_seconds_bucket{le="+Inf"}
+            {__name__=~"(agent_otel|gen_ai)_.+_(total|count)|otelcol_exporter_send_failed_spans", @UNMERGED}
+            or gen_ai_invoke_agent_duration_seconds_bucket{le="+Inf", @UNMERGED}
           )
       - record: agent_otel:process
         expr: |
@@ -88,44 +88,46 @@ groups:
           max without (@COLLECTOR) (
             sum by (
               @PROCESS, @COLLECTOR,
-              of, outcome, error_type, gen_ai_operation_name, gen_ai_request_model, gen_ai_tool_name,
-              gen_ai_data_source_id, gen_ai_evaluation_name, rejected_by, stopped_by, hook, signal
+              @DETAILS
             ) (
               @of(collector_dropped; label_replace(otelcol_exporter_send_failed_spans, "signal", "traces", "", ""))
-              or @of(dropped; agent_otel_telemetry_dropped_total)
-              or @of(hook_errors; agent_otel_hook_errors_total)
-              or @of(scores; agent_otel_scores_total)
-              or @of(score_positive; agent_otel_score_positive_total)
-              or @of(score_negative; agent_otel_score_negative_total)
-              or @of(retrievals; gen_ai_retrieval_duration_seconds_count)
-              or @of(embedding_calls; gen_ai_client_embeddings_duration_seconds_count)
-              or @of(embedding_errors; gen_ai_client_embeddings_duration_seconds_count{error_type!=""})
-              or @of(plans; agent_otel_plans_total)
-              or @of(plan_rejections; agent_otel_plan_rejections_total)
-              or @of(run_stops; agent_otel_run_stops_total)
-              or @of(run_failures; agent_otel_runs_total{outcome="error"})
-              or @of(run_errors; gen_ai_invoke_agent_duration_seconds_count{error_type!=""})
-              or @of(run_tool_calls; gen_ai_invoke_agent_tool_calls_sum)
-              or @of(run_model_calls; gen_ai_invoke_agent_inference_calls_sum)
-              or @of(runs; agent_otel_runs_total)
-              or @of(model_retries; agent_otel_model_retries_total)
-              or @of(model_errors; gen_ai_client_inference_duration_seconds_count{error_type!=""})
-              or @of(model_calls; gen_ai_client_inference_duration_seconds_count)
-              or @of(unpriced_calls; agent_otel_unpriced_calls_total)
-              or @of(usd; agent_otel_cost_usd_total)
-              or @of(cached_tokens; gen_ai_client_inference_usage_cache_read_input_tokens_total)
-              or @of(input_tokens; gen_ai_client_inference_usage_input_tokens_total)
-              or @of(output_tokens; gen_ai_client_inference_usage_output_tokens_total)
-              or @of(tool_rejections; agent_otel_tool_rejections_total)
-              or @of(tool_failures; agent_otel_tool_failures_total)
-              # A call can fail before its tool runs, and then it has no duration.
-              or @of(tool_calls; agent_otel_tool_failures_total or gen_ai_execute_tool_duration_seconds_count{error_type=""})
+              or @per_process(counts)
             )
           )
           @WITH_START
       @buckets(agent_otel:total; run_seconds; gen_ai_invoke_agent_duration_seconds_bucket; le)
 
-      # 3. What each total gained since the previous evaluation, over all processes.
+      # 3. Deltas, which each Collector has added up over its processes. These totals begin again
+      # one by one, as they expire, so none is added to another yet. `up` is from the same scrape.
+      - record: agent_otel:merged
+        expr: |
+          label_replace(
+            @merged_totals() or up,
+            "of", "$1", "__name__", "(.+)"
+          )
+      - record: agent_otel:merged:collectors
+        expr: group by (instance, collector) (agent_otel:merged{agent_otel_merged="true"})
+      - record: agent_otel:merged:new
+        expr: |
+          sum without (instance, agent_otel_merged, service_name, @COLLECTOR) (
+            # A total that has appeared counts whole, if its Collector was seen without it:
+            (
+              # at the previous evaluation,
+              @MERGED unless @MERGED offset 1ms
+              and on (instance) @was_up(agent_otel:merged{of="up"} offset 1ms)
+              # or before a few failed scrapes.
+              or @MERGED unless last_over_time(@MERGED[5m] offset 1ms)
+              and on (instance) @was_up(max_over_time(agent_otel:merged{of="up"}[4m] offset 1ms))
+            )
+            # Not if another Collector answered at that address.
+            unless on (instance) (agent_otel:merged:collectors offset 1ms unless agent_otel:merged:collectors)
+            or @rise_or_all(@MERGED; 5m)
+            # Drops come with outages, so those that happened out of view count too.
+            or @rise_or_all(agent_otel:merged{of="agent_otel_telemetry_dropped_total"}; 1h)
+            or agent_otel:merged{of="agent_otel_telemetry_dropped_total"}
+          )
+
+      # 4. What each total gained since the previous evaluation, over all processes.
       - record: agent_otel:new
         expr: |
           sum without (instance, started) (
@@ -135,30 +137,25 @@ groups:
               max_over_time(agent_otel:total{of="dropped"}[1h] offset 1ms)
               or 0 * agent_otel:total{of="dropped"}
             ) >= 0
+            or sum by (@AGENT, le, @DETAILS) (
+              @merged(counts)
+              or @merged(deltas_only)
+            )
           )
 
-      # 4. The window that the alerts look at. A second short, as Prometheus 2 includes both ends.
+      # 5. The window that the alerts look at. A second short, as Prometheus 2 includes both ends.
       - record: agent_otel:recent
         expr: |
           sum by (@AGENT, of, gen_ai_tool_name, gen_ai_request_model, hook, signal, le) (
             sum_over_time(agent_otel:new{of!~"score.*"}[9m59s])
           )
 
-      # Steps 2 and 3 again, keeping the labels that you named in setup(labels=...).
+      # Steps 2 and 4 again, keeping the labels that you named in setup(labels=...).
       - record: agent_otel:total:by_label
         expr: |
           max without (@COLLECTOR) (
-            sum without (
-              outcome, error_type, gen_ai_operation_name, gen_ai_provider_name, gen_ai_request_model,
-              gen_ai_response_model, gen_ai_token_modality, gen_ai_tool_name, service_name
-            ) (
-              @of(run_failures; agent_otel_runs_total{outcome="error"} or 0 * agent_otel_runs_total)
-              or @of(unpriced_calls; agent_otel_unpriced_calls_total)
-              or @of(usd; agent_otel_cost_usd_total)
-              or @of(input_tokens; gen_ai_client_inference_usage_input_tokens_total)
-              or @of(output_tokens; gen_ai_client_inference_usage_output_tokens_total)
-              or @of(runs; agent_otel_runs_total)
-              or @of(tool_failures; agent_otel_tool_failures_total)
+            sum without (@OUR_LABELS) (
+              @per_process(by_label)
             )
           )
           @WITH_START
@@ -166,7 +163,17 @@ groups:
         expr: |
           sum without (instance, started) (
             @gains(agent_otel:total:by_label; 20)
+            or sum without (@OUR_LABELS) (
+              @merged(by_label)
+            )
           )
+
+      # The label keeps these apart from the series that the group below records.
+      - record: agent_otel:new:durations
+        labels:
+          agent_otel_merged: "true"
+        expr: |
+          @merged_durations()
 
       # ---- The state of each agent ----
 
@@ -203,7 +210,7 @@ groups:
         expr: |
           group by (@AGENT) (
             agent_otel:in_view or agent_otel:live or agent_otel:last_run or agent_otel:scores:1h
-            or agent_otel:recent{le=""}
+            or agent_otel:recent{le=~"|[+]Inf"}
           )
 
       # ---- The thresholds that apply to each agent ----
@@ -461,17 +468,20 @@ groups:
           @pages(overview; AgentHookErrors)
 
       - alert: AgentTelemetryDropped
-        # A lost metric export loses nothing, since the next one carries the totals.
+        # A lost export of cumulative metrics loses nothing, since the next one carries the totals.
         expr: |
           sum by (@AGENT, signal) (
             agent_otel:recent{of=~"dropped|collector_dropped", signal!="metrics"}
+            or agent_otel:recent{of="dropped_deltas"}
           ) > 0
         labels:
           severity: warning
         annotations:
           summary: >-
             @WHO: lost {{ $value | humanize }}
-            {{ if eq $labels.signal "logs" }}log records{{ else }}spans{{ end }} in 10 minutes.
+            {{ if eq $labels.signal "logs" }}log records
+            {{- else if eq $labels.signal "metrics" }}exports of metrics
+            {{- else }}spans{{ end }} in 10 minutes.
           @search_of_agents(900)
           @pages(overview; AgentTelemetryDropped)
 
@@ -531,11 +541,7 @@ groups:
   - name: agent-otel-durations
     interval: 1m
     rules:
-      @buckets(agent_otel:total:durations; tool_seconds; gen_ai_execute_tool_duration_seconds_bucket; gen_ai_tool_name, le)
-      @buckets(agent_otel:total:durations; model_seconds; gen_ai_client_inference_duration_seconds_bucket; gen_ai_request_model, le)
-      @buckets(agent_otel:total:durations; first_chunk_seconds; gen_ai_client_inference_time_to_first_chunk_seconds_bucket; gen_ai_request_model, le)
-      @buckets(agent_otel:total:durations; embedding_seconds; gen_ai_client_embeddings_duration_seconds_bucket; gen_ai_request_model, le)
-      @buckets(agent_otel:total:durations; retrieval_seconds; gen_ai_retrieval_duration_seconds_bucket; gen_ai_data_source_id, le)
+      @duration_totals()
       - record: agent_otel:new:durations
         expr: |
           sum without (instance, started) (

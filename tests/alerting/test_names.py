@@ -17,7 +17,7 @@ GROUPS = yaml.safe_load((ROOT / "alerts/rules.yml").read_text())["groups"]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
 ALERTS = [rule for rule in RULES if "alert" in rule]
 TARGET_LABELS = {"job", "instance", "deployment_environment_name", "service_name", "__name__"}
-TARGET_LABELS |= set(COLLECTOR.split(", "))
+TARGET_LABELS |= {*COLLECTOR.split(", "), "agent_otel_merged"}
 MADE = {"of", "started", "threshold"}
 
 
@@ -33,7 +33,7 @@ def known_series():
         name, labels = metric.prometheus_name, set(metric.prometheus_labels)
         if metric.kind == "histogram":
             known |= {f"{name}_count": labels, f"{name}_sum": labels}
-            known[f"{name}_bucket"] = labels | {"le"}
+            known[f"{name}_bucket"] = known[f"exemplars_{name}_bucket"] = labels | {"le"}
         else:
             known[name] = labels
     return known
@@ -85,6 +85,8 @@ def with_recorded_series():
         labels = check(rule["expr"], known, MADE | {"gen_ai_agent_name", "gen_ai_evaluation_name"})
         templates = " ".join(rule.get("annotations", {}).values())
         assert set(re.findall(r"agent_otel[:_][\w:]+", templates)) <= set(known)
+        if rule.get("record") == "agent_otel:merged":  # It selects by pattern.
+            labels = labels.union(*known_series().values())
         known[rule.get("record")] |= labels
     return known
 
@@ -102,7 +104,7 @@ def test_label_values_in_queries_exist():
     made = set(re.findall(r'"of", "(\w+)"', text)) | set(re.findall(r" of: (\w+)", text))
     text += " ".join(target["expr"] for target in targets().values())
     asked = {name for names in re.findall(r"\bof=~?.([\w|]+)", text) for name in names.split("|")}
-    assert asked == made
+    assert asked - set(known_series()) == made  # In agent_otel:merged, `of` is a series' name.
     assert set(re.findall(r'outcome="(\w+)"', text)) <= set(OUTCOMES)
 
 
@@ -126,7 +128,7 @@ def test_addresses_are_set_in_one_rule():
     assert [rule["record"] for rule in RULES if "://" in str(rule)] == ["agent_otel:addresses"]
 
 
-@pytest.mark.parametrize("label", [*COLLECTOR.split(", "), "of", "started"])
+@pytest.mark.parametrize("label", [*COLLECTOR.split(", "), "of", "started", "agent_otel_merged"])
 def test_a_user_cannot_take_a_label_that_the_rules_give_a_meaning(label):
     with pytest.raises(ConfigError, match="in use already"):
         label_names("labels", [label])
