@@ -61,6 +61,10 @@ install() {
         mkdir bin
         cp -L env/bin/docker-compose bin
         ;;
+    ai-sdk)
+        mkdir bin && cp "$source"/* bin
+        npm ci --prefix bin --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error
+        ;;
     kubectl-1.34.3)
         micromamba create --quiet --yes --prefix "$work/env" -c conda-forge kubernetes-client=1.34.3
         mkdir bin
@@ -82,7 +86,7 @@ if [[ -d $source ]]; then
     target+=-$(cat "$source"/* | cksum | cut -d' ' -f1)
 fi
 if [[ ! -d $target ]]; then
-    if [[ -d $source ]] && ! command -v go >/dev/null; then
+    if [[ -f $source/go.mod ]] && ! command -v go >/dev/null; then
         echo "Building $name needs Go 1.26, and no go is on PATH: install it, or run docker compose up -d." >&2
         exit 1
     fi

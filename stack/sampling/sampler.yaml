@@ -9,6 +9,9 @@ processors:
   memory_limiter:
     limit_mib: 2000 # it holds every span for the wait
 
+  filter/other_languages:
+    trace_conditions: ['span.name != nil'] # the first tier has counted them
+
   tail_sampling:
     # From the arrival of a trace's first span to its verdict.
     decision_wait: ${env:SAMPLER_WAIT:-2m}

@@ -3,14 +3,15 @@
 import json
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.request import Request
 
 import pytest
 
-from stack.native import Layout
+from stack.native import Layout, loopback
 from tests.stack.clients import agent_environment, eventually, exposed, finish, free_ports, running
 from tests.support.otlp_receiver import OtlpReceiver
 
@@ -20,6 +21,19 @@ RUNS = [sys.executable, str(Path(__file__).with_name("sampled_runs.py"))]
 def own(layouts, name):
     """The total of one of the Collectors' own metrics."""
     return sum(exposed(each.url("COLLECTOR_METRICS_PORT"), f"otelcol_{name}") for each in layouts)
+
+
+def send_a_go_agents_run(layout):
+    def attribute(key, text):
+        return [{"key": key, "value": {"stringValue": text}}]
+
+    span = {"traceId": "1" * 32, "spanId": "1" * 16, "name": "invoke_agent"}
+    span["attributes"] = attribute("gen_ai.operation.name", "invoke_agent")
+    resource = {"attributes": attribute("telemetry.sdk.language", "go")}
+    body = {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": [span]}]}]}
+    url = f"{layout.url('OTLP_HTTP_PORT')}/v1/traces"
+    request = Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    loopback.open(request).close()
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +67,7 @@ def sampled(tmp_path_factory):
         # One sampler starts late, so its share has to wait in the first tier.
         eventually(retried)
         stack.enter_context(samplers[1])
+        send_a_go_agents_run(front)
         traces |= json.loads(finish([*RUNS, "stalled"], env | {"AGENT_OTEL_STALL_SECONDS": "1"}))
         for _ in range(2):
             eventually(all_judged)
@@ -60,13 +75,16 @@ def sampled(tmp_path_factory):
             agent.stdin.flush()
             assert agent.stdout.readline()
         eventually(all_judged)
-        kept = {trace_id: Counter() for ids in traces.values() for trace_id in ids}
+        kept = defaultdict(Counter)
         for span in store.spans:
             kept[span.trace_id][span.name.split()[0]] += 1
         return SimpleNamespace(
             kept={kind: [kept[trace_id] for trace_id in ids] for kind, ids in traces.items()},
             received=[own([each], "receiver_accepted_spans") for each in back],
-            counted=exposed(front.url("AGENT_METRICS_PORT"), "agent_otel_runs_total"),
+            counted=[
+                exposed(each.url("AGENT_METRICS_PORT"), "agent_otel_runs_total")
+                for each in (front, *back)
+            ],
         )
 
 
@@ -103,5 +121,6 @@ def test_both_samplers_work(sampled):
     assert all(sampled.received)
 
 
-def test_metrics_count_dropped_runs_too(sampled):
-    assert sampled.counted == sum(map(len, sampled.kept.values()))
+def test_the_first_tier_counts_every_run_and_the_samplers_none(sampled):
+    in_python, in_go = sum(map(len, sampled.kept.values())), 1
+    assert sampled.counted == [in_python + in_go, 0, 0]
