@@ -17,8 +17,8 @@ from .. import pricing
 from ..adapters.frameworks import all_frameworks
 from ..clients import CLIENTS
 from ..kit import Framework, other_spans
-from ..telemetry.export import temporality
 from ..telemetry.export.destination import Destination, otlp_variable
+from ..telemetry.export.metric_exporter import asks_for_delta
 from ..telemetry.export.pipeline import Pipeline
 from ..telemetry.privacy.content import Content
 from ..telemetry.settings import Settings, sdk_disabled, variable
@@ -61,6 +61,8 @@ def of_settings(
         if options.capture_content
         else "off",
         "prices": f"{len(options.prices)} of your own" if options.prices else "built in",
+        "counts": "deltas, for the Collector to add up" if asks_for_delta() else "cumulative",
+        "labels": ", ".join(options.labels) or "none of your own",
         "label cap": options.label_cap,
     }
     for name, value in shown.items():
@@ -69,12 +71,6 @@ def of_settings(
         yield from _of_headers(name, text or "")
     yield of_price_list()
 
-    if temporality.environment_asks_for_delta():
-        yield Finding(
-            "FAIL",
-            f"{temporality.PREFERENCE} gives a meter provider of the app's {temporality.HARM}",
-            temporality.FIX,
-        )
     if sdk_disabled():
         yield Finding(
             "FAIL",

@@ -36,6 +36,7 @@ from agent_otel.core.internal import (
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.bridge import watching
 from agent_otel.telemetry.export.otlp_view import OtlpView
+from agent_otel.telemetry.export.store_view import StoreView
 from agent_otel.telemetry.foreign import quotes, tracking
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.privacy.content import Content
@@ -59,7 +60,7 @@ _FIRST, _LAST = 1e9, -1e9
 
 
 class TelemetryHooks:
-    """Records operations. Takes either `meter_provider` or `registry`, so nothing counts twice."""
+    """Records operations. Metrics go to one of `meter_provider`, `registry` and `view`."""
 
     # An operation has one span, so only the last of these is active.
     _installed: ClassVar[list[TelemetryHooks]] = []
@@ -70,6 +71,7 @@ class TelemetryHooks:
         tracer_provider: TracerProvider,
         meter_provider: MeterProvider | None = None,
         registry: CollectorRegistry | None = None,
+        view: StoreView | None = None,
         logger_provider: Any = None,
         capture_content: bool = False,
         content_refused: bool = False,
@@ -96,7 +98,7 @@ class TelemetryHooks:
         self._tracer_provider = tracer_provider
         self._spans = Spans(tracer_provider, content_as_json)
         self._logs = Logs(logger_provider, self.content)
-        self._view = _view(meter_provider, registry, environment)
+        self._view = view or _view(meter_provider, registry, environment)
         self._new_metrics = partial(
             Metrics, label_cap, self._view.distribution, labels, stall_seconds
         )

@@ -77,6 +77,7 @@ class Runtime:
             self.telemetry_hooks = TelemetryHooks(
                 tracer_provider=self._pipeline.tracer_provider,
                 meter_provider=self._pipeline.meter_provider,
+                view=self._pipeline.metric_view,
                 registry=self._scrape.registry if self._scrape else None,
                 logger_provider=self._pipeline.logger_provider,
                 capture_content=settings.capture_content,

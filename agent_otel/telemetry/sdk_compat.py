@@ -18,8 +18,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from opentelemetry import context
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
 from opentelemetry.sdk.resources import PROCESS_PID, SERVICE_INSTANCE_ID, Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span
 from opentelemetry.util import types
@@ -66,16 +64,6 @@ def replace_attributes(span: ReadableSpan, attributes: Mapping[str, Any]) -> Non
     span._attributes = attributes
 
 
-def histogram_temporalities(meter_provider: object) -> list[AggregationTemporality]:
-    """The temporality with which each of the provider's readers collects histograms."""
-    return [
-        temporality
-        for reader in _storage_by_reader(meter_provider)
-        for kind, temporality in getattr(reader, "_instrument_class_temporality", {}).items()
-        if kind.__name__.endswith("Histogram")
-    ]
-
-
 def reset_instruments(instruments: Iterable[object]) -> None:
     """In a forked child, discards what these instruments recorded in the parent."""
     for instrument in instruments:
@@ -91,19 +79,6 @@ def forget_series(gauge: object) -> None:
     for storage in _storage_by_reader(gauge).values():
         with storage._lock:
             storage._instrument_view_instrument_matches.pop(gauge, None)
-
-
-def renew_reader(provider: MeterProvider, reader: InMemoryMetricReader) -> InMemoryMetricReader:
-    """In a forked child, returns a reader that has none of the parent's totals.
-
-    Before 1.43 a provider's readers are fixed, and `reset_instruments` alone clears the totals.
-    """
-    if not hasattr(provider, "remove_metric_reader"):
-        return reader
-    provider.remove_metric_reader(reader)
-    renewed = InMemoryMetricReader()
-    provider.add_metric_reader(renewed)
-    return renewed
 
 
 def renew_identity_after_fork(resource: Resource) -> None:

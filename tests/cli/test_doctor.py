@@ -332,11 +332,8 @@ def test_the_age_of_the_price_list(doctor):
     assert re.search(rf"price list .* \d+ days? old.*{day}", doctor(status=0))
 
 
-def test_delta_temporality_and_the_fix_for_it(doctor):
-    delta = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "Delta"}
-
-    assert "delta temporality" in the_problem(doctor(status=1, **delta))
-    doctor(status=0, AGENT_OTEL_ALLOW_DELTA="true", **delta)
+def test_delta_temporality_is_shown(doctor):
+    assert "deltas" in doctor(status=0, OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE="Delta")
 
 
 def test_a_protocol_that_is_replaced_is_noted(doctor):

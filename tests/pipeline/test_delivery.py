@@ -299,33 +299,6 @@ def test_compression_and_a_signals_own_headers(programs, protocol, compression):
         assert receiver.requests[0].headers["content-encoding"] == compression
 
 
-@pytest.mark.parametrize("preference", ["delta", "lowmemory"])
-def test_delta_temporality_is_refused_by_name_unless_allowed(programs, receiver, preference):
-    result = programs.run(
-        """
-        from opentelemetry import metrics
-        from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
-        from opentelemetry.sdk.metrics import MeterProvider
-        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
-
-        reader = PeriodicExportingMetricReader(OTLPMetricExporter())
-        metrics.set_meter_provider(MeterProvider([reader]))
-        try:
-            ao.setup()
-        except ao.ConfigError as error:
-            say(error)
-        os.environ["AGENT_OTEL_ALLOW_DELTA"] = "true"
-        ao.setup()
-        work()
-        """,
-        OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE=preference,
-    )
-
-    assert "delta temporality" in result.stdout
-    assert "AGENT_OTEL_ALLOW_DELTA" in result.stdout
-    assert any(point.name == RUNS and point.value == 1 for point in receiver.all_points)
-
-
 def test_an_http_proxy_is_used(programs):
     bodies = []
     with (

@@ -311,4 +311,4 @@ def test_an_unknown_exemplar_filter_is_a_config_error(programs):
         OTEL_METRICS_EXEMPLAR_FILTER="sometimes",
     )
 
-    assert "exemplar filter 'sometimes'" in result.stdout
+    assert "always_off, not 'sometimes'" in result.stdout

@@ -6,7 +6,6 @@ import importlib
 import logging
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any, Literal, Protocol
@@ -25,8 +24,6 @@ NO_ANSWER = "no answer in time"
 
 _TIMEOUT = 10
 _LONGEST_TIMEOUT = 1e6
-# A histogram point with its exemplars is under 3 KB.
-_POINTS_PER_REQUEST = 1000
 _ENCODERS = "opentelemetry.exporter.otlp.proto.common"
 _NAMES = {"traces": "trace", "metrics": "metrics", "logs": "logs"}
 _REJECTED = {
@@ -49,6 +46,8 @@ class Reply:
     status: int | str | None = None
     rejected: int = 0
     retry_after: float = 0
+    # False only if the receiver certainly took none of it, so that sending it again is safe.
+    may_have_counted: bool = True
 
     @property
     def is_retryable(self) -> bool:
@@ -81,12 +80,6 @@ class Messages:
     def encode(self, batch: Any) -> bytes:
         return bytes(self._encode(batch).SerializePartialToString())
 
-    def encode_totals(self, totals: Any) -> Iterator[bytes]:
-        """Encodes metrics, split into several requests if one would be too large."""
-        whole = self._encode(totals)
-        parts = [whole] if whole.ByteSize() <= MAX_REQUEST_BYTES else _split(whole)
-        return (part.SerializePartialToString() for part in parts)
-
     def reply_to(self, response: Any) -> Reply:
         """Reads `partial_success`. A message with no rejected items is only a warning."""
         message = response.partial_success.error_message
@@ -95,25 +88,6 @@ class Messages:
             return Reply("accepted", message)
         cause = f"partial success: {rejected} rejected" + (message and f": {message}")
         return Reply("partial", cause, rejected=rejected)
-
-
-def _split(whole: Any) -> Iterator[Any]:
-    for resource in whole.resource_metrics:
-        for scope in resource.scope_metrics:
-            for metric in scope.metrics:
-                kind = metric.WhichOneof("data")
-                for first in range(0, len(getattr(metric, kind).data_points), _POINTS_PER_REQUEST):
-                    part = type(whole)()
-                    part.resource_metrics.add(
-                        resource=resource.resource, schema_url=resource.schema_url
-                    ).scope_metrics.add(
-                        scope=scope.scope, schema_url=scope.schema_url, metrics=[metric]
-                    )
-                    copied = part.resource_metrics[0].scope_metrics[0].metrics[0]
-                    points = getattr(copied, kind).data_points
-                    del points[first + _POINTS_PER_REQUEST :]
-                    del points[:first]
-                    yield part
 
 
 def root_cause(error_text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ from agent_otel.telemetry.export.otlp import (
 )
 
 _RETRYABLE = ("CANCELLED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
+_NOT_TAKEN = ("PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "UNAUTHENTICATED", "UNIMPLEMENTED")
+# UNAVAILABLE also means a connection that broke after the request, so only its text can tell.
+_NEVER_TAKEN = re.compile(r"failed to connect|DNS resolution|errors resolving|data refused", re.I)
 _COMPRESSIONS = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
 _CHANNEL_OPTIONS = (
     ("grpc.primary_user_agent", USER_AGENT),
@@ -46,7 +50,7 @@ class GrpcTransport:
         try:
             channel = self._channel = self._channel or self._connect()
         except OSError as error:
-            return Reply("refused", str(error))
+            return Reply("refused", str(error), may_have_counted=False)
         export = channel.unary_unary(
             self._messages.method, response_deserializer=self._messages.response_type.FromString
         )
@@ -82,9 +86,10 @@ def _failure(error: Any) -> Reply:
         return Reply("unanswered", NO_ANSWER, status)
     cause = root_cause(f"{status}: {details}")
     wait = _retry_delay(dict(error.trailing_metadata() or ()))
+    is_unsure = status not in _NOT_TAKEN and not _NEVER_TAKEN.search(details)
     if status in _RETRYABLE or (status == "RESOURCE_EXHAUSTED" and wait is not None):
-        return Reply("busy", cause, status, retry_after=wait or 0)
-    return Reply("refused", cause, status)
+        return Reply("busy", cause, status, retry_after=wait or 0, may_have_counted=is_unsure)
+    return Reply("refused", cause, status, may_have_counted=is_unsure)
 
 
 def _retry_delay(trailers: dict[str, bytes]) -> float | None:

@@ -30,6 +30,8 @@ from agent_otel.telemetry.export.otlp import (
 )
 
 _RETRYABLE = (429, 502, 503, 504)
+# After a 502 or a 504, or a 400 from one of several pipelines, some of it may have been taken.
+_NOT_TAKEN = (401, 403, 404, 405, 407, 413, 415, 429, 503)
 _CONNECTION_FAILURES = (
     requests.ConnectionError,
     requests.Timeout,
@@ -78,9 +80,10 @@ class HttpTransport:
                 return self._reply(response, _content(response))
         except _CONNECTION_FAILURES as error:
             text = str(error)
-            return Reply("unanswered", NO_ANSWER if "timed out" in text else root_cause(text))
+            cause = NO_ANSWER if "timed out" in text else root_cause(text)
+            return Reply("unanswered", cause, may_have_counted=not _never_connected(error))
         except requests.exceptions.InvalidHeader:  # The exception's text quotes the header.
-            return Reply("refused", "a header cannot be sent")
+            return Reply("refused", "a header cannot be sent", may_have_counted=False)
         except OSError as error:
             return Reply("refused", str(error))
 
@@ -92,18 +95,28 @@ class HttpTransport:
         content_type = response.headers.get("content-type", "").lower()
         if 200 <= status < 300:
             if _is_web_page(content_type, content):
-                return Reply("web page", "the answer is a web page", status)
+                return Reply("web page", "the answer is a web page", status, may_have_counted=False)
             parsed = _parse(self._messages.response_type(), content_type, content)
             return self._messages.reply_to(parsed)
         if 300 <= status < 400:
             target = masked(urljoin(self._url, response.headers.get("location", "")))
-            return Reply("redirect", f"HTTP {status}, a redirect to {target}", status)
+            cause = f"HTTP {status}, a redirect to {target}"
+            return Reply("redirect", cause, status, may_have_counted=False)
         message = _parse(Status(), content_type, content).message
         cause = f"HTTP {status}" + (message and f": {message}")
+        is_unsure = status not in _NOT_TAKEN
         if status in _RETRYABLE:
             wait = backoff.retry_after(response.headers.get("retry-after"))
-            return Reply("busy", cause, status, retry_after=wait)
-        return Reply("refused", cause, status)
+            return Reply("busy", cause, status, retry_after=wait, may_have_counted=is_unsure)
+        return Reply("refused", cause, status, may_have_counted=is_unsure)
+
+
+def _never_connected(error: Exception) -> bool:
+    reason = getattr(next(iter(error.args), None), "reason", None)
+    # Refused connections and unknown names are subclasses of this too.
+    return isinstance(reason, urllib3.exceptions.ConnectTimeoutError) or (
+        "CERTIFICATE_VERIFY_FAILED" in str(reason)
+    )
 
 
 def _content(response: requests.Response) -> bytes:

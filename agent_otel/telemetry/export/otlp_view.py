@@ -1,4 +1,4 @@
-"""Publishes the metric store through an OpenTelemetry meter provider.
+"""Publishes the metric store through the app's own meter provider.
 
 Counters and gauges are observable instruments. There is no observable histogram, so histogram
 measurements are queued, and recorded when the provider collects or an operation starts. They are

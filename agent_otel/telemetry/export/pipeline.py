@@ -16,9 +16,11 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from agent_otel.core.internal import ConfigError, native
 from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.bridge import sampling
-from agent_otel.telemetry.export import destination, proxy_provider, sizes, temporality
-from agent_otel.telemetry.export.queues import CountDropped, ExportQueue, MetricsExportQueue
+from agent_otel.telemetry.export import destination, proxy_provider, sizes
+from agent_otel.telemetry.export.metric_exporter import MetricExporter
+from agent_otel.telemetry.export.queues import CountDropped, ExportQueue
 from agent_otel.telemetry.export.sender import Sender, Warnings
+from agent_otel.telemetry.export.store_view import StoreView
 from agent_otel.telemetry.export.worker import AppWorker
 from agent_otel.telemetry.foreign import tracking
 from agent_otel.telemetry.privacy import sanitise
@@ -53,22 +55,22 @@ class Pipeline:
         self._count_dropped = count_dropped
         self._warnings = Warnings()
         self._spans: ExportQueue | None = None
-        self._queues: dict[str, ExportQueue | MetricsExportQueue] = {}
+        self._queues: dict[str, ExportQueue | MetricExporter] = {}
         self._app_flushers: dict[str, AppWorker] = {}
         self._app_providers = {
             "traces": tracer_provider or app_tracer_provider(),
             "metrics": None if metrics_by_scrape else meter_provider or app_meter_provider(),
             "logs": logger_provider or _unless_placeholder(logs_api.get_logger_provider()),
         }
-        temporality.refuse_delta(self._app_providers["metrics"])
         self._tracer_provider = self._app_providers["traces"] or self._own_tracer_provider()
         self.tracer_provider = self._tracer_provider
         if follow_global_tracer_provider:
             self.tracer_provider = trace.get_tracer_provider()
         self.logger_provider = self._app_providers["logs"] or self._own_logger_provider()
         self.meter_provider = self._app_providers["metrics"]
+        self.metric_view: StoreView | None = None
         if self.meter_provider is None and not metrics_by_scrape:
-            self.meter_provider = self._own_meter_provider()
+            self.metric_view = self._own_metric_view()
 
     def start(self) -> None:
         for queue in self._queues.values():
@@ -154,13 +156,17 @@ class Pipeline:
         with read_by_the_sdk("OTEL_TRACES_SAMPLER"):
             return _OwnTracerProvider(self._resource, self._spans)
 
-    def _own_meter_provider(self) -> metrics.MeterProvider:
+    def _own_metric_view(self) -> StoreView:
         if not (sender := self._sender("metrics")):
-            return metrics.NoOpMeterProvider()
-        queue = self._queues["metrics"] = MetricsExportQueue(
-            sender, self._resource, self._count_dropped
-        )
-        return queue.provider
+            return StoreView()
+        exporter = MetricExporter(sender, self._metric_resource, self._count_dropped)
+        self._queues["metrics"] = exporter
+        return exporter.view
+
+    def _metric_resource(self) -> Resource:
+        """After a fork, a newer SDK gives its providers a resource with the child's own id."""
+        provider = self._tracer_provider
+        return provider.resource if isinstance(provider, _OwnTracerProvider) else self._resource
 
     def _own_logger_provider(self) -> Any:
         if not (sender := self._sender("logs")):

@@ -1,4 +1,4 @@
-"""Export queues for spans, log records and metrics.
+"""Export queues for spans and log records.
 
 These replace the SDK's batch processors, which do not report what they drop, ignore a flush's
 deadline, and report success after a failed export.
@@ -6,23 +6,17 @@ deadline, and report success after a failed export.
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.resources import Resource
-
 from agent_otel.core.internal import greenlets, native
-from agent_otel.telemetry import sdk_compat
 from agent_otel.telemetry.export.otlp import MAX_REQUEST_BYTES, Reply
 from agent_otel.telemetry.export.sender import Sender
 from agent_otel.telemetry.export.worker import Worker
-from agent_otel.telemetry.settings import number_from, read_by_the_sdk
+from agent_otel.telemetry.settings import number_from
 
 QUEUE_SIZE = 100_000_000  # So large that only the limit in bytes applies.
 QUEUE_BYTES = 100_000_000
@@ -32,15 +26,6 @@ _MAX_TIMEOUTS = 10
 _SHORTEST_INTERVAL = 0.01
 
 CountDropped = Callable[[str, int], None]
-
-# A fork waits for this lock, or the child would inherit SDK locks that a collection holds.
-_collecting = native.YieldingLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_collecting.acquire,
-        after_in_parent=_collecting.release,
-        after_in_child=_collecting.release,
-    )
 
 
 @dataclass
@@ -71,7 +56,7 @@ class ExportQueue:
         )
         batch_size = number_from(f"{variables}_MAX_EXPORT_BATCH_SIZE", default=BATCH_SIZE)
         self._batch_size = max(1, min(int(batch_size), self._capacity))
-        self._interval = _interval(f"{variables}_SCHEDULE_DELAY", default_ms=1000)
+        self._interval = interval(f"{variables}_SCHEDULE_DELAY", default_ms=1000)
         self._empty()
 
     def _empty(self) -> None:
@@ -130,7 +115,7 @@ class ExportQueue:
 
     def close(self) -> None:
         self._capacity = 0
-        _stop(self.worker, self.sender)
+        stop(self.worker, self.sender)
         with self._lock:
             lost = len(self._queue) + sum(request.items for request in self._requests)
             self._queue.clear()
@@ -261,56 +246,7 @@ def _lost(reply: Reply, items: int) -> int:
     return min(reply.rejected, items) if reply.kind == "partial" else items
 
 
-class MetricsExportQueue:
-    """Exports metrics. Totals are cumulative, so each export replaces any that was lost."""
-
-    def __init__(self, sender: Sender, resource: Resource, count_dropped: CountDropped) -> None:
-        self.sender = sender
-        self._count_dropped = count_dropped
-        self._interval = _interval("OTEL_METRIC_EXPORT_INTERVAL", default_ms=15_000)
-        self._reader = InMemoryMetricReader()
-        with read_by_the_sdk("OTEL_METRICS_EXEMPLAR_FILTER"):
-            self.provider = MeterProvider([self._reader], resource, shutdown_on_exit=False)
-
-    def start(self) -> None:
-        self.worker = Worker("metrics", self._send_totals, self._interval)
-
-    def flush(self) -> Future[bool]:
-        answer = self.worker.request()
-        self.sender.retry_now()
-        return answer
-
-    def after_fork(self) -> None:
-        self._reader = sdk_compat.renew_reader(self.provider, self._reader)
-        self.sender.after_fork()
-        self.start()
-
-    def close(self) -> None:
-        _stop(self.worker, self.sender)
-
-    def _send_totals(self) -> bool:
-        while (reply := self._try_totals()).is_retryable:
-            if not self.sender.wait_to_retry():
-                return False
-        if reply.kind != "accepted":
-            self._count_dropped("metrics", 1)
-        return reply.kind == "accepted"
-
-    def _try_totals(self) -> Reply:
-        """Makes one attempt, with freshly collected totals."""
-        with _collecting:
-            totals = self._reader.get_metrics_data()
-        worst = Reply("accepted")
-        for body in self.sender.connection.messages.encode_totals(totals) if totals else ():
-            reply = self.sender.send(body)
-            if reply.is_retryable:
-                return reply
-            if reply.kind != "accepted":
-                worst = reply
-        return worst
-
-
-def _stop(worker: Worker, sender: Sender) -> None:
+def stop(worker: Worker, sender: Sender) -> None:
     sender.give_up()
     if greenlets.is_patched():
         # gevent's sockets can be closed only by the thread that opened them.
@@ -320,5 +256,5 @@ def _stop(worker: Worker, sender: Sender) -> None:
         sender.connection.close()
 
 
-def _interval(name: str, default_ms: int) -> float:
+def interval(name: str, default_ms: int) -> float:
     return max(number_from(name, default=default_ms) / 1000, _SHORTEST_INTERVAL)

@@ -12,17 +12,18 @@ from prometheus_client.utils import floatToGoString
 from agent_otel.core.internal import ConfigError
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.catalog import Metric
-from agent_otel.telemetry.signals.store import Buckets, Distribution, Labels, Source
+from agent_otel.telemetry.export.store_view import StoreView
+from agent_otel.telemetry.signals.store import Buckets, Labels, Source
 
 
-class ScrapeView(Collector):
+class ScrapeView(StoreView, Collector):
     """A collector with the same names and labels that OTLP ends up with in Prometheus."""
 
     def __init__(self, registry: CollectorRegistry, environment: str | None) -> None:
+        super().__init__()
         self._registry = registry
         # By OTLP it comes with the resource, from which the Collector makes the label.
         self._constant = {catalog.ENVIRONMENT: environment} if environment else {}
-        self.source: Source | None = None
 
     def attach(self, source: Source) -> None:
         try:
@@ -36,15 +37,6 @@ class ScrapeView(Collector):
 
     def detach(self) -> None:
         self._registry.unregister(self)
-
-    def distribution(self, metric: Metric, labels: Labels) -> Distribution:
-        return Buckets(metric)
-
-    def catch_up(self) -> None:
-        """Nothing is queued: a scrape reads the store itself."""
-
-    def after_fork(self) -> None:
-        """Nothing is kept outside the store."""
 
     def describe(self) -> Iterator[Exposed]:
         return map(_family, catalog.METRICS)

@@ -1,9 +1,10 @@
 """The metric store, where all counting happens. OTLP and the scrape both read from it."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
-from time import time
+from time import time, time_ns
 from typing import Generic, Protocol, TypeVar
 
 from opentelemetry.trace import SpanContext
@@ -45,18 +46,23 @@ class Distribution(Protocol):
 class Buckets:
     """A histogram series that is counted here, with the latest exemplar of each bucket."""
 
-    __slots__ = ("bounds", "counts", "exemplars", "sum")
+    __slots__ = ("bounds", "counts", "exemplars", "max", "min", "sum")
 
     def __init__(self, metric: Metric) -> None:
         self.bounds = metric.buckets
         self.counts = [0] * (len(self.bounds) + 1)
         self.exemplars: dict[int, tuple[float, tuple[SpanContext, int]]] = {}
         self.sum: float = 0
+        self.min, self.max = math.inf, -math.inf
 
     def observe(self, value: float, at: Exemplar) -> None:
         bucket = bisect_left(self.bounds, value)
         self.counts[bucket] += 1
         self.sum += value
+        if value < self.min:
+            self.min = value
+        if value > self.max:
+            self.max = value
         if at is not None:
             self.exemplars[bucket] = (value, at)
 
@@ -109,6 +115,7 @@ class Store:
         self.lock = native.RLock()
         self._label_cap = label_cap
         self._admitted: dict[str, set[str]] = {}
+        self.created_ns = time_ns()
         # When counting began, by the agent's label.
         self.began: dict[str, float] = {}
         self.counters: dict[Metric, Family[Total]] = {}
@@ -146,7 +153,7 @@ class Store:
 
 
 class Source(Protocol):
-    """The metric values that `OtlpView` and `ScrapeView` publish."""
+    """The metric values that the views publish."""
 
     store: Store
 
