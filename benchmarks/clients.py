@@ -1,14 +1,56 @@
-"""Calls of a provider's SDK that nothing is to record.
+"""Calls of OpenAI's SDK. The answers come from memory, so that no server's time is counted."""
 
-A real request takes a millisecond, and varies by more than our wrapper costs. So the method that we
-wrap is replaced by one that returns at once, and is called as the SDK calls it.
-"""
-
+import json
 from contextlib import suppress
+
+from benchmarks.own_loop import INPUT_TOKENS, MESSAGES, MODEL, OUTPUT_TOKENS
+
+_USAGE = {
+    "prompt_tokens": INPUT_TOKENS,
+    "completion_tokens": OUTPUT_TOKENS,
+    "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+}
+
+
+def requests(instrument):
+    import httpx2
+    import openai
+
+    def reply(kind, choice, **rest):
+        choices = [{"index": 0, "finish_reason": None, **choice}] if choice else []
+        head = {"id": "chatcmpl-1", "object": kind, "created": 1, "model": MODEL}
+        return json.dumps({**head, "choices": choices, **rest})
+
+    said = {"message": {"role": "assistant", "content": "Shipped."}, "finish_reason": "stop"}
+    whole = reply("chat.completion", said, usage=_USAGE)
+    chunks = [reply("chat.completion.chunk", {"delta": {"content": "word "}})] * 998
+    chunks.append(reply("chat.completion.chunk", {"delta": {}, "finish_reason": "stop"}))
+    chunks.append(reply("chat.completion.chunk", None, usage=_USAGE))
+    events = [f"data: {chunk}\n\n".encode() for chunk in (*chunks, "[DONE]")]
+
+    def answer(request):
+        if b'"stream"' in request.content:
+            return httpx2.Response(200, content=iter(events))
+        return httpx2.Response(200, text=whole, headers={"content-type": "application/json"})
+
+    http = httpx2.Client(transport=httpx2.MockTransport(answer))
+    client = instrument(openai.OpenAI(api_key="unused", http_client=http))
+
+    def call(**options):
+        return client.chat.completions.create(model=MODEL, messages=MESSAGES, **options)
+
+    def stream():
+        for _ in call(stream=True, stream_options={"include_usage": True}):
+            pass
+
+    return {"A plain OpenAI call": call, "A stream of 1,000 chunks": stream}
 
 
 def idle_requests(set_up):
-    """`set_up` is false for the contestant without us."""
+    """Calls that nothing is to record. `set_up` is false for the contestant without us.
+
+    A request varies by more than our wrapper costs, so the method that we wrap returns at once.
+    """
     import openai
     from openai._base_client import AsyncAPIClient, SyncAPIClient
     from openai._models import FinalRequestOptions

@@ -4,71 +4,94 @@ import gc
 import json
 import sys
 import time
-from functools import partial
 from importlib import import_module
-
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from benchmarks import clients, frameworks, own_loop
 
-RIVALS = {
-    "official": (
-        "opentelemetry.instrumentation.genai.langchain:LangChainInstrumentor",
-        "opentelemetry.instrumentation.genai.openai_agents:OpenAIAgentsInstrumentor",
-    ),
-    "openinference": (
-        "openinference.instrumentation.langchain:LangChainInstrumentor",
-        "openinference.instrumentation.openai_agents:OpenAIAgentsInstrumentor",
-    ),
-    "openllmetry": (
-        "opentelemetry.instrumentation.langchain:LangchainInstrumentor",
-        "opentelemetry.instrumentation.openai_agents:OpenAIAgentsInstrumentor",
-    ),
+INSTRUMENTORS = {
+    "frameworks": {
+        "official": (
+            "opentelemetry.instrumentation.genai.langchain:LangChainInstrumentor",
+            "opentelemetry.instrumentation.genai.openai_agents:OpenAIAgentsInstrumentor",
+        ),
+        "openinference": (
+            "openinference.instrumentation.langchain:LangChainInstrumentor",
+            "openinference.instrumentation.openai_agents:OpenAIAgentsInstrumentor",
+        ),
+        "openllmetry": (
+            "opentelemetry.instrumentation.langchain:LangchainInstrumentor",
+            "opentelemetry.instrumentation.openai_agents:OpenAIAgentsInstrumentor",
+        ),
+    },
+    "openai": {
+        "official": ("opentelemetry.instrumentation.genai.openai:OpenAIInstrumentor",),
+        "openinference": ("openinference.instrumentation.openai:OpenAIInstrumentor",),
+    },
 }
-_TOKEN_KEYS = ("gen_ai.usage.input_tokens", "llm.token_count.prompt")
-
-
-class Tally(SpanExporter):
-    """Exports nothing. Counts spans, and tokens when asked, to show that the work was done."""
-
-    spans = tokens = 0
-    count_tokens = False
-
-    def export(self, spans):
-        self.spans += len(spans)
-        if self.count_tokens:
-            self.tokens += sum(s.attributes.get(key, 0) for s in spans for key in _TOKEN_KEYS)
-        return SpanExportResult.SUCCESS
 
 
 class Contestant:
+    """`name` is a rival's, "bare" for none, or ours: "agent-otel" or "unsampled"."""
+
     def __init__(self, name, family):
-        self.tally, self.reader = Tally(), InMemoryMetricReader()
-        self.tracers, self.meters = TracerProvider(), MeterProvider([self.reader])
-        self.tracers.add_span_processor(BatchSpanProcessor(self.tally, max_queue_size=100_000))
-        self.collectors = [self.tracers.force_flush, self.reader.get_metrics_data]
-        families = {"own": self.own_loop, "frameworks": self.frameworks, "clients": self.clients}
-        self.workloads = families[family](name)
-
-    def own_loop(self, name):
-        workloads = {"bare spans": own_loop.bare_spans(self.tracers)}
-        if name == "official":
-            return workloads | {"run": own_loop.util_genai(self.tracers, self.meters)}
-        if name != "no-hooks":
-            self.set_up_agent_otel(name)
-        return workloads | {"run": own_loop.agent_otel(), "tool calls": self.long_run}
-
-    def frameworks(self, name):
-        frameworks.silence_openai_uploads()
-        instrument = self.set_up_agent_otel(name) if name == "agent-otel" else lambda agent: agent
-        for path in RIVALS.get(name, ()):
+        self.name, self.is_ours = name, name in ("agent-otel", "unsampled")
+        self.flushes, self.providers = [], {}
+        if name not in ("agent-otel", "unsampled", "bare"):
+            self.set_up_sdk()
+        if family == "frameworks":
+            frameworks.silence_openai_uploads()
+        for path in INSTRUMENTORS.get(family, {}).get(name, ()):
             module, instrumentor = path.split(":")
-            getattr(import_module(module), instrumentor)().instrument(
-                tracer_provider=self.tracers, meter_provider=self.meters
-            )
+            getattr(import_module(module), instrumentor)().instrument(**self.providers)
+        self.workloads = getattr(self, family)()
+
+    def set_up_agent_otel(self):
+        """Returns `instrument`, which does nothing for a contestant that is not us."""
+        if not self.is_ours:
+            return lambda agent: agent
+        import agent_otel as ao
+
+        telemetry = ao.setup()
+        self.flushes.append(lambda: telemetry.flush(60) or sys.exit("not all was delivered"))
+        return ao.instrument
+
+    def set_up_sdk(self):
+        """The SDK's standard pipeline for all three signals."""
+        from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+        from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.logs import LoggerProvider
+        from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        tracers, loggers = TracerProvider(), LoggerProvider()
+        tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=100_000))
+        loggers.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
+        meters = MeterProvider([PeriodicExportingMetricReader(OTLPMetricExporter())])
+        self.providers = {
+            "tracer_provider": tracers,
+            "meter_provider": meters,
+            "logger_provider": loggers,
+        }
+        self.flushes += [provider.force_flush for provider in self.providers.values()]
+
+    # Each family's workloads, by name
+
+    def own(self):
+        if self.name == "official":
+            return {"run": own_loop.util_genai(**self.providers)}
+        self.set_up_agent_otel()
+        return {
+            "run": own_loop.agent_otel(),
+            "tool calls": own_loop.tool_calls,
+            "budgeted calls": own_loop.budgeted_calls(),
+        }
+
+    def frameworks(self):
+        instrument = self.set_up_agent_otel()
         sync, asynchronous = frameworks.langchain(instrument)
         return {
             "LangChain, sync": sync,
@@ -76,52 +99,31 @@ class Contestant:
             "OpenAI Agents SDK": frameworks.openai_agents(instrument),
         }
 
-    def clients(self, name):
-        return clients.idle_requests(name == "agent-otel" and partial(self.set_up_agent_otel, name))
+    def openai(self):
+        return clients.requests(self.set_up_agent_otel())
 
-    def set_up_agent_otel(self, name):
-        import agent_otel as ao
-        import prometheus_client
+    def idle(self):
+        return clients.idle_requests(self.is_ours and self.set_up_agent_otel)
 
-        options = {"meter_provider": self.meters}
-        if name == "scrape":
-            options = {"registry": prometheus_client.CollectorRegistry()}
-            self.collectors.append(lambda: prometheus_client.generate_latest(options["registry"]))
-        ao.setup(tracer_provider=self.tracers, **options)
-        return ao.instrument
+    def flush(self):
+        for flush in self.flushes:
+            flush()
 
-    def long_run(self, calls=1):
-        import agent_otel as ao
-
-        with ao.Run("long"):
-            for _ in range(calls):
-                with ao.Step(), ao.ToolCall("look_up", {"order": 7}):
-                    pass
-
-    def collect(self):
-        """Timed, so that work put off until now is not free; its fixed cost is taken off."""
-        for collect in self.collectors:
-            collect()
-
-    def measure(self, workload, runs, count_tokens=False, **arguments):
+    def measure(self, workload, runs, **arguments):
+        """Microseconds a run: of the whole process, and of the thread that makes the calls."""
         run = self.workloads[workload]
-        self.tally.spans = self.tally.tokens = 0
-        self.tally.count_tokens = count_tokens
         # Garbage is collected as usual, but the imported modules are not scanned again each time.
         gc.collect()
         gc.freeze()
-        began = time.process_time()
+        began, began_here = time.process_time(), time.thread_time()
         for _ in range(runs):
             run(**arguments)
-        self.collect()
+        here = time.thread_time() - began_here
+        self.flush()  # Timed, so that work put off is not free.
         ended = time.process_time()
-        self.collect()
-        idle_collection = time.process_time() - ended
-        return {
-            "micros": (ended - began - idle_collection) / runs * 1e6,
-            "spans": self.tally.spans / runs,
-            "tokens": self.tally.tokens / runs,
-        }
+        self.flush()  # What a flush costs by itself is not part of a run.
+        whole = ended - began - (time.process_time() - ended)
+        return {"process": whole / runs * 1e6, "thread": here / runs * 1e6}
 
 
 def main():

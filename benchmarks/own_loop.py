@@ -6,22 +6,6 @@ INPUT_TOKENS, OUTPUT_TOKENS = 250, 25
 MESSAGES = [{"role": "user", "content": "Where is order 7?"}]
 
 
-def bare_spans(tracer_provider):
-    """The unit of the own-loop rows: eight current spans with no attributes, and no metrics."""
-    span = tracer_provider.get_tracer("bench").start_as_current_span
-
-    def run():
-        with span("invoke_agent support"):
-            for turn in range(MODEL_CALLS):
-                with span("chat gpt-4o"):
-                    pass
-                if turn < MODEL_CALLS - 1:
-                    with span("execute_tool look_up"):
-                        pass
-
-    return run
-
-
 def agent_otel():
     import agent_otel as ao
 
@@ -37,10 +21,37 @@ def agent_otel():
     return run
 
 
-def util_genai(tracer_provider, meter_provider):
+def tool_calls(calls):
+    import agent_otel as ao
+
+    with ao.Run("long"):
+        for _ in range(calls):
+            with ao.Step(), ao.ToolCall("look_up", {"order": 7}):
+                pass
+
+
+def budgeted_calls():
+    import agent_otel as ao
+
+    budget = ao.policies.budget(tokens=10**9, cost=1000)
+    history = [{"role": "user", "content": [{"type": "text", "text": str(n)}]} for n in range(200)]
+    histories = {2: history[:2], 200: history}
+
+    def answer(call):
+        call.usage = ao.Usage(INPUT_TOKENS, OUTPUT_TOKENS)
+
+    def run(messages):
+        with ao.Run("support", hooks=budget):
+            for _ in range(10):
+                ao.ModelCall(MODEL, "openai", histories[messages]).call(answer)
+
+    return run
+
+
+def util_genai(**providers):
     from opentelemetry.util.genai.handler import TelemetryHandler
 
-    handler = TelemetryHandler(tracer_provider=tracer_provider, meter_provider=meter_provider)
+    handler = TelemetryHandler(**providers)
 
     def run():
         with handler.invoke_local_agent(agent_name="support"):

@@ -14,7 +14,8 @@ from tempfile import TemporaryDirectory
 from prometheus_client.parser import text_string_to_metric_families
 from stack.native import HOST, PORTS, Layout, loopback
 
-from benchmarks.overhead import SPANS, environment
+from benchmarks.contest import environment
+from benchmarks.overhead import SPANS
 from benchmarks.own_loop import INPUT_TOKENS, MODEL_CALLS
 
 COUNTS = "{:,} ok, {:,} failed, {:,} cancelled; {:,} tokens; {:,} tool calls; {} open"
