@@ -31,7 +31,14 @@ def own_loop(contest):
     rival = f"Official helper {cost(results, 'official')}"
     yield "Own loop", cost(results, US), rival, figure, "0.85×", ratio <= 0.85
     ratio, figure = results.ratio("unsampled", US)
-    yield "An unsampled run", cost(results, "unsampled"), "A sampled one", figure, "0.4×", ratio <= 0.4
+    yield (
+        "An unsampled run",
+        cost(results, "unsampled"),
+        "A sampled one",
+        figure,
+        "0.4×",
+        ratio <= 0.4,
+    )
 
 
 def against_rivals(contest, family, workloads, rivals):
@@ -54,7 +61,9 @@ def against_rivals(contest, family, workloads, rivals):
 
 def frameworks(contest):
     workloads = dict.fromkeys(("LangChain, sync", "LangChain, async", "OpenAI Agents SDK"), 8)
-    for workload, results, rivals, cells in against_rivals(contest, "frameworks", workloads, RIVALS):
+    for workload, results, rivals, cells in against_rivals(
+        contest, "frameworks", workloads, RIVALS
+    ):
         ours, bare = (workload, US), (workload, "bare")
         require_all_the_work(results.counts[ours])
         if workload.startswith("LangChain"):
@@ -62,7 +71,7 @@ def frameworks(contest):
             yield workload, *cells, figure, "0.5×", ratio <= 0.5
         else:
             spans = {key: results.counts[key]["spans"] for key in rivals}
-            best = min(rivals, key=lambda key: results.micros(key, bare) / spans[key])  # noqa: B023
+            best = min(rivals, key=lambda key: results.micros(key, bare) / spans[key])
             ratio, figure = results.ratio(ours, best, bare, spans[best] / SPANS)
             yield f"{workload}, per span", *cells, figure, "under 1×", ratio < 1
 

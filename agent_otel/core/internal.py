@@ -190,7 +190,7 @@ def add_hooks(op: Operation, more: Hooks) -> None:
     """Apply more hooks to an operation that is open and has yet to begin, and to its children."""
     op._active_hooks = op._active_hooks.joined(more)
     chain = op._active_hooks.chain(type(op))
-    op._chain = chain.for_request_by(op._caused_by) if op._caused_by and op._is_request else chain
+    op._chain = chain.for_request_by(op._caused_by, op._asks_model) if op._is_request else chain
 
 
 def hooks_in_force(op: Operation) -> Iterator[Hook]:

@@ -59,6 +59,7 @@ class Node(Subject):
         "_start_ns",
         "_stop",
         "_telemetry",
+        "_uncopied",
         "_yielded_at",
         "error",
         "outcome",
@@ -66,12 +67,15 @@ class Node(Subject):
         "state",
     )
 
+    _copied_on_read: ClassVar[str | None] = None  # The one field that is, if any.
+
     _epoch: int  # Wall clock minus monotonic clock, in nanoseconds.
     _stop: Exception | None  # Set on runs only: the `Stop` that ended it.
 
     def __init__(
         self, name: str, parent: Node | None, attributes: Mapping[str, Any] | None
     ) -> None:
+        self._uncopied: Any = None  # The hook's buffer, until the hook reads that field.
         self.name = name
         self.parent = parent
         self.attributes = dict(attributes) if attributes else {}

@@ -14,7 +14,7 @@ import os
 import threading
 import uuid
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final
 
 from opentelemetry import context
@@ -44,6 +44,28 @@ def import_logs_module(package: str, name: str) -> Any:
 def uninstrumented_context() -> context.Context:
     """A context in which HTTP and gRPC instrumentation creates no spans."""
     return context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True)
+
+
+def plain(attributes: Any) -> Mapping[str, Any]:
+    """The SDK's own mappings are slow to walk."""
+    if not attributes:
+        return {}
+    copied = attributes.copy() if hasattr(attributes, "copy") else attributes
+    return copied if type(copied) is dict else dict(copied)
+
+
+def events_of(span: ReadableSpan) -> Collection[Any]:
+    """Of an ended span. `span.events` takes a lock and makes two copies, even of none."""
+    return getattr(span._events, "_dq", span._events)
+
+
+def links_of(span: ReadableSpan) -> Collection[Any]:
+    return getattr(span._links, "_dq", span._links)
+
+
+def attributes_of(span: ReadableSpan) -> Mapping[str, Any]:
+    """Of an ended span, without a copy."""
+    return getattr(span._attributes, "_dict", span._attributes) or {}
 
 
 def processor_of(span: object) -> Any:

@@ -280,3 +280,17 @@ def test_a_call_that_escapes_its_runs_guards_through_a_job_queue_says_so(caplog)
         in_plain_thread(search)
     (warning,) = caplog.messages
     assert all(word in warning for word in ("'search'", "'agent'", "ao.bind"))
+
+
+def test_a_history_is_copied_only_for_a_hook_that_reads_it():
+    history, slots = [{"role": "user", "content": "hello"}], []
+    ao.hooks.before(ao.ModelCall)(lambda call: slots.append(call._messages))
+
+    @ao.hooks.before(ao.ModelCall)
+    def edit(call):
+        call.messages[0]["content"] = "edited"
+
+    sent = ao.ModelCall("m", messages=history).call(lambda call: call.messages)
+
+    assert slots[0] is history
+    assert (history[0]["content"], sent[0]["content"]) == ("hello", "edited")

@@ -90,6 +90,17 @@ def test_nor_does_it_set_off_the_same_plug_ins_other_hooks(client, model, seen):
     assert totals(seen) == (102, 12)
 
 
+def test_judges_stop_judging_each_others_requests(client, model, seen):
+    for _ in range(3):
+        ao.hooks.before(ao.ModelCall)(lambda call: ask(client, model, ONE))
+    with ao.Run("first"):
+        ask(client, model)
+    with ao.Run("second") as run:
+        ask(client, model)
+
+    assert run.usage.input_tokens == 103
+
+
 def test_other_guards_judge_a_guards_call(client, model, seen):
     ao.hooks.before(ao.ToolCall)(lambda call: ask(client, model, ONE))
     ao.hooks.before(ao.ModelCall)(lambda call: False)

@@ -22,12 +22,22 @@ class Chain(NamedTuple):
         left_out = {hook.identity for hook in others}
         return Chain(*(tuple(h for h in phase if h.identity not in left_out) for phase in self))
 
-    def for_request_by(self, makers: Collection[Hook]) -> Chain:
-        """Without these hooks, also where their function or their plug-in has another phase."""
+    def for_request_by(self, makers: Collection[Hook], asks_model: bool = False) -> Chain:
+        """Without these hooks, and the others of their functions and plug-ins.
+
+        A model call is also hidden from any hook that asks a model: judges that judged each
+        other's requests would multiply them.
+        """
+        if not makers:
+            return self
         own = {id(each) for hook in makers for each in (hook.fn, hook.owner) if each is not None}
-        return Chain(
-            *(tuple(h for h in phase if own.isdisjoint((id(h.fn), id(h.owner)))) for phase in self)
-        )
+
+        def applies(hook: Hook) -> bool:
+            return not (asks_model and hook.asks_models) and own.isdisjoint(
+                (id(hook.fn), id(hook.owner))
+            )
+
+        return Chain(*(tuple(filter(applies, phase)) for phase in self))
 
 
 class ActiveHooks:

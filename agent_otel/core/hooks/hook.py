@@ -70,12 +70,13 @@ def make_rule(phase: str, *targets: Target, **options: Unpack[Options]) -> Rule:
 
 
 class Hook:
-    __slots__ = ("awaiting", "fn", "is_async", "name", "owner", "rule", "test")
+    __slots__ = ("asks_models", "awaiting", "fn", "is_async", "name", "owner", "rule", "test")
 
     def __init__(self, rule: Rule, fn: Callable[..., Any], owner: object = None) -> None:
         if not callable(fn):
             raise TypeError(f"a hook must be callable, not a {type(fn).__name__}")
         self.rule, self.owner = rule, owner
+        self.asks_models = False  # Set at its first request.
         self.test = rule.selector._test
         self.fn = fn
         self.awaiting: Callable[..., Any] = fn.awaiting if isinstance(fn, SyncAsyncHook) else fn

@@ -12,20 +12,48 @@ _CONTAINERS: Final = (dict, list, tuple, set)
 _SCALARS: Final = (str, bytes, int, float, bool)
 
 
+def copied_on_read(field: str) -> Any:
+    """For a field that grows with the conversation, and that most hooks never look at."""
+    slot = f"_{field}"
+
+    def get(op: Node) -> Any:
+        if (edits := op._uncopied) is not None:
+            op._uncopied = None
+            edits.copy(field)
+        return getattr(op, slot)
+
+    def put(op: Node, value: Any) -> None:
+        if (edits := op._uncopied) is not None:
+            op._uncopied, edits.unread = None, None
+        setattr(op, slot, value)
+
+    return property(get, put)
+
+
 class EditBuffer:
-    __slots__ = ("_op", "_originals", "_snapshots")
+    __slots__ = ("_op", "_originals", "_snapshots", "unread")
 
     def __init__(self, op: Node, fields: tuple[str, ...]) -> None:
-        self._op = op
+        self._op, op._uncopied = op, None
         self._originals = {field: getattr(op, field) for field in fields}
+        self.unread: str | None = None
         self.renew()
 
     def renew(self) -> None:
         # What each container held when it was copied, by id. Another task or thread may change it
         # while the hook runs, and that is no edit of the hook's.
         self._snapshots: dict[int, Any] = {}
+        op = self._op
         for field, original in self._originals.items():
-            setattr(self._op, field, _copy(original, _MAX_DEPTH, {}, self._snapshots))
+            if field == op._copied_on_read:
+                setattr(op, field, original)
+                op._uncopied, self.unread = self, field
+            else:
+                self.copy(field)
+
+    def copy(self, field: str) -> None:
+        self.unread = None if field == self.unread else self.unread
+        setattr(self._op, field, _copy(self._originals[field], _MAX_DEPTH, {}, self._snapshots))
 
     def rollback(self) -> None:
         for field, original in self._originals.items():
@@ -35,7 +63,7 @@ class EditBuffer:
         """Keep the hook's edits and say if there were any; raise if they cannot take effect."""
         op, snapshots, edited = self._op, self._snapshots, {}
         for field, original in self._originals.items():
-            value = getattr(op, field)
+            value = original if field == self.unread else getattr(op, field)
             if _same(value, original, _MAX_DEPTH, set(), snapshots):
                 continue
             if (reason := op._limits.get(field)) is not None:

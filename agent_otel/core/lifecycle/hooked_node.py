@@ -30,6 +30,8 @@ class HookedNode(Node):
     _inputs: ClassVar[tuple[str, ...]] = ()
     _outputs: ClassVar[tuple[str, ...]] = ("output",)
 
+    _asks_model: ClassVar[bool] = False
+
     parent: HookedNode | None
     _run: HookedNode | None
     _stop: Stop | None
@@ -89,7 +91,7 @@ class HookedNode(Node):
             self._active_hooks = self._active_hooks.joined(hooks)
         self._chain = self._active_hooks.chain(type(self))
         if self._caused_by and self._is_request:
-            self._chain = self._chain.for_request_by(self._caused_by)
+            self._chain = self._chain.for_request_by(self._caused_by, self._asks_model)
         if self._engine is None and replay.engine_here is not None:
             self._engine = replay.engine_here()
         if self._engine is not None:

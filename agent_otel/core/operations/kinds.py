@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..errors import Stop
+from ..lifecycle.edits import copied_on_read
 from ..responses.reader import field
 from . import unbound
 from .base import Operation, totals_lock
@@ -14,9 +15,11 @@ from .base import Operation, totals_lock
 class Step(Operation):
     """One turn of the loop. Set `final` when the agent means to finish with it."""
 
-    __slots__ = ("final", "index", "messages")
+    __slots__ = ("_messages", "final", "index")
     _only_name = "step"
     _inputs = ("messages",)
+    _copied_on_read = "messages"
+    messages: Any = copied_on_read("messages")
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from time import perf_counter_ns
 from typing import Any, Final
 
 from .. import diagnostics
+from ..lifecycle.edits import copied_on_read
 from ..responses.reader import ResponseReader
 from .base import Operation, totals_lock
 from .provider_call import ProviderCall
@@ -23,10 +24,13 @@ class ModelCall(ProviderCall):
         "_instructions",
         "_last_chunk",
         "_last_chunk_at",
+        "_messages",
         "_tools",
-        "messages",
     )
     _inputs = ("messages",)
+    _asks_model = True
+    _copied_on_read = "messages"
+    messages: Any = copied_on_read("messages")
 
     def __init__(
         self,
@@ -68,6 +72,11 @@ class ModelCall(ProviderCall):
                 message = f"only the first {_MAX_CHUNK_GAPS} chunks of a model call are timed"
                 diagnostics.report_limit("stream_chunks", message, self)
         self._last_chunk_at = tick
+
+    def _join(self) -> None:
+        super()._join()
+        if self._caused_by:
+            self._caused_by[0].asks_models = True
 
     def _set_attempt_aside(self) -> None:
         super()._set_attempt_aside()

@@ -13,14 +13,13 @@ from itertools import groupby
 from time import monotonic
 from typing import Any, Final
 
-from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
-from opentelemetry.sdk.metrics.export import MetricsData, ResourceMetrics
 from opentelemetry.sdk.resources import Resource
 
 from agent_otel.core.internal import ConfigError, diagnostics
 from agent_otel.telemetry import catalog
-from agent_otel.telemetry.export import queues
+from agent_otel.telemetry.export import encoding, queues
 from agent_otel.telemetry.export.metric_points import Point, Points
 from agent_otel.telemetry.export.otlp import MAX_REQUEST_BYTES, Reply
 from agent_otel.telemetry.export.sender import Sender
@@ -103,9 +102,9 @@ class MetricExporter:
             self.sender.warn_undelivered()
 
     def _encode(self, batch: list[Point]) -> bytes:
-        request = encode_metrics(MetricsData([ResourceMetrics(self._resource(), [], "")]))
-        scope = request.resource_metrics[0].scope_metrics.add(schema_url=catalog.SCHEMA_URL)
-        scope.scope.name, scope.scope.version = catalog.SCOPE, catalog.VERSION
+        request = ExportMetricsServiceRequest()
+        resource = encoding.with_resource(request.resource_metrics, self._resource())
+        scope = encoding.our_scope(resource.scope_metrics)
         for metric, points in groupby(batch, lambda point: point.metric):
             entry = scope.metrics.add(name=metric.name, description=metric.help, unit=metric.unit)
             data: Any = getattr(entry, "sum" if metric.kind == "counter" else metric.kind)

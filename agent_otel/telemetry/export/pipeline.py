@@ -5,29 +5,31 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from opentelemetry import metrics, trace
-from opentelemetry.context import Context
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from agent_otel.core.internal import ConfigError, native
 from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.bridge import sampling
-from agent_otel.telemetry.export import destination, proxy_provider, sizes
+from agent_otel.telemetry.export import destination, encoding, proxy_provider, sizes
 from agent_otel.telemetry.export.metric_exporter import MetricExporter
+from agent_otel.telemetry.export.own_logger import OwnLogger
 from agent_otel.telemetry.export.queues import CountDropped, ExportQueue
 from agent_otel.telemetry.export.sender import Sender, Warnings
 from agent_otel.telemetry.export.store_view import StoreView
 from agent_otel.telemetry.export.worker import AppWorker
-from agent_otel.telemetry.foreign import tracking
+from agent_otel.telemetry.foreign import cleaning, tracking
 from agent_otel.telemetry.privacy import sanitise
 from agent_otel.telemetry.settings import read_by_the_sdk
 
 logs_api = sdk_compat.import_logs_module("opentelemetry", "logs")
-logs_sdk = sdk_compat.import_logs_module("opentelemetry.sdk", "logs")
+
+_FRAMING = 256  # Bytes around an item in a request, and its scope if that is its own.
 
 CleanSpan = Callable[[ReadableSpan], ReadableSpan]
 
@@ -151,7 +153,9 @@ class Pipeline:
 
     def _own_tracer_provider(self) -> TracerProvider:
         if sender := self._sender("traces"):
-            self._spans = ExportQueue(sender, "OTEL_BSP", self._prepare_span, self._count_dropped)
+            self._spans = ExportQueue(
+                sender, "OTEL_BSP", self._prepare_span, encoding.spans_request, self._count_dropped
+            )
             self._queues["traces"] = self._spans
         with read_by_the_sdk("OTEL_TRACES_SAMPLER"):
             return _OwnTracerProvider(self._resource, self._spans)
@@ -159,11 +163,11 @@ class Pipeline:
     def _own_metric_view(self) -> StoreView:
         if not (sender := self._sender("metrics")):
             return StoreView()
-        exporter = MetricExporter(sender, self._metric_resource, self._count_dropped)
+        exporter = MetricExporter(sender, self._current_resource, self._count_dropped)
         self._queues["metrics"] = exporter
         return exporter.view
 
-    def _metric_resource(self) -> Resource:
+    def _current_resource(self) -> Resource:
         """After a fork, a newer SDK gives its providers a resource with the child's own id."""
         provider = self._tracer_provider
         return provider.resource if isinstance(provider, _OwnTracerProvider) else self._resource
@@ -171,15 +175,23 @@ class Pipeline:
     def _own_logger_provider(self) -> Any:
         if not (sender := self._sender("logs")):
             return None
-        queue = ExportQueue(sender, "OTEL_BLRP", _prepare_log, self._count_dropped)
-        self._queues["logs"] = queue
-        provider = logs_sdk.LoggerProvider(self._resource, shutdown_on_exit=False)
-        provider.add_log_record_processor(_LogProcessor(queue))
-        return provider
 
-    def _prepare_span(self, span: ReadableSpan) -> tuple[ReadableSpan, int]:
-        span = self._clean_foreign_span(span)
-        return span, sizes.encoded_span(span)
+        def encode(batch: list[Any]) -> bytes:
+            return encoding.logs_request(batch, self._current_resource())
+
+        queue = ExportQueue(sender, "OTEL_BLRP", _prepare_log, encode, self._count_dropped)
+        self._queues["logs"] = queue
+        return OwnLogger(queue)
+
+    def _prepare_span(self, span: ReadableSpan) -> tuple[Any, int]:
+        message = None
+        if cleaning.is_as_we_made_it(span):
+            with suppress(ValueError):  # Text or a number that OTLP cannot hold.
+                message = encoding.span(span)
+        if message is None or (size := message.ByteSize()) > sanitise.MAX_TEXT:
+            message = encoding.span(span := self._clean_foreign_span(span))
+            size = message.ByteSize()
+        return (message, span.resource, span.instrumentation_scope), size + _FRAMING
 
 
 def process_resource(attributes: dict[str, Any]) -> Resource:
@@ -223,7 +235,8 @@ def _check(name: str, provider: object, method: str) -> None:
 
 
 def _prepare_log(record: Any) -> tuple[Any, int]:
-    return record, sizes.encoded_log(record.log_record)
+    message = encoding.log(record)
+    return message, message.ByteSize() + _FRAMING
 
 
 def _flushed(queue: ExportQueue | None, timeout_millis: float) -> bool:
@@ -256,26 +269,3 @@ class _OwnTracerProvider(TracerProvider):
         tracer = super().get_tracer(instrumenting_module_name, *args, **kwargs)
         sampling.record_unsampled(tracer, instrumenting_module_name)
         return tracer
-
-
-class _LogProcessor(logs_sdk.LogRecordProcessor):  # type: ignore[misc,name-defined]
-    def __init__(self, queue: ExportQueue) -> None:
-        self._outbox = queue
-
-    def on_emit(self, log_record: Any) -> None:
-        # The context would keep a finished run alive while the record waits. No other processor
-        # sees the record, so it need not be copied first.
-        entry = log_record.log_record
-        entry.context = Context()
-        self._outbox.put(
-            logs_sdk.ReadableLogRecord(
-                entry, log_record.resource, log_record.instrumentation_scope, log_record.limits
-            ),
-            sizes.held_log(entry),
-        )
-
-    def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return _flushed(self._outbox, timeout_millis)
-
-    def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
-        """Does nothing, because `Pipeline.close` closes the queue."""

@@ -37,17 +37,21 @@ class _Request:
 
 
 class ExportQueue:
-    """A bounded queue of spans or log records. `prepare` gives an item's final form and size."""
+    """A bounded queue of spans or log records.
+
+    `prepare` encodes an item, and gives its size too. `encode` makes a request of such items.
+    """
 
     def __init__(
         self,
         sender: Sender,
         variables: str,
         prepare: Callable[[Any], tuple[Any, int]],
+        encode: Callable[[list[Any]], bytes],
         count_dropped: CountDropped,
     ) -> None:
         self.sender = sender
-        self._prepare = prepare
+        self._prepare, self._encode = prepare, encode
         self._count_dropped = count_dropped
         capacity = number_from(f"{variables}_MAX_QUEUE_SIZE", default=QUEUE_SIZE, least=1)
         self._capacity = int(capacity)
@@ -80,7 +84,7 @@ class ExportQueue:
             waiting, held = self._items + 1, self._bytes + size
             fits = waiting <= self._capacity and (held <= self._max_bytes or waiting == 1)
             if fits:
-                self._hold(1, size)
+                self._items, self._bytes = self._items + 1, self._bytes + size
                 self._queue.append((item, size))
         if not fits:
             self._drop(1)
@@ -224,7 +228,7 @@ class ExportQueue:
 
     def _add_request(self, batch: list[Any]) -> None:
         try:
-            body = self.sender.connection.messages.encode(batch)
+            body = self._encode(batch)
         except Exception:
             if len(batch) == 1:
                 self._drop_unencodable()

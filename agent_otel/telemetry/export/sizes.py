@@ -1,4 +1,4 @@
-"""Estimates the size of spans and log records, in memory ("held") and in OTLP ("encoded")."""
+"""Estimates the memory that a span or a log record holds while it waits for export."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-_ENCODED_OVERHEAD = 512  # ids, times, scope
+from agent_otel.telemetry import sdk_compat
+
 _HELD_OVERHEAD = 2_048  # the SDK's objects
 _HELD_PART_OVERHEAD = 512  # The SDK's objects for an event or a link.
 _HELD_ENTRY_OVERHEAD = 128  # An attribute's key, its dict entry, and a small value.
@@ -18,33 +19,19 @@ _FLAT = frozenset({str, int, float, bool, bytes, type(None)})
 def held_span(span: ReadableSpan) -> int:
     """Runs on the agent's thread, so it scans no text. Shared objects count in each span."""
     size = _HELD_OVERHEAD + getsizeof(span.name) + len(span.status.description or "")
-    size += _held_attributes(span.attributes)
-    for part in (*span.events, *span.links):
-        size += _HELD_PART_OVERHEAD + _held_attributes(part.attributes)  # type: ignore[attr-defined]
+    size += _held_attributes(sdk_compat.attributes_of(span))
+    for part in (*sdk_compat.events_of(span), *sdk_compat.links_of(span)):
+        size += _HELD_PART_OVERHEAD + _held_attributes(sdk_compat.plain(part.attributes))
     return size
 
 
-def held_log(entry: Any) -> int:
-    return _HELD_OVERHEAD + _held(entry.body) + _held_attributes(entry.attributes)
+def held_log(attributes: Any) -> int:
+    return _HELD_PART_OVERHEAD + _held_attributes(attributes)
 
 
-def encoded_span(span: ReadableSpan) -> int:
-    size = _ENCODED_OVERHEAD + _encoded(span.name) + _encoded(span.status.description)
-    for part in (span, *span.events, *span.links):
-        size += _ENCODED_OVERHEAD + _encoded(part.attributes)  # type: ignore[attr-defined]
-    return size
-
-
-def encoded_log(entry: Any) -> int:
-    return 2 * _ENCODED_OVERHEAD + _encoded(entry.body) + _encoded(entry.attributes)
-
-
-def _held_attributes(attributes: Any) -> int:
-    if not hasattr(attributes, "copy"):
-        return _held(attributes)
-    copied = attributes.copy()  # The SDK's own mappings are slow to walk.
-    size = _HELD_ENTRY_OVERHEAD * len(copied)
-    for value in copied.values():
+def _held_attributes(attributes: Mapping[str, Any]) -> int:
+    size = _HELD_ENTRY_OVERHEAD * len(attributes)
+    for value in attributes.values():
         if type(value) is str and value.isascii():
             size += len(value)
         elif type(value) is not int and type(value) is not float:
@@ -71,16 +58,3 @@ def _held(value: object) -> int:
             else:
                 waiting.append(item)
     return size
-
-
-def _encoded(value: object) -> int:
-    """An upper bound on the value's size in OTLP, far cheaper than encoding it."""
-    if isinstance(value, str):
-        return 16 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
-    if value is None or isinstance(value, int | float):
-        return 24
-    if isinstance(value, bytes):
-        return 16 + len(value)
-    if isinstance(value, Mapping):
-        return 16 + sum(_encoded(key) + _encoded(item) for key, item in value.items())
-    return 16 + sum(map(_encoded, value)) if isinstance(value, list | tuple) else 16

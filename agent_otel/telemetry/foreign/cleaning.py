@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, Status
 
-from agent_otel.telemetry import catalog
+from agent_otel.telemetry import catalog, sdk_compat
 from agent_otel.telemetry.foreign import urls
 from agent_otel.telemetry.foreign.position import Position
 from agent_otel.telemetry.privacy import json_text, sanitise
@@ -80,16 +80,47 @@ def is_about_ai(span: ReadableSpan) -> bool:
     if _AI_TRACERS.search(getattr(span.instrumentation_scope, "name", "")):
         return True
     holders: tuple[Any, ...] = (span, *span.events, *span.links)
-    keys = [key for holder in holders for key in _as_dict(holder.attributes)]
+    keys = [key for holder in holders for key in sdk_compat.plain(holder.attributes)]
     keys += (event.name for event in span.events)
     return any(str(key).startswith(_AI_NAMESPACES) for key in keys)
+
+
+def is_as_we_made_it(span: ReadableSpan) -> bool:
+    """A quick test, by keys and types alone, for a span of ours that `cleaned` would not change.
+
+    Its size, and whether OTLP can encode its values, are for the caller to check.
+    """
+    if getattr(span.instrumentation_scope, "name", "") != catalog.SCOPE:
+        return False
+    attributes, described = sdk_compat.attributes_of(span), span.status.description
+    is_our_status = not described or isinstance(described, json_text.Cleared)
+    if sdk_compat.links_of(span) or not (
+        is_our_status or described == attributes.get(catalog.ERROR_TYPE)
+    ):
+        return False
+    for event in sdk_compat.events_of(span):
+        if not _is_plain(event.name, sdk_compat.plain(event.attributes)):
+            return False
+    return _is_plain("", attributes)
+
+
+def _is_plain(event: str, attributes: Mapping[str, Any]) -> bool:
+    return _has_no_content(event, tuple(attributes), tuple(map(type, attributes.values())))
+
+
+@lru_cache(maxsize=500)
+def _has_no_content(event: str, keys: tuple[str, ...], types: tuple[type, ...]) -> bool:
+    return not _THEIR_EVENTS.fullmatch(str(event)) and not any(
+        key in KEYS or _is_their_key(key, issubclass(kind, int | float))
+        for key, kind in zip(keys, types, strict=True)
+    )
 
 
 def cleaned(span: ReadableSpan, content: Content) -> ReadableSpan:
     tracer = getattr(span.instrumentation_scope, "name", "")
     # Copied, as the SDK's own mappings are slow to walk.
     holders: tuple[Any, ...] = (span, *span.events, *span.links)
-    parts = [_as_dict(holder.attributes) for holder in holders]
+    parts = [sdk_compat.plain(holder.attributes) for holder in holders]
     is_ours = tracer == catalog.SCOPE and not _others_wrote_on(span, parts, content)
     if is_ours and all(map(_all_fit, parts)):
         return span
@@ -156,10 +187,6 @@ def _redacted(value: object, content: Content) -> Any:
             # Redact the text too: a rule such as `"password": ".*?"` matches only that form.
             return content.text(text)
     return content.value(value)
-
-
-def _as_dict(attributes: Any) -> Mapping[str, Any]:
-    return dict(attributes.copy() if hasattr(attributes, "copy") else attributes or {})
 
 
 def _encodable_scope(scope: InstrumentationScope | None) -> InstrumentationScope | None:
