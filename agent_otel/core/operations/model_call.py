@@ -64,8 +64,11 @@ class ModelCall(ProviderCall):
             self._first_chunk_ns = tick + self._epoch
 
     def _note_chunk(self) -> None:
-        self.first_chunk()
         tick = perf_counter_ns()
+        if self._first_chunk_ns:
+            self._touch(tick)
+        else:
+            self.first_chunk()
         if self._last_chunk_at and len(self._chunk_gaps) < _MAX_CHUNK_GAPS:
             self._chunk_gaps.append((tick - self._last_chunk_at) / 1e9)
             if len(self._chunk_gaps) == _MAX_CHUNK_GAPS:

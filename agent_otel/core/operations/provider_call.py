@@ -110,6 +110,9 @@ class ProviderCall(Operation):
     def record(self, response: Any) -> None:
         """Read a provider's response, or the next chunk of a stream."""
         try:
+            if self._reader is not None and self._reader.read_text(response):
+                self._note_chunk()
+                return
             if self._reader is not None and self._reader.is_followed_by(response):
                 self._set_attempt_aside()  # The body has asked again.
                 self.output = None

@@ -15,13 +15,15 @@ _SCALARS: Final = (str, bytes, int, float, list)
 def fields(value: Any) -> Fields:
     if type(value) is dict:
         return value.get
-    if value is None or isinstance(value, _SCALARS):
+    if value is None:
         return _NO_FIELDS.get
-    if isinstance(value, Mapping):
-        return value.get
     if hasattr(type(value), "__pydantic_fields_set__"):  # Its missing attributes are slow to read.
         extra = value.__pydantic_extra__
         return {**vars(value), **extra}.get if extra else vars(value).get
+    if isinstance(value, _SCALARS):
+        return _NO_FIELDS.get
+    if isinstance(value, Mapping):
+        return value.get
     return lambda name: getattr(value, name, None)
 
 

@@ -12,6 +12,10 @@ from .tool_requests import ToolRequests
 
 _SCALARS = (str, bytes, int, float)
 _REASONS = ("finish_reason", "finishReason", "stop_reason", "stopReason")
+# What a chat chunk, its choice and its delta may hold besides text.
+_BILLED = ("usage", "x_groq", "error")
+_ENDINGS = (*_REASONS, "error")
+_TOOL_USES = ("tool_calls", "executed_tools")
 _CONVERSE_EVENTS = (
     "messageStart",
     "contentBlockStart",
@@ -86,8 +90,26 @@ class ResponseReader:
         """Whether the provider has said that the answer is over."""
         return self._is_completed or bool(self.finish_reasons)
 
+    def read_text(self, chunk: Any) -> bool:
+        """Read a chat chunk that adds only text, as nearly all do. Any other is left unread."""
+        if not (self.text_parts and self.id and self.bill.model):
+            return False
+        get = fields(chunk)
+        if type(choices := get("choices")) is not list or len(choices) != 1:
+            return False
+        choice = fields(choices[0])
+        delta = fields(choice("delta"))
+        if type(text := delta("content")) is not str or not text:
+            return False
+        if any(map(get, _BILLED)) or any(map(choice, _ENDINGS)) or any(map(delta, _TOOL_USES)):
+            return False
+        self.text_parts.append(text)
+        return True
+
     def read(self, response: Any) -> bool:
         """Read a response or a chunk. Returns whether it was a chunk."""
+        if self.text_parts and self.read_text(response):
+            return True
         piece: str | None
         get = fields(response)
         kind = string(get("type")) or ""
