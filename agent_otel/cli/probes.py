@@ -19,7 +19,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from ..core.internal import ConfigError
 from ..telemetry.export.destination import Destination, masked
-from ..telemetry.export.pipeline import logs_api, logs_sdk, process_resource
+from ..telemetry.export.pipeline import logs_api, process_resource
+from ..telemetry.sdk_compat import import_logs_module
 from .checks import Finding
 from .diagnosis import TIMEOUT, check_delivery
 
@@ -85,6 +86,7 @@ class Probe:
         if signal == "logs":
             now = time.time_ns()
             record = logs_api.LogRecord(timestamp=now, body="probe", attributes={"probe": self._id})
+            logs_sdk = import_logs_module("opentelemetry.sdk", "logs")
             return [logs_sdk.ReadableLogRecord(record, self._resource)]
         reader = InMemoryMetricReader()
         meter = MeterProvider([reader], self._resource, shutdown_on_exit=False).get_meter(SERVICE)
