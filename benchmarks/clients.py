@@ -12,21 +12,26 @@ _USAGE = {
 }
 
 
+def _reply(kind, choice, number=1, **rest):
+    choices = [{"index": 0, "finish_reason": None, **choice}] if choice else []
+    head = {"id": f"chatcmpl-{number}", "object": kind, "created": 1, "model": MODEL}
+    return {**head, "choices": choices, **rest}
+
+
+def completion(number):
+    said = {"message": {"role": "assistant", "content": "Shipped."}, "finish_reason": "stop"}
+    return _reply("chat.completion", said, number, usage=_USAGE)
+
+
 def requests(instrument):
     import httpx2
     import openai
 
-    def reply(kind, choice, **rest):
-        choices = [{"index": 0, "finish_reason": None, **choice}] if choice else []
-        head = {"id": "chatcmpl-1", "object": kind, "created": 1, "model": MODEL}
-        return json.dumps({**head, "choices": choices, **rest})
-
-    said = {"message": {"role": "assistant", "content": "Shipped."}, "finish_reason": "stop"}
-    whole = reply("chat.completion", said, usage=_USAGE)
-    chunks = [reply("chat.completion.chunk", {"delta": {"content": "word "}})] * 998
-    chunks.append(reply("chat.completion.chunk", {"delta": {}, "finish_reason": "stop"}))
-    chunks.append(reply("chat.completion.chunk", None, usage=_USAGE))
-    events = [f"data: {chunk}\n\n".encode() for chunk in (*chunks, "[DONE]")]
+    whole = json.dumps(completion(1))
+    chunks = [_reply("chat.completion.chunk", {"delta": {"content": "word "}})] * 998
+    chunks.append(_reply("chat.completion.chunk", {"delta": {}, "finish_reason": "stop"}))
+    chunks.append(_reply("chat.completion.chunk", None, usage=_USAGE))
+    events = [f"data: {data}\n\n".encode() for data in (*map(json.dumps, chunks), "[DONE]")]
 
     def answer(request):
         if b'"stream"' in request.content:

@@ -1,23 +1,43 @@
-"""The soak's agent: default `setup()`, with a tenth of its runs cancelled and a tenth failing."""
+"""The soak's agent, with a tenth of its runs cancelled and a tenth failing.
+
+Each run is for one of many tenants, calls OpenAI's SDK once, and runs one tool on a thread.
+"""
 
 import asyncio
+import itertools
 import json
 import sys
 import time
 from contextlib import suppress
 
 import agent_otel as ao
+import httpx2
+import openai
 import psutil
 
+from benchmarks.clients import completion
 from benchmarks.own_loop import INPUT_TOKENS, MESSAGES, MODEL, MODEL_CALLS, OUTPUT_TOKENS
 
 AT_A_TIME = 1_000
+TENANTS = 10_000
+
+_ids = itertools.count()
+_transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=completion(next(_ids))))
+client = openai.AsyncOpenAI(api_key="unused", http_client=httpx2.AsyncClient(transport=_transport))
+
+
+@ao.tool
+def look_up(order):
+    return "shipped"
 
 
 async def run(number):
     """Makes all eight operations; it is in the last that it fails or is cancelled."""
-    async with ao.Run("support", MESSAGES, session_id=f"session-{number}"):
-        for turn in range(MODEL_CALLS):
+    scope = ao.using(tenant=number % TENANTS, session_id=f"session-{number}")
+    async with scope, ao.Run("support", MESSAGES):
+        await client.chat.completions.create(model=MODEL, messages=MESSAGES)
+        for turn in range(1, MODEL_CALLS):
+            await asyncio.to_thread(look_up, 7) if turn == 1 else look_up(7)
             async with ao.ModelCall(MODEL, "openai", MESSAGES) as call:
                 call.usage = ao.Usage(INPUT_TOKENS, OUTPUT_TOKENS)
                 if turn == MODEL_CALLS - 1 and number % 10 == 0:
@@ -25,9 +45,6 @@ async def run(number):
                 await asyncio.sleep(0)
                 if turn == MODEL_CALLS - 1 and number % 10 == 1:
                     raise TimeoutError
-            if turn < MODEL_CALLS - 1:
-                async with ao.ToolCall("look_up", {"order": 7}) as tool:
-                    tool.output = "shipped"
 
 
 async def quietly(number):
@@ -53,7 +70,7 @@ async def steadily(runs, per_second):
 
 
 def main(service, runs, per_second):
-    telemetry = ao.setup(service_name=service)
+    telemetry = ao.setup(service_name=service, labels=["tenant"])
     began, cpu_before = time.monotonic(), time.process_time()
     resident = asyncio.run(steadily(runs, per_second) if per_second else flat_out(runs))
     seconds = time.monotonic() - began
