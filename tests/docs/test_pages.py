@@ -23,8 +23,12 @@ TRACED = README, OVERVIEW, LANGCHAIN, ADAPTERS = [
 EXAMPLE_ADAPTER = ROOT / "examples" / "smolagents_adapter"
 
 
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
 def samples(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+    return "\n".join(python_blocks(page))
 
 
 def anchors(page):
@@ -64,12 +68,15 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = README.read_text()
-    topics = [page.name for page in PAGES if page.parent.name == "docs"]
+    topics = [page.name for page in PAGES if page.parent == ROOT / "docs"]
     assert [name for name in topics if f"(docs/{name})" not in readme] == []
 
 
-def test_the_readmes_two_lines_give_a_trace(python, receiver, tmp_path):
-    run_samples(samples(README), python, tmp_path)
+@pytest.mark.parametrize("library", ["openai", "langchain"])
+def test_the_readmes_two_lines_give_a_trace(library, python, receiver, tmp_path):
+    [sample] = [block for block in python_blocks(README) if block.startswith(f"from {library}")]
+    assert python_blocks(README)[2:] == [], "a further sample needs a test"
+    run_samples(sample, python, tmp_path)
     run = receiver.span("invoke_agent support")
     assert [span.name for span in receiver.children(run)] == ["chat gpt-4o-mini"]
 
