@@ -68,8 +68,9 @@ def idle_requests(set_up):
 
     SyncAPIClient.request, AsyncAPIClient.request = request, request_async
     if set_up:
+        unpatched = {request.__code__, request_async.__code__}
         set_up()
-        if SyncAPIClient.request is request or AsyncAPIClient.request is request_async:
+        if {SyncAPIClient.request.__code__, AsyncAPIClient.request.__code__} & unpatched:
             raise SystemExit("agent-otel did not attach to OpenAI's SDK")
     settings = {"api_key": "unused", "base_url": "http://127.0.0.1:9"}
     client, async_client = openai.OpenAI(**settings), openai.AsyncOpenAI(**settings)

@@ -68,11 +68,16 @@ class ClientAdapter(Adapter[Any]):
         is_inside = entered() is not None or has_scope_with_hooks()
         return self.in_operations if self.in_operations.active and is_inside else None
 
-    def note_unseen(self, client: Any, what: str, provider: str | None, model: object) -> None:
-        """Call this before a request for text that we cannot read. A guard on it fails closed."""
+    def refuse(self, what: str, client: Any) -> None:
+        """Call this before a model answers by a route that opens no call. A guard fails closed."""
         is_judged = sending_call() is not None or is_serving_remote_call()
         if not is_judged and (attachment := self.attachment_for(client)) is not None:
             refuse_unseen(what, ModelCall, hooks=attachment.hooks)
+
+    def note_unseen(self, client: Any, what: str, provider: str | None, model: object) -> None:
+        """As `refuse`, and the request counts as unpriced."""
+        self.refuse(what, client)
+        if self.attachment_for(client) is not None:
             note_unpriced(provider, model)
 
     def unseen_tools(self, path: str) -> Feature:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 from ...kit import (
@@ -24,9 +25,7 @@ from ...kit import (
     field,
     note_retry,
     note_unpriced,
-    refuse_unseen,
     request_attributes,
-    sending_call,
     server_attributes,
     set_prompt_parts,
 )
@@ -52,9 +51,12 @@ class StainlessAdapter(ClientAdapter):
         module, wrap = self.framework.module, self.requests(self._describe)
         bases = [f"{module}._base_client:{kind}APIClient" for kind in ("Sync", "Async")]
         public = [f"{module}:{kind}{name}" for name in self.clients for kind in ("", "Async")]
+        # In place, since an instrumentor that came first holds the function in a wrapper that it
+        # has put on a subclass or on a client.
+        seam = partial(Seam, wrap=wrap, parameters=("cast_to", "options"))
         routes = [
-            Route([Seam(f"{kind}.request", wrap, ("cast_to", "options")) for kind in kinds])
-            for kinds in (bases, public)
+            Route([seam(f"{kind}.request", in_place=True) for kind in bases]),
+            Route([seam(f"{kind}.request") for kind in public]),
         ]
         sleeps = [Seam(f"{kind}._sleep_for_retry", self._noting_retry) for kind in bases]
         return [
@@ -75,11 +77,6 @@ class StainlessAdapter(ClientAdapter):
             if any(part in kind.__name__ for kind in kinds):
                 return provider
         return provider_at(client.base_url.host) or self.framework.name
-
-    def refuse(self, what: str, client: Any) -> None:
-        """Call this before a model answers by a route that opens no call."""
-        if sending_call() is None and (attachment := self.attachment_for(client)) is not None:
-            refuse_unseen(what, ModelCall, hooks=attachment.hooks)
 
     # Subclasses extend these two.
 
