@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
 from contextlib import nullcontext
+from functools import partial
 from time import perf_counter_ns
 from typing import Any, Final, Generic, TypeAlias, TypeVar
 
@@ -18,7 +19,6 @@ T = TypeVar("T")
 # Whether each chunk is `read`, or else a function that is given each in its place.
 Reads: TypeAlias = bool | Callable[[Any], None]
 
-_OPEN_STREAMS: Final = "agent_otel.open_streams"  # In the state of the calls' parent.
 _END: Final[Any] = object()
 
 
@@ -143,10 +143,10 @@ class OwnResponse(Response):
         internal.limit(call, DELIVERED, "output")
         phases.leave_unattended(call)
         internal.outlive_parent(call)
-        if (parent := call.parent) is not None and not internal.chain_of(call).after:
-            streams = _open_streams(parent)
+        around = (op for op in internal.lineage(call) if not (op is call or internal.end_ns(op)))
+        for streams in map(_open_streams, around):
             streams.add(self)
-            internal.at_end(call, lambda _: streams.discard(self))
+            internal.at_end(call, partial(_forget, streams, self))
         if self._stream is None or (stream := self._stream()) is None:
             self._drop()
             return
@@ -168,9 +168,13 @@ class OwnResponse(Response):
         else:
             self._close(outcomes.CANCELLED, 0)
 
-    def drop_if_left(self) -> None:
-        """A `break` closes nothing, so a stream that is half read ends with its call's parent."""
-        if self._read_at and not self._is_reading:
+    def drop_if_left(self, ended: Operation) -> None:
+        """A `break` closes nothing, so a half-read stream ends with any operation around it.
+
+        So does an unread one, if that has raised: the traceback would keep the stream for ever.
+        """
+        is_left = self._read_at or isinstance(ended.error, BaseException)
+        if is_left and not (self._is_reading or internal.chain_of(self._call).after):
             self._drop()
 
     def _drop(self) -> None:
@@ -193,11 +197,15 @@ class OwnResponse(Response):
             call.output = requests.beside(call.text) if requests else call.text or None
 
 
-def _open_streams(parent: Operation) -> set[OwnResponse]:
+def _open_streams(op: Operation) -> set[OwnResponse]:
     streams: set[OwnResponse] = set()
-    if (known := parent.state.setdefault(_OPEN_STREAMS, streams)) is streams:
-        internal.at_end(parent, lambda _: [each.drop_if_left() for each in list(streams)])
+    if (known := op.state.setdefault(internal.streams.OPEN_STREAMS, streams)) is streams:
+        internal.at_end(op, lambda op: [each.drop_if_left(op) for each in list(streams)])
     return known  # type: ignore[no-any-return]
+
+
+def _forget(streams: set[OwnResponse], response: OwnResponse, call: Operation) -> None:
+    streams.discard(response)
 
 
 class ResponseFormat(Format[R], Generic[R]):

@@ -19,6 +19,8 @@ from . import phases, sync
 from .hooked_node import HookedNode
 
 _MAX_TEXT_PIECES: Final = 100_000
+# In an operation's state: the providers' streams that were opened beneath it and have not ended.
+OPEN_STREAMS: Final = "agent_otel.open_streams"
 
 
 class Stream:
@@ -69,7 +71,7 @@ class Stream:
 def follow(op: HookedNode, result: Any) -> Any:
     """What to hand the caller for the result of `phases.perform`."""
     if op._end_ns or type(result) not in phases.LAZY_RESULTS:
-        return result
+        return _handed_over(op, result)
     follower: Any
     if isinstance(result, GeneratorType):
         follower = generator_function(Stream, yields_first=True)(op, result)
@@ -91,6 +93,13 @@ def follow(op: HookedNode, result: Any) -> Any:
     return follower
 
 
+def _handed_over(op: HookedNode, result: Any) -> Any:
+    """A stream's open call keeps `op`, so a stream in `op`'s output could never be freed."""
+    if op.state.get(OPEN_STREAMS) and type(result) is not str:
+        op.output = None
+    return result
+
+
 def _cancel_if_unstarted(op: HookedNode) -> None:
     if not op._ending:
         sync.run_sync(phases.close(op, False, None, outcomes.CANCELLED))
@@ -108,7 +117,7 @@ async def _follow_coroutine(op: HookedNode, source: Awaitable[Any]) -> Any:
         await phases.close(op, True, error)
         raise
     await phases.succeed(op, True)
-    return op.output
+    return _handed_over(op, op.output)
 
 
 def generator_function(
