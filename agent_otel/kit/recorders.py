@@ -100,14 +100,22 @@ def _waits_for(call: Operation, request: ProviderCall) -> bool:
 class UsageRecorder:
     """Reads the parts of one response. It holds its call weakly: that may keep the response."""
 
-    __slots__ = ("_call", "_counted", "_earlier", "_is_second_hand", "reader")
+    __slots__ = ("_call", "_counted", "_earlier", "_is_new", "_is_second_hand", "reader")
 
     def __init__(
-        self, call: ProviderCall, origin: str | None, is_second_hand: bool = False
+        self,
+        call: ProviderCall,
+        origin: str | None,
+        is_second_hand: bool = False,
+        is_new: bool = False,
     ) -> None:
-        """`is_second_hand` is for a gateway library's copy of a response that may pass us too."""
+        """`is_second_hand` is for a gateway library's copy of a response that may pass us too.
+
+        `is_new` is for a request that is yet to be sent. No earlier response is its, whatever
+        ids the server gives.
+        """
         self._call, self.reader = weakref.ref(call), ResponseReader()
-        self._is_second_hand = is_second_hand
+        self._is_second_hand, self._is_new = is_second_hand, is_new
         self._earlier = len(internal.joined_responses(call) or ())  # Those of other requests.
         self._counted: Usage | None = None  # What had been reported when the call ended.
         self.reader.bill.origin = origin
@@ -132,7 +140,8 @@ class UsageRecorder:
             if self._is_second_hand and (wants_all or len(known) > self._earlier):
                 return
             # One response may be polled for, or pass through two clients.
-            if same := next((r for r in known if reader.id and r.id == reader.id), None):
+            others = known[self._earlier :] if self._is_new else known
+            if same := next((r for r in others if reader.id and r.id == reader.id), None):
                 reader = self.reader = same
                 same.read(part)
             else:

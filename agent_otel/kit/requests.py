@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from copy import deepcopy
 from inspect import isawaitable
 from typing import Any, Final, NamedTuple
@@ -34,6 +35,8 @@ UNPRICED_REQUEST: Final = "agent_otel.unpriced_request"
 
 # Set-ups that wait until a process turns out to call a model. Each must be safe to repeat.
 before_first_request: Final[list[Callable[[], None]]] = []
+
+_is_in_unpriced: Final = ContextVar("agent_otel.unpriced_request", default=False)
 
 
 class Request(NamedTuple):
@@ -87,10 +90,22 @@ def note_retry(reason: object) -> None:
 
 def note_unpriced(provider: str | None, model: object) -> None:
     """For a billed request that we cannot read, such as one for an image. It counts as missing."""
-    if sending_call() is None and not is_serving_remote_call():
+    if sending_call() is None and not (is_serving_remote_call() or _is_in_unpriced.get()):
         details = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
         known = {key: value for key, value in details.items() if isinstance(value, str)}
         internal.emit_in(internal.current(), UNPRICED_REQUEST, known)
+
+
+@contextmanager
+def unpriced_request(provider: str | None, model: object) -> Iterator[None]:
+    """As `note_unpriced`, around a request that may pass other clients, or fail unbilled."""
+    outer = _is_in_unpriced.get()
+    _is_in_unpriced.set(True)
+    try:
+        yield
+    finally:
+        _is_in_unpriced.set(outer)  # Not by token: a task that is freed unwinds in another context.
+    note_unpriced(provider, model)
 
 
 def _has_unasked_hooks(attachment: Attachment, owner: ProviderCall) -> bool:
@@ -121,7 +136,7 @@ async def _join(attachment: Attachment, owner: ProviderCall, request: Request, w
         _pass_details(op, owner)
         if form.is_gateway:
             other_clients.watch(attachment.adapter)
-    response = Response(owner, UsageRecorder(owner, origin, form.is_gateway))
+    response = Response(owner, UsageRecorder(owner, origin, form.is_gateway, is_new=True))
     with nullcontext() if sending_call() is owner else inside(owner):
         try:
             result = await _sent(send, op, wait)

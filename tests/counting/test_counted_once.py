@@ -1,10 +1,13 @@
 """A request counts once, however the user's own code reports it too."""
 
+import httpx2 as httpx
+import openai
 import pytest
 
 import agent_otel as ao
-from tests.counting.asking import ask, totals
-from tests.support.model_script import REQUEST_MODEL, Tokens
+from tests.counting.asking import TOKENS, ask, request, totals
+from tests.support.model_formats import ChatCompletions
+from tests.support.model_script import REQUEST_MODEL, Reply, Tokens
 
 
 def call():
@@ -187,3 +190,88 @@ def test_a_request_outside_any_operation_is_seen_only_when_asked_for(client, mod
     ask(client, model)
     assert seen.metric("agent_otel_cost_usd_total", gen_ai_agent_name="") > 0
     assert seen.span("chat *").parent is None
+
+
+def test_a_report_may_name_the_model_as_the_answer_or_a_gateway_does(client, model, seen):
+    with ao.Run("support"):
+        for name in ("{answered}", "openai/{asked}", ""):
+            response = ask(client, model)
+            with ao.ModelCall(name.format(answered=response.model, asked=REQUEST_MODEL)) as own:
+                own.usage = usage_of(response)
+
+    assert response.model != REQUEST_MODEL
+    assert totals(seen) == (300, 30)
+
+
+def test_a_report_may_leave_cached_tokens_out_of_the_input(client, model, seen):
+    with ao.Run("support"):
+        ask(client, model, Tokens(100, 10, 60))
+        with call() as own:
+            own.usage = ao.Usage(40, 10)
+
+    assert totals(seen) == (100, 10)
+
+
+def test_a_report_may_end_before_the_stream_does(client, model, seen):
+    with ao.Run("support"):
+        chunks = ask(client, model, stream=True)
+        with call() as own:
+            own.usage = usage_of(next(chunk for chunk in chunks if chunk.usage))
+        list(chunks)
+        assert totals(seen) == (100, 10)
+        with call() as other:
+            other.usage = ao.Usage(100, 10)
+
+    assert totals(seen) == (200, 20)
+
+
+def test_the_users_count_stands_for_a_stream_that_had_none(client, model, seen):
+    with ao.Run("support"):
+        chunks = client.chat.completions.create(**request(model), stream=True)
+        with call() as own:
+            for chunk in chunks:
+                own.record(chunk)
+            own.usage = ao.Usage(90, 9)
+
+    assert totals(seen) == (90, 9)
+
+
+def answering(name):
+    """A client whose server gives every response the same id."""
+    answer = {**ChatCompletions().whole(Reply("Yes.", tokens=TOKENS, id="same")), "model": name}
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=answer))
+    client = openai.OpenAI(
+        base_url="http://127.0.0.1:9",
+        api_key="unused",
+        http_client=httpx.Client(transport=transport),
+    )
+    return lambda: client.chat.completions.create(model=name, messages=[])
+
+
+@pytest.mark.parametrize("name", ["own-model", REQUEST_MODEL])
+def test_a_cost_that_is_reported_afterwards_is_kept(name, seen):
+    send = answering(name)
+    with ao.Run("support", hooks=ao.policies.budget(cost=0.005)) as run:
+        for _ in range(4):  # At the rate for unpriced tokens, three would be over the budget.
+            response = send()
+            with ao.ModelCall(name) as own:
+                own.record(response)
+                own.cost = 0.0005
+
+    assert totals(seen) == (400, 40)
+    assert run.cost == pytest.approx(0.002)
+    assert seen.metric("agent_otel_cost_usd_total") == pytest.approx(0.002)
+
+
+def test_responses_that_share_an_id_count_once_each(seen):
+    send = answering(REQUEST_MODEL)
+    with ao.Run("support"):
+        for response in [send(), send()]:
+            with call() as own:
+                own.record(response)
+        assert totals(seen) == (200, 20)
+        with call():
+            send()
+            send()
+
+    assert totals(seen) == (400, 40)

@@ -173,14 +173,40 @@ class ProviderCall(Operation):
 
     def _drop_if_repeated(self) -> None:
         """For figures that are given after the request, which a client's own call has counted."""
+        missed = None
         if not self._leaves_tokens:
-            is_new_to_run = repeats.is_outside_runs(self)
-            if self._is_from_client or not repeats.claim(self):
+            if self._is_from_client or (self._is_repeat and not self._usage):
                 return
-            if is_new_to_run:  # Its budget must not miss them.
-                self._add_to_runs(self._usage, self._attempt_cost(), self._unpriced_attempts())
-        self._usage, self._stated_cost, self._responses = NO_USAGE, None, ()
+            counted = repeats.claim(self)
+            if counted is None or (counted.usage == NO_USAGE and self._usage):
+                return  # The second is the user's own count, for a stream that had none.
+            missed = self._cost_beyond(counted)
+            if not counted.is_in_a_run:  # This run's budget must not miss it.
+                cost = self._attempt_cost()
+                rest = cost and cost - (missed or 0)
+                self._add_to_runs(self._usage, rest, self._unpriced_attempts())
+            elif missed is not None and counted.unpriced:
+                self._take_back_unpriced(counted.unpriced)
+        self._usage, self._stated_cost, self._responses = NO_USAGE, missed, ()
         self._is_repeat = not self._earlier_usage
+
+    def _cost_beyond(self, counted: repeats.Counted) -> float | None:
+        """What the user's own cost or price adds to the cost that was counted."""
+        if not counted.usage:
+            return None
+        if counted.cost is None:
+            return self._attempt_cost()
+        more = (self._stated_cost or 0) - counted.cost
+        return more if more > 0 else None
+
+    def _take_back_unpriced(self, usage: Usage) -> None:
+        """These tokens turn out to have a cost, so budgets stop charging their high rate."""
+        with totals_lock:
+            for run in self._run._and_outer_runs() if self._run else ():
+                run._unpriced = Usage(
+                    (run._unpriced.input_tokens or 0) - (usage.input_tokens or 0),
+                    (run._unpriced.output_tokens or 0) - (usage.output_tokens or 0),
+                )
 
     # Cost
 

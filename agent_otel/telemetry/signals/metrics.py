@@ -146,6 +146,7 @@ class Metrics:
     def _embedding_call(self, call: EmbeddingCall, record: Record, at: Exemplar) -> None:
         names, error = record.names, record.error_type
         if internal.is_repeat(call):
+            self._add_cost(call.cost, record)
             return
         histograms, model = self.store.histograms, _model_labels(call, names)
         if internal.was_executed(call):
@@ -158,6 +159,7 @@ class Metrics:
     def _model_call(self, call: ModelCall, record: Record, at: Exemplar) -> None:
         names, error = record.names, record.error_type
         if internal.is_repeat(call):
+            self._add_cost(call.cost, record)
             return
         histograms, model = self.store.histograms, _model_labels(call, names)
         by_error, usage = (*model, error), call.usage
@@ -179,7 +181,7 @@ class Metrics:
         self._spend(call, record, model, bool(internal.first_chunk_ns(call)))
 
     def _spend(self, call: ProviderCall, record: Record, model: Labels, has_chunks: bool) -> None:
-        names, theirs = record.names, record.dimensions.labels
+        theirs = record.dimensions.labels
         counters, by_modality = self.store.counters, (*model, _MODALITY, *theirs)
         usage, cost = call.usage, call.cost
         if usage.input_tokens:
@@ -193,11 +195,19 @@ class Metrics:
         if usage.reasoning_tokens:
             counters[catalog.REASONING_TOKENS][*model, *theirs].value += usage.reasoning_tokens
 
-        priced = (names.agent, names.provider, names.name, *theirs)
         if cost is not None:
-            counters[catalog.COST][priced].value += cost
+            self._add_cost(cost, record)
         elif usage or has_chunks or (internal.was_executed(call) and call.outcome == outcomes.OK):
-            counters[catalog.UNPRICED_CALLS][priced].value += 1
+            counters[catalog.UNPRICED_CALLS][_cost_labels(record)].value += 1
+
+    def _add_cost(self, cost: float | None, record: Record) -> None:
+        if cost is not None:
+            self.store.counters[catalog.COST][_cost_labels(record)].value += cost
+
+
+def _cost_labels(record: Record) -> Labels:
+    names = record.names
+    return names.agent, names.provider, names.name, *record.dimensions.labels
 
 
 def _model_labels(call: ProviderCall, names: Names) -> Labels:
