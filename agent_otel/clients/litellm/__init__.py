@@ -23,7 +23,7 @@ from ...kit import (
 )
 from ...kit.patching import Wrap
 from .. import LITELLM
-from . import background, endpoints, retries, routers
+from . import background, endpoints, retries, routers, unread
 from .endpoints import Endpoint
 
 _LITELLM: Final = import_module("litellm")
@@ -56,6 +56,7 @@ class LiteLLMAdapter(ClientAdapter):
             self._routers,
             retries.feature(),
             *background.features(),
+            *unread.features(self),
         ]
 
     def _feature(self, endpoint: Endpoint) -> Feature:

@@ -84,7 +84,7 @@ def describe(
     endpoint: Endpoint, patches: Patches, original: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Request:
     given = {**dict(zip(endpoint.positional, args, strict=False)), **kwargs}
-    name, provider = _model_and_provider(given)
+    name, provider = model_and_provider(given)
     asked = given.get(endpoint.input)
     op: ProviderCall
     if endpoint.operation == "embeddings":
@@ -115,7 +115,7 @@ def _tools(given: Mapping[str, Any]) -> Any:
     return tools
 
 
-def _model_and_provider(given: Mapping[str, Any]) -> tuple[str | None, str | None]:
+def model_and_provider(given: Mapping[str, Any]) -> tuple[str | None, str | None]:
     """LiteLLM's own `get_llm_provider` is not asked: it may print, or log in to a provider."""
     litellm, model = sys.modules["litellm"], given.get("model")
     if not isinstance(model, str):

@@ -4,8 +4,10 @@ import asyncio
 import dataclasses
 import gc
 import inspect
+import json
 import threading
 import weakref
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import import_module
 
 import pytest
@@ -298,11 +300,12 @@ async def test_the_logging_worker_keeps_no_run_alive(litellm, local, model, monk
     assert payload() is None
 
 
-async def test_without_any_one_seam_a_request_still_counts(litellm, local, model, monkeypatch):
+async def test_without_any_inner_seam_a_request_still_counts(litellm, local, model, monkeypatch):
     adapter, resolve = Adapter.loaded["litellm"], Seam.resolve
     paths = {seam.path for route in adapter.choice.routes for seam in route.seams}
+    public = {path for path in paths if path.startswith("litellm:") and "retries" not in path}
     try:
-        for path in sorted(paths - {"litellm:completion", "litellm:acompletion"}):
+        for path in sorted(paths - public):
             monkeypatch.setattr(Seam, "resolve", lambda s, path=path: s.path != path and resolve(s))
             adapter.choose_routes()
             async with ao.Run("worker") as run:
@@ -311,3 +314,55 @@ async def test_without_any_one_seam_a_request_still_counts(litellm, local, model
     finally:
         monkeypatch.undo()
         adapter.choose_routes()
+
+
+@pytest.fixture
+def media():
+    """Options for a server whose one answer does for an image, for speech and for a ranking."""
+    ranking = {"id": "1", "results": [{"index": 0, "relevance_score": 1}], "meta": {}}
+    body = json.dumps({"created": 1, "data": [{"b64_json": "AA=="}], **ranking}).encode()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(400 if "/broken/" in self.path else 200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield {"api_base": f"http://127.0.0.1:{server.server_port}", "api_key": "unused"}
+        server.shutdown()
+
+
+@both_ways
+async def test_images_speech_and_rankings_count_once_as_unpriced(a, litellm, media, exported):
+    def send(name, *args, **options):
+        return settled(getattr(litellm, a + name)(*args, **media | options))
+
+    async with ao.Run("worker"):
+        await send("image_generation", prompt="A cat", model="openai/dall-e-3")
+        await send("speech", "openai/tts-1", input="Hi", voice="alloy")
+        await send("rerank", "cohere/rerank-v3.5", "Hi", ["Hello"])
+        with pytest.raises(Exception, match="400"):
+            await send(
+                "speech",
+                "openai/tts-1",
+                input="Hi",
+                voice="alloy",
+                api_base=f"{media['api_base']}/broken",
+            )
+
+    seen = exported()
+    for name in ("dall-e-3", "tts-1", "rerank-v3.5"):
+        assert seen.count("agent_otel.unpriced.calls", gen_ai_request_model=name) == 1
+
+
+@both_ways
+async def test_text_that_we_cannot_read_does_not_pass_a_guard(a, litellm, media, judged, crashes):
+    with pytest.raises(ao.HookError, match="generate_content"), ao.Run("worker"):
+        await settled(
+            getattr(litellm, f"{a}generate_content")("gemini/gemini-2.5-flash", [], **media)
+        )
+    crashes.clear()
