@@ -1,8 +1,10 @@
 """Runs the client contract on every driver in `drivers/`, sync and async. Select with `-k`."""
 
+import gc
 import importlib
 import inspect
 import os
+import ssl
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,9 @@ def pytest_configure(config):
     environment = clean_env(**OPT_OUTS)
     os.environ.clear()
     os.environ.update(environment)  # Before the SDKs are imported, which is when they read it.
+    # No test uses TLS, and loading the authorities is most of what making a client costs.
+    for name in ("load_verify_locations", "set_default_verify_paths"):
+        setattr(ssl.SSLContext, name, lambda *args, **kwargs: None)
 
 
 def drivers():
@@ -48,6 +53,13 @@ def pytest_generate_tests(metafunc):
             marks = [pytest.mark.skip(reason=f"{kind.name}: {reason}") for reason in reasons]
             cases.append(pytest.param((kind, way == "async"), id=f"{kind.name}-{way}", marks=marks))
     metafunc.parametrize("driver", cases, indirect=True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """The SDKs' modules hold many objects, which every `gc.collect()` would go through."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,8 @@
 """What one test exported, read back from a real OTLP receiver."""
 
+import copy
+from functools import cached_property
+
 from tests.support import conventions
 from tests.support.model_script import Tokens
 
@@ -33,44 +36,73 @@ class Exported:
 
     def __init__(self, telemetry, receiver):
         self._telemetry, self._receiver = telemetry, receiver
-        self._earlier_points = []
+        self._earlier = None  # The receiver, as it was when the last test had exported metrics.
+        self._checked_series = set()
         self.settle = lambda: None
 
     def __call__(self):
         self.settle()
         assert self._telemetry.flush(60)
-        return Snapshot(self._receiver, self._earlier_points)
+        return Snapshot(self._receiver, self._earlier)
 
     def forget(self):
         """Hold what has come so far to the conventions, and start counting again from here."""
         seen = self()
-        self._earlier_points = seen.points or self._earlier_points
+        if latest := seen.messages("metrics")[-1:]:
+            self._earlier = seen._received
         self._receiver.clear()
         if any(span.scope == "agent_otel" for span in seen.spans):
-            conventions.check(spans=seen.messages("traces"), metrics=seen.messages("metrics")[-1:])
+            metrics = [self._unchecked(message) for message in latest]
+            conventions.check(spans=seen.messages("traces"), metrics=metrics)
+
+    def _unchecked(self, message):
+        """Without the metrics that have no new series. Every export repeats all earlier tests'."""
+        kept = type(message)()
+        for batch in message.resource_metrics:
+            kept_batch = kept.resource_metrics.add(resource=batch.resource)
+            for scoped in batch.scope_metrics:
+                kept_batch.scope_metrics.add(
+                    scope=scoped.scope,
+                    schema_url=scoped.schema_url,
+                    metrics=list(filter(self._has_new_series, scoped.metrics)),
+                )
+        return kept
+
+    def _has_new_series(self, metric):
+        """A cumulative metric loses no series, so their number tells."""
+        kind = metric.WhichOneof("data")
+        series = metric.name, len((data := getattr(metric, kind)).data_points)
+        is_cumulative = kind != "gauge" and data.aggregation_temporality == 2
+        is_new = not is_cumulative or series not in self._checked_series
+        self._checked_series.add(series)
+        return is_new
 
 
 class Snapshot:
     """Spans are picked by their GenAI operation, whoever made them, so a duplicate shows."""
 
-    def __init__(self, receiver, earlier_points):
+    def __init__(self, receiver, earlier):
+        receiver = self._received = copy.copy(receiver)
+        receiver.requests = list(receiver.requests)
         self.spans = sorted(receiver.spans, key=lambda span: span.start_ns)
-        self.points = receiver.points()
         self.logs = receiver.logs
         self.raw = receiver.raw
-        self._requests = list(receiver.requests)
-        self._earlier_points = earlier_points
+        self._earlier = earlier
         self._by_id = {span.span_id: span for span in self.spans}
         self.runs, self.plans, self.model_calls, self.tool_calls = (
             [span for span in self.spans if _kind(span) == kind] for kind in _OPERATIONS
         )
+
+    @cached_property
+    def points(self):
+        return self._received.points()
 
     @property
     def traces(self):
         return {span.trace_id for span in self.spans}
 
     def messages(self, signal):
-        return [request.message for request in self._requests if request.signal == signal]
+        return [request.message for request in self._received.requests if request.signal == signal]
 
     def run(self, name="worker"):
         return self._only(self.runs, "gen_ai.agent.name", name)
@@ -104,21 +136,13 @@ class Snapshot:
 
     def count(self, metric, **labels):
         """How much a counter, or a histogram's count, grew. Write labels with underscores."""
-        return _total(self.points, metric, labels) - _total(self._earlier_points, metric, labels)
+        earlier = self._earlier.total(metric, labels) if self._earlier else 0
+        return self._received.total(metric, labels) - earlier
 
     def gauge(self, metric):
-        return _total(self.points, metric, {})
+        return self._received.total(metric)
 
     def _only(self, spans, key, value):
         found = [span for span in spans if span.attributes.get(key) == value]
         assert len(found) == 1, f"{len(found)} for {value!r} in {[s.name for s in self.spans]}"
         return found[0]
-
-
-def _total(points, metric, labels):
-    return sum(
-        point.value
-        for point in points
-        if point.name == metric
-        and labels.items() <= {k.replace(".", "_"): v for k, v in point.attributes.items()}.items()
-    )

@@ -248,12 +248,16 @@ class OtlpReceiver:
     @property
     def all_points(self):
         """Every data point of every export, oldest first."""
+        return self._points_named(None)
+
+    def _points_named(self, name):
         return [
             point
             for message in self._messages("metrics")
             for batch in message.resource_metrics
             for scoped in batch.scope_metrics
             for metric in scoped.metrics
+            if name in (None, metric.name)
             for point in _points(metric, _attributes(batch.resource))
         ]
 
@@ -277,8 +281,8 @@ class OtlpReceiver:
         """
         wanted = _underscored((labels or {}) | more_labels).items()
         newest = {}
-        for point in self.all_points:
-            if name in (None, point.name) and wanted <= _underscored(point.attributes).items():
+        for point in self._points_named(name):
+            if wanted <= _underscored(point.attributes).items():
                 writer = point.resource.get("service.instance.id")
                 newest[writer, point.name, repr(sorted(point.attributes.items()))] = point
         return list(newest.values())
