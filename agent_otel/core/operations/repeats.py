@@ -18,7 +18,7 @@ class Counted(NamedTuple):
     """What was counted for one response. It holds no content."""
 
     is_in_a_run: bool
-    id: str | None = None
+    id: str = ""
     models: tuple[str, ...] = ()  # As asked for, and as answered.
     usage: Usage | None = None  # None if only the id is known.
     cost: float | None = None
@@ -65,7 +65,8 @@ def claim(call: Any) -> Counted | None:
     known = _ids.pop(response_id, None) if response_id else None
     if run is None or not (response_id or call._usage):
         return known
-    for counted in tuple(recent := run.state.get(_UNCLAIMED, ())):
+    recent: deque[Counted] = run.state.get(_UNCLAIMED) or deque()
+    for counted in tuple(recent):
         if _tells_of(call, counted):
             with suppress(ValueError):  # Another thread has claimed it.
                 recent.remove(counted)
@@ -86,7 +87,7 @@ def _id_of(call: Any) -> str:
 
 def _counted(call: Any) -> Counted:
     models = tuple(_short(name) for name in (call.name, call.response_model) if type(name) is str)
-    return Counted(call._run is not None, _id_of(call) or None, models, call.usage, call.cost)
+    return Counted(call._run is not None, _id_of(call), models, call.usage, call.cost)
 
 
 def _tells_of(call: Any, counted: Counted) -> bool:
