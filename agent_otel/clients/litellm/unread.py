@@ -29,8 +29,9 @@ _TEXTS: Final = {"generate_content": 0, "generate_content_stream": 0}
 
 def features(adapter: ClientAdapter) -> list[Feature]:
     wraps = {
-        f"litellm:{way}{name}": partial(_counting, adapter, name, place)
-        for name, place in (_MEDIA | _TEXTS).items()
+        f"{module}:{way}{name}": partial(_counting, adapter, name, place)
+        for module, functions in (("litellm", _MEDIA), ("litellm.google_genai", _TEXTS))
+        for name, place in functions.items()
         for way in ("", "a")
     }
     return [

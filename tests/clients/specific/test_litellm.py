@@ -363,6 +363,8 @@ async def test_images_speech_and_rankings_count_once_as_unpriced(a, litellm, med
 async def test_text_that_we_cannot_read_does_not_pass_a_guard(a, litellm, media, judged, crashes):
     with pytest.raises(ao.HookError, match="generate_content"), ao.Run("worker"):
         await settled(
-            getattr(litellm, f"{a}generate_content")("gemini/gemini-2.5-flash", [], **media)
+            getattr(litellm.google_genai, f"{a}generate_content")(
+                "gemini/gemini-2.5-flash", [], **media
+            )
         )
     crashes.clear()
