@@ -246,8 +246,13 @@ class TelemetryHooks:
             self._spans.end(op, record)
 
     def _on_crash(self, hook: str, error: BaseException, subject: Subject | None) -> None:
-        if not replay.is_replaying():
-            self.metrics.store.add(catalog.HOOK_ERRORS, (agent_of(subject), sanitise.name(hook)))
+        if replay.is_replaying():
+            return
+        hook = sanitise.name(hook)
+        self.metrics.store.add(catalog.HOOK_ERRORS, (agent_of(subject), hook))
+        op = subject if subject is None or isinstance(subject, Operation) else subject.parent
+        if isinstance(op, Operation) and (record := internal.telemetry_of(op)) is not None:
+            self._spans.hook_crashed(record, hook, error, internal.now_ns(op))
 
     def _on_limit(self, limit: str, subject: Subject | None) -> None:
         self.count_limit(limit, agent_of(subject))

@@ -46,7 +46,8 @@ _TOOL = (
     "tool.name tool.call.id tool.type tool.description tool.call.arguments tool.call.result "
     "transfer.mode transfer.target.name"
 )
-# Our spans that are no operation: a stall and a score.
+# Our spans that are no operation: a stall, a score and a late crash of a hook.
+_INSTANTS = ("agent_otel.stalled", "agent_otel.hook.crashed")
 _INSTANT = (
     "agent.name conversation.id tool.name tool.type request.model provider.name data_source.id "
     "evaluation.name evaluation.score.value evaluation.score.label"
@@ -188,7 +189,7 @@ def breaches(item):
 
 def _span_breaches(span):
     attributes = span.attributes
-    if span.name == "agent_otel.stalled" or "gen_ai.evaluation.name" in attributes:
+    if span.name in _INSTANTS or "gen_ai.evaluation.name" in attributes:
         yield from _key_breaches(attributes, "", _INSTANT)
         return
     outcome = attributes.get("agent_otel.outcome")

@@ -67,6 +67,7 @@ class Record:
         "above",
         "content",
         "context",
+        "crashed_hooks",
         "dimensions",
         "error_type",
         "given_name",
@@ -95,6 +96,7 @@ class Record:
         self.context = _NO_CONTEXT
         self.owns_span = False
         self.span_events = 0
+        self.crashed_hooks: tuple[str, ...] = ()
         self.above: ForeignSpan | None = None
         # For a model call: the tokens on the client's own spans, and whether our span has tokens.
         self.their_usage: dict[str, int] | None = None

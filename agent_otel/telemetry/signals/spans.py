@@ -40,6 +40,7 @@ from agent_otel.telemetry.signals import stacks
 from agent_otel.telemetry.signals.ids import in_trace, with_ids_of
 from agent_otel.telemetry.signals.record import Record, decided_by, time_to_first_chunk
 
+HOOK_CRASHED = "agent_otel.hook.crashed"
 MAX_PAUSED_RUNS = 10_000
 # The SDK's default. Past it, a span keeps its newest events.
 MAX_EVENTS = 128
@@ -120,6 +121,22 @@ class Spans:
             record.span_events += 1
             if record.span_events > MAX_EVENTS:
                 record.on_limit("span_events")
+
+    def hook_crashed(self, record: Record, hook: str, error: BaseException, at_ns: int) -> None:
+        """Shows a hook's first crash on this operation. A hook on chunks may crash at each."""
+        if hook in record.crashed_hooks or not record.ids.trace_flags.sampled:
+            return
+        record.crashed_hooks += (hook,)
+        fields = {"agent_otel.hook": hook, "exception.type": sanitise.name(type(error).__name__)}
+        if stack := stacks.of_exception(error):
+            fields["exception.stacktrace"] = stack
+        if record.span.is_recording():
+            self.add_event(record, HOOK_CRASHED, fields, at_ns)
+            return
+        # A hook in the background can outlast the span.
+        if record.names.agent:
+            fields[catalog.AGENT] = record.names.agent
+        self.instant(HOOK_CRASHED, {**record.dimensions.attributes, **fields}, record.context)
 
     def _describe(self, op: Any, record: Record) -> None:
         attributes = self._own_attributes(op, record) if op.attributes else {}

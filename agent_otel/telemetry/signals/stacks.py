@@ -73,7 +73,15 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
 def _formatted(heading: str, lines: list[Line]) -> Iterator[str]:
     yield f"{heading} (most recent call last):"
     for path, number, function in lines[-MAX_FRAMES:]:
-        yield f'  File "{sanitise.name(path)}", line {number}, in {sanitise.name(function)}'
+        yield f'  File "{sanitise.name(_short(path))}", line {number}, in {sanitise.name(function)}'
+
+
+def _short(path: str) -> str:
+    """A library's file without where it is installed, which makes each line wrap in Jaeger."""
+    for prefix in (f"site-packages{os.sep}", f"dist-packages{os.sep}", _STANDARD[0]):
+        if prefix in path:
+            return os.path.join("...", path.rpartition(prefix)[2])
+    return path
 
 
 def _text(lines: Iterable[str]) -> str:
