@@ -10,6 +10,7 @@ groups:
       - record: agent_otel:addresses
         expr: "1"
         labels:
+          # Grafana cannot read this: its exemplars have a copy, in datasources/agent-otel.yml.
           jaeger: http://localhost:16686
           grafana: http://localhost:3000
           # A dashboard. Your own copy of docs/runbooks.md on the web works too.
@@ -425,8 +426,9 @@ groups:
             {{ or $labels.gen_ai_tool_name "tool" }} calls failed in 10 minutes
             (threshold {{ range printf "agent_otel:limit{threshold='tool_failure_ratio',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ .Value | humanizePercentage }}{{ end }}).
           description: >-
-            Failures by tool:{{ range printf "sort_desc(topk(3, agent_otel:recent{of='tool_failures',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q} > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
-            {{ .Labels.gen_ai_tool_name }} ({{ .Value | humanize }}){{ end }}
+            {{- range $i, $part := printf "sort_desc(topk(3, sum by (gen_ai_tool_name,error_type) (sum_over_time(agent_otel:new{of='tool_failures',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[9m59s])) > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if $i }},{{ else }}Failures by tool:{{ end }}
+            {{- with $part.Labels.gen_ai_tool_name }} {{ . }}{{ end }}{{ with $part.Labels.error_type }} {{ . }}{{ end }} ({{ humanize .Value }}){{ end }}
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -439,6 +441,7 @@ groups:
             {{- with .Labels.error_type }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"error.type":%q` $tags . }}{{ end }}{{ end }}
             {{- end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -466,6 +469,10 @@ groups:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: {{ $value | humanizePercentage }} of plans were rejected in 10 minutes
             (threshold {{ range printf "agent_otel:limit{threshold='plan_rejection_ratio',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ .Value | humanizePercentage }}{{ end }}).
+          description: >-
+            {{- range $i, $part := printf "sort_desc(topk(3, sum by (rejected_by) (sum_over_time(agent_otel:new{of='plan_rejections',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[9m59s])) > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if $i }},{{ else }}Rejected by:{{ end }}
+            {{- with $part.Labels.rejected_by }} {{ . }}{{ end }} ({{ humanize .Value }}){{ end }}
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -477,6 +484,7 @@ groups:
             {{- with .Labels.rejected_by }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"agent_otel.rejected_by":%q` $tags . }}{{ end }}{{ end }}
             {{- end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -504,6 +512,10 @@ groups:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: {{ $value | humanizePercentage }} of runs failed in 10 minutes
             (threshold {{ range printf "agent_otel:limit{threshold='run_failure_ratio',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ .Value | humanizePercentage }}{{ end }}).
+          description: >-
+            {{- range $i, $part := printf "sort_desc(topk(3, sum by (error_type) (sum_over_time(agent_otel:new{of='run_errors',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[9m59s])) > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if $i }},{{ else }}Errors:{{ end }}
+            {{- with $part.Labels.error_type }} {{ . }}{{ end }} ({{ humanize .Value }}){{ end }}
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -515,6 +527,7 @@ groups:
             {{- with .Labels.error_type }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"error.type":%q` $tags . }}{{ end }}{{ end }}
             {{- end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (3600)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -544,6 +557,10 @@ groups:
         annotations:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: {{ $value | humanize }} run(s) failed in the last hour, and there were no others.
+          description: >-
+            {{- range $i, $part := printf "sort_desc(topk(3, sum by (error_type) (sum_over_time(agent_otel:new{of='run_errors',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])) > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if $i }},{{ else }}Errors:{{ end }}
+            {{- with $part.Labels.error_type }} {{ . }}{{ end }} ({{ humanize .Value }}){{ end }}
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -555,6 +572,7 @@ groups:
             {{- with .Labels.error_type }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"error.type":%q` $tags . }}{{ end }}{{ end }}
             {{- end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (86400)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -584,6 +602,7 @@ groups:
             {{- with $labels.gen_ai_agent_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.agent.name":%q` $tags . }}{{ end }}{{ end }}
             {{- with $labels.deployment_environment_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"deployment.environment.name":%q` $tags . }}{{ end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query (printf "time() - (%f + 86400)" $value) | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -611,6 +630,10 @@ groups:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: {{ $value | humanizePercentage }} of model calls failed in 10 minutes
             (threshold {{ range printf "agent_otel:limit{threshold='model_error_ratio',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ .Value | humanizePercentage }}{{ end }}).
+          description: >-
+            {{- range $i, $part := printf "sort_desc(topk(3, sum by (gen_ai_request_model,error_type) (sum_over_time(agent_otel:new{of='model_errors',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[9m59s])) > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if $i }},{{ else }}Failures by model:{{ end }}
+            {{- with $part.Labels.gen_ai_request_model }} {{ . }}{{ end }}{{ with $part.Labels.error_type }} {{ . }}{{ end }} ({{ humanize .Value }}){{ end }}
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -623,6 +646,7 @@ groups:
             {{- with .Labels.error_type }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"error.type":%q` $tags . }}{{ end }}{{ end }}
             {{- end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -651,6 +675,10 @@ groups:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: {{ $value | humanizePercentage }} of requests for embeddings failed in 10 minutes
             (threshold {{ range printf "agent_otel:limit{threshold='model_error_ratio',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ .Value | humanizePercentage }}{{ end }}).
+          description: >-
+            {{- range $i, $part := printf "sort_desc(topk(3, sum by (gen_ai_request_model,error_type) (sum_over_time(agent_otel:new{of='embedding_errors',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[9m59s])) > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if $i }},{{ else }}Failures by model:{{ end }}
+            {{- with $part.Labels.gen_ai_request_model }} {{ . }}{{ end }}{{ with $part.Labels.error_type }} {{ . }}{{ end }} ({{ humanize .Value }}){{ end }}
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -663,6 +691,7 @@ groups:
             {{- with .Labels.error_type }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"error.type":%q` $tags . }}{{ end }}{{ end }}
             {{- end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -696,6 +725,7 @@ groups:
             {{- with $labels.gen_ai_agent_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.agent.name":%q` $tags . }}{{ end }}{{ end }}
             {{- with $labels.deployment_environment_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"deployment.environment.name":%q` $tags . }}{{ end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query (printf "time() - (2 * %f + 900)" $value) | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
             {{- "" }}&minDuration={{ range printf "agent_otel:limit{threshold='run_p95_seconds',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ .Value | printf "%.1fs" }}{{ end }}
@@ -720,6 +750,10 @@ groups:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: spent ${{ printf "%.2f" $value }} in 10 minutes
             (threshold ${{ range printf "agent_otel:limit{threshold='spend_usd',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ .Value | printf "%.2f" }}{{ end }}).
+          description: >-
+            {{- range $i, $part := printf "sort_desc(topk(3, sum by (gen_ai_request_model) (sum_over_time(agent_otel:new{of='usd',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[9m59s])) > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if $i }},{{ else }}By model:{{ end }}
+            {{- with $part.Labels.gen_ai_request_model }} {{ . }}{{ end }} ({{ printf "$%.2f" .Value }}){{ end }}
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -731,6 +765,7 @@ groups:
             {{- with .Labels.gen_ai_request_model }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.request.model":%q` $tags . }}{{ end }}{{ end }}
             {{- end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -758,6 +793,10 @@ groups:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: used {{ $value | humanize }} tokens of unpriced models in 10 minutes
             (threshold {{ range printf "agent_otel:limit{threshold='unpriced_tokens',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ .Value | humanize }}{{ end }}).
+          description: >-
+            {{- range $i, $part := printf "sort_desc(topk(3, sum by (gen_ai_request_model) (sum_over_time(agent_otel:new{of='unpriced_calls',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[9m59s])) > 0))" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if $i }},{{ else }}Calls by model:{{ end }}
+            {{- with $part.Labels.gen_ai_request_model }} {{ . }}{{ end }} ({{ humanize .Value }}){{ end }}
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -769,6 +808,7 @@ groups:
             {{- with .Labels.gen_ai_request_model }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.request.model":%q` $tags . }}{{ end }}{{ end }}
             {{- end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -800,13 +840,14 @@ groups:
             {{- $id := "" }}{{ range printf "topk(1, agent_otel_stalled_call_seconds{job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q} > 0)" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
             {{- $id = .Labels.trace_id }}{{ end }}
             {{- if $id }}{{ (query "agent_otel:addresses" | first).Labels.jaeger }}/trace/{{ urlquery $id }}
-            {{- else }}
+            {{- "" }}?uiFind=agent_otel.stalled{{ else }}
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
             {{- $tags := `` }}
             {{- with $labels.gen_ai_agent_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.agent.name":%q` $tags . }}{{ end }}{{ end }}
             {{- with $labels.deployment_environment_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"deployment.environment.name":%q` $tags . }}{{ end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query (printf "time() - (%f + 900)" $value) | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
             {{- "" }}&operation=agent_otel.stalled{{ end }}
@@ -843,6 +884,7 @@ groups:
             {{- with $labels.gen_ai_agent_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.agent.name":%q` $tags . }}{{ end }}{{ end }}
             {{- with $labels.deployment_environment_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"deployment.environment.name":%q` $tags . }}{{ end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
             {{- end }}
@@ -869,7 +911,10 @@ groups:
         annotations:
           summary: >-
             {{ or $labels.gen_ai_agent_name $labels.job }}: the mean of the score {{ $labels.gen_ai_evaluation_name }} fell to
-            {{ printf "%.3g" $value }} over the last hour.
+            {{ printf "%.3g" $value }} over the last hour
+            {{- range printf "agent_otel:limit{threshold='min_score',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}
+            {{- if eq .Labels.gen_ai_evaluation_name $labels.gen_ai_evaluation_name }}
+            (threshold {{ printf "%.3g" .Value }}){{ end }}{{ end }}.
           traces_url: >-
             {{- $service := reReplaceAll "^[^/]*/" "" $labels.job }}
             {{- range printf "last_over_time(agent_otel_start_time_seconds{service_name!='',job=%q,deployment_environment_name=%q,gen_ai_agent_name=%q}[1h])" $labels.job $labels.deployment_environment_name $labels.gen_ai_agent_name | query }}{{ $service = .Labels.service_name }}{{ end }}
@@ -878,6 +923,7 @@ groups:
             {{- with $labels.deployment_environment_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"deployment.environment.name":%q` $tags . }}{{ end }}{{ end }}
             {{- with $labels.gen_ai_evaluation_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.evaluation.name":%q` $tags . }}{{ end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (3600)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -904,7 +950,9 @@ groups:
             {{- $tags := `` }}
             {{- with $labels.gen_ai_agent_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.agent.name":%q` $tags . }}{{ end }}{{ end }}
             {{- with $labels.deployment_environment_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"deployment.environment.name":%q` $tags . }}{{ end }}{{ end }}
+            {{- if $labels.gen_ai_agent_name }}{{ with $labels.hook }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"agent_otel.hook":%q` $tags . }}{{ end }}{{ end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
           dashboard_url: >-
@@ -941,6 +989,7 @@ groups:
             {{- with $labels.gen_ai_agent_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"gen_ai.agent.name":%q` $tags . }}{{ end }}{{ end }}
             {{- with $labels.deployment_environment_name }}{{ if ne . "_OTHER" }}{{ $tags = printf `%s,"deployment.environment.name":%q` $tags . }}{{ end }}{{ end }}
             {{- (query "agent_otel:addresses" | first).Labels.jaeger }}/search?service={{ urlquery $service }}
+            {{- "" }}&lookback=custom
             {{- "" }}&start={{ query "time() - (900)" | first | value | printf "%.0f" }}000000&end={{ query "time() + 300" | first | value | printf "%.0f" }}000000&limit=20
             {{- with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}
             {{- end }}

@@ -21,8 +21,8 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: critical}
             exp_annotations:
               summary: "support: 50% of tool calls failed in 10 minutes (threshold 10%)."
-              description: "Failures by tool: search (50)"
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.operation.name%22%3A%22execute_tool%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.tool.name%22%3A%22search%22%2C%22error.type%22%3A%22E%22%7D
+              description: "Failures by tool: search E (50)"
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.operation.name%22%3A%22execute_tool%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.tool.name%22%3A%22search%22%2C%22error.type%22%3A%22E%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-tools?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=1#agenttoolfailureratehigh
       - {alertname: AgentToolFailureRateHigh, eval_time: 25m}
@@ -42,8 +42,8 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, gen_ai_tool_name: refund, severity: critical}
             exp_annotations:
               summary: "support: 100% of refund calls failed in 10 minutes (threshold 10%)."
-              description: "Failures by tool: refund (50)"
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.operation.name%22%3A%22execute_tool%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.tool.name%22%3A%22refund%22%2C%22error.type%22%3A%22E%22%7D
+              description: "Failures by tool: refund E (50)"
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.operation.name%22%3A%22execute_tool%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.tool.name%22%3A%22refund%22%2C%22error.type%22%3A%22E%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-tools?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=1#agenttoolfailureratehigh
       - {alertname: AgentToolFailureRateHigh, eval_time: 25m}
@@ -63,7 +63,8 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: warning}
             exp_annotations:
               summary: "support: 50% of plans were rejected in 10 minutes (threshold 30%)."
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20&tags=%7B%22agent_otel.outcome%22%3A%22rejected%22%2C%22gen_ai.operation.name%22%3A%22plan%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22agent_otel.rejected_by%22%3A%22critic%22%7D
+              description: "Rejected by: critic (50)"
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20&tags=%7B%22agent_otel.outcome%22%3A%22rejected%22%2C%22gen_ai.operation.name%22%3A%22plan%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22agent_otel.rejected_by%22%3A%22critic%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-tools?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=2#agentplanrejectionratehigh
       - {alertname: AgentPlanRejectionRateHigh, eval_time: 25m}
@@ -75,6 +76,10 @@ tests:
         values: 0+10x5 50x4 60+10x14
       - series: agent_otel_runs_total{job="app", instance="1", gen_ai_agent_name="support", outcome="error"}
         values: 0x5 10+10x4 50x14
+      - series: gen_ai_invoke_agent_duration_seconds_count{job="app", instance="1", gen_ai_agent_name="support", error_type="OSError"}
+        values: 0x5 2+2x4 10x14
+      - series: gen_ai_invoke_agent_duration_seconds_count{job="app", instance="1", gen_ai_agent_name="support", error_type="KeyError"}
+        values: 0x5 8+8x4 40x14
     alert_rule_test:
       - {alertname: AgentRunFailureRateHigh, eval_time: 5m}
       - alertname: AgentRunFailureRateHigh
@@ -83,7 +88,8 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: critical}
             exp_annotations:
               summary: "support: 50% of runs failed in 10 minutes (threshold 10%)."
-              traces_url: http://localhost:16686/search?service=app&start=-2880000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.agent.name%22%3A%22support%22%7D
+              description: "Errors: KeyError (40), OSError (10)"
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-2880000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22error.type%22%3A%22KeyError%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=3#agentrunfailureratehigh
       - {alertname: AgentRunFailureRateHigh, eval_time: 25m}
@@ -103,7 +109,8 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: critical}
             exp_annotations:
               summary: "support: 50% of model calls failed in 10 minutes (threshold 10%)."
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22error.type%22%3A%22Timeout%22%7D
+              description: "Failures by model: Timeout (50)"
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.agent.name%22%3A%22support%22%2C%22error.type%22%3A%22Timeout%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-models?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=6#agentmodelerrorratehigh
       - {alertname: AgentModelErrorRateHigh, eval_time: 25m}
@@ -127,7 +134,7 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: warning}
             exp_annotations:
               summary: "support: over 5% of runs in 10 minutes took longer than 3m 24s (95th percentile about 6m 29s)."
-              traces_url: http://localhost:16686/search?service=app&start=-958000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%7D&minDuration=204.8s
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-958000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%7D&minDuration=204.8s
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=7#agentrunsslow
       - {alertname: AgentRunsSlow, eval_time: 25m}
@@ -149,7 +156,8 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: critical, unit: usd}
             exp_annotations:
               summary: "support: spent $51.50 in 10 minutes (threshold $10.00)."
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.request.model%22%3A%22big%22%7D
+              description: "By model: big ($51.50)"
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.request.model%22%3A%22big%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-models?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=8#agentspendhigh
       - {alertname: AgentSpendHigh, eval_time: 25m}
@@ -171,7 +179,8 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: critical, unit: tokens}
             exp_annotations:
               summary: "support: used 5.1M tokens of unpriced models in 10 minutes (threshold 3M)."
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.request.model%22%3A%22own%22%7D
+              description: "Calls by model: own (100)"
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.request.model%22%3A%22own%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-models?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=8#agentspendhigh
       - {alertname: AgentSpendHigh, eval_time: 25m}
@@ -189,7 +198,7 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: critical}
             exp_annotations:
               summary: "support: an open run has done nothing for 12m 0s (threshold 5m 0s)."
-              traces_url: http://localhost:16686/search?service=app&start=-900000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%7D&operation=agent_otel.stalled
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-900000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%7D&operation=agent_otel.stalled
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=9#agentrunstalled
       - {alertname: AgentRunStalled, eval_time: 13m}
@@ -207,7 +216,7 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: critical}
             exp_annotations:
               summary: "support: an open run has made 240 calls (threshold 100)."
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%7D
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-tools?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=10#agentrunlooping
       - {alertname: AgentRunLooping, eval_time: 13m}
@@ -225,7 +234,7 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, hook: audit, severity: warning}
             exp_annotations:
               summary: "support: hook audit crashed 1 time(s) in 10 minutes."
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%7D
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%2C%22agent_otel.hook%22%3A%22audit%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=12#agenthookerrors
       - {alertname: AgentHookErrors, eval_time: 25m}
@@ -245,7 +254,7 @@ tests:
           - exp_labels: {job: app, signal: traces, severity: warning}
             exp_annotations:
               summary: "app: lost 50 spans in 10 minutes."
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=13#agenttelemetrydropped
       - {alertname: AgentTelemetryDropped, eval_time: 25m}
@@ -265,7 +274,7 @@ tests:
           - exp_labels: {job: app, signal: metrics, severity: warning}
             exp_annotations:
               summary: "app: lost 3 exports of metrics in 10 minutes."
-              traces_url: http://localhost:16686/search?service=app&start=-180000000&end=1020000000&limit=20
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-180000000&end=1020000000&limit=20
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=13#agenttelemetrydropped
 
@@ -341,6 +350,8 @@ tests:
     input_series:
       - series: agent_otel_runs_total{job="jobs/app", instance="1", deployment_environment_name="live", gen_ai_agent_name="nightly", outcome="error"}
         values: _ 1x3 stale
+      - series: gen_ai_invoke_agent_duration_seconds_count{job="jobs/app", instance="1", deployment_environment_name="live", gen_ai_agent_name="nightly", error_type="E"}
+        values: _ 1x3 stale
       - series: agent_otel_runs_total{job="jobs/app", instance="2", deployment_environment_name="live", gen_ai_agent_name="nightly", outcome="ok"}
         values: _x13 1x3
       - series: agent_otel:threshold:seconds_between_runs{gen_ai_agent_name="nightly"}
@@ -353,7 +364,8 @@ tests:
           - exp_labels: {job: jobs/app, deployment_environment_name: live, gen_ai_agent_name: nightly, severity: critical}
             exp_annotations:
               summary: "nightly: 1 run(s) failed in the last hour, and there were no others."
-              traces_url: http://localhost:16686/search?service=app&start=-85680000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.agent.name%22%3A%22nightly%22%2C%22deployment.environment.name%22%3A%22live%22%7D
+              description: "Errors: E (1)"
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-85680000000&end=1020000000&limit=20&tags=%7B%22error%22%3A%22true%22%2C%22gen_ai.agent.name%22%3A%22nightly%22%2C%22deployment.environment.name%22%3A%22live%22%2C%22error.type%22%3A%22E%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=jobs%2Fapp&var-environment=live&var-agent=nightly
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=4#agentonlyrunsfailed
       - {alertname: AgentOnlyRunsFailed, eval_time: 14m}
@@ -364,7 +376,7 @@ tests:
           - exp_labels: {job: jobs/app, deployment_environment_name: live, gen_ai_agent_name: nightly, severity: critical}
             exp_annotations:
               summary: "nightly: should have run, but no run has ended for 11m 0s."
-              traces_url: http://localhost:16686/search?service=app&start=-86340000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22nightly%22%2C%22deployment.environment.name%22%3A%22live%22%7D
+              traces_url: http://localhost:16686/search?service=app&lookback=custom&start=-86340000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22nightly%22%2C%22deployment.environment.name%22%3A%22live%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=jobs%2Fapp&var-environment=live&var-agent=nightly
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=5#agentrunoverdue
       - {alertname: AgentRunOverdue, eval_time: 14m}
@@ -385,8 +397,8 @@ tests:
         exp_alerts:
           - exp_labels: {job: judge, gen_ai_agent_name: support, gen_ai_evaluation_name: helpful, severity: warning}
             exp_annotations:
-              summary: "support: the mean of the score helpful fell to 0.5 over the last hour."
-              traces_url: http://localhost:16686/search?service=judge&start=-2880000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.evaluation.name%22%3A%22helpful%22%7D
+              summary: "support: the mean of the score helpful fell to 0.5 over the last hour (threshold 0.7)."
+              traces_url: http://localhost:16686/search?service=judge&lookback=custom&start=-2880000000&end=1020000000&limit=20&tags=%7B%22gen_ai.agent.name%22%3A%22support%22%2C%22gen_ai.evaluation.name%22%3A%22helpful%22%7D
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=judge&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=11#agentscorelow
       - {alertname: AgentScoreLow, eval_time: 25m}
@@ -411,7 +423,7 @@ tests:
           - exp_labels: {job: app, gen_ai_agent_name: support, severity: critical}
             exp_annotations:
               summary: "support: an open run has done nothing for 6m 40s (threshold 5m 0s). It is stuck in execute_tool search."
-              traces_url: http://localhost:16686/trace/a1
+              traces_url: http://localhost:16686/trace/a1?uiFind=agent_otel.stalled
               dashboard_url: http://localhost:3000/d/agent-otel-overview?from=-2880000&to=2520000&var-service=app&var-agent=support
               runbook_url: http://localhost:3000/d/agent-otel-runbooks?viewPanel=9#agentrunstalled
       - alertname: AgentRunLooping

@@ -27,6 +27,23 @@ def shown_limit(name: str, formatter: str) -> str:
     return f"{{{{ range {found} }}}}{{{{ .Value | {formatter} }}}}{{{{ end }}}}"
 
 
+def breakdown(heading: str, of: str, labels: str, window: str = "9m59s") -> str:
+    """A description with the three largest parts of what was counted under `of`."""
+    parts = query(f"sort_desc(topk(3, {_counted(of, labels.split(), window)}))")
+    names = (
+        f"{{{{ with $part.Labels.{name} }}}} {{{{ . }}}}{{{{ end }}}}" for name in labels.split()
+    )
+    amount = '{{ printf "$%.2f" .Value }}' if of == "usd" else "{{ humanize .Value }}"
+    return _annotation(
+        "description",
+        [
+            f"{{{{ range $i, $part := {parts} }}}}",
+            f"{{{{ if $i }}}},{{{{ else }}}}{heading}:{{{{ end }}}}",
+            f"{''.join(names)} ({amount}){{{{ end }}}}",
+        ],
+    )
+
+
 def search(seconds: str, tags: str = "", of: str = "", most_common: str = "") -> str:
     """A Jaeger search of the last `seconds`, in which VALUE is the alert's value.
 
@@ -43,7 +60,7 @@ def search_of_agents(seconds: str) -> str:
 
 
 def trace(gauge: str, seconds: str, operation: str = "") -> str:
-    """The trace that `gauge` names, or a search if it names none."""
+    """The trace that `gauge` names, or a search if it names none. It opens at `operation`."""
     worst = query(f"topk(1, {gauge}{{THIS}} > 0)")
     return _annotation(
         "traces_url",
@@ -51,7 +68,7 @@ def trace(gauge: str, seconds: str, operation: str = "") -> str:
             f'{{{{ $id := "" }}}}{{{{ range {worst} }}}}',
             "{{ $id = .Labels.trace_id }}{{ end }}",
             f"{{{{ if $id }}}}{{{{ {_ADDRESS}.jaeger }}}}/trace/{{{{ urlquery $id }}}}",
-            "{{ else }}",
+            f"{operation and '?uiFind='}{operation}{{{{ else }}}}",
             *_search(seconds),
             f"{operation and '&operation='}{operation}{{{{ end }}}}",
         ],
@@ -92,10 +109,11 @@ def _search(seconds: str, tags: str = "", of: str = "", most_common: str = "") -
             for tag in ("gen_ai.agent.name", "deployment.environment.name", *own)
         ),
     ]
+    if "agent_otel.hook" in own:  # A crash outside any run may be on no span.
+        steps[-1] = f"{{{{ if $labels.gen_ai_agent_name }}}}{steps[-1]}{{{{ end }}}}"
     if of:
-        by = ",".join(map(_label, most_common.split()))
-        counted = f"sum_over_time(agent_otel:new{{of='{of}',THIS}}[{_window(seconds)}])"
-        ranked = query(f"sort_desc(sum by ({by}) ({counted}) > 0)")
+        labels = [_label(tag) for tag in most_common.split()]
+        ranked = query(f"sort_desc({_counted(of, labels, _window(seconds))})")
         steps.append(f"{{{{ $found := false }}}}{{{{ range {ranked} }}}}")
         # An alert about one tool leads to that tool, although another may fail more often.
         name = "gen_ai_tool_name"
@@ -106,9 +124,16 @@ def _search(seconds: str, tags: str = "", of: str = "", most_common: str = "") -
     return [
         *steps,
         f"{{{{ {_ADDRESS}.jaeger }}}}/search?service={{{{ urlquery $service }}}}",
+        # Without `lookback`, the form shows the last hour, and a changed search would use that.
+        "&lookback=custom",
         f"&start={_time(f'- ({seconds})')}000000&end={_time('+ 300')}000000&limit=20",
         '{{ with $tags }}&tags={{ printf "{%s}" (slice . 1) | urlquery }}{{ end }}',
     ]
+
+
+def _counted(of: str, labels: list[str], window: str) -> str:
+    total = f"sum_over_time(agent_otel:new{{of='{of}',THIS}}[{window}])"
+    return f"sum by ({','.join(labels)}) ({total}) > 0"
 
 
 def _window(seconds: str) -> str:

@@ -10,6 +10,7 @@ groups:
       - record: agent_otel:addresses
         expr: "1"
         labels:
+          # Grafana cannot read this: its exemplars have a copy, in datasources/agent-otel.yml.
           jaeger: http://localhost:16686
           grafana: http://localhost:3000
           # A dashboard. Your own copy of docs/runbooks.md on the web works too.
@@ -264,9 +265,7 @@ groups:
             @WHO: {{ $value | humanizePercentage }} of
             {{ or $labels.gen_ai_tool_name "tool" }} calls failed in 10 minutes
             (threshold @shown_limit(tool_failure_ratio; humanizePercentage)).
-          description: >-
-            Failures by tool:{{ range @query(sort_desc(topk(3, agent_otel:recent{of='tool_failures',THIS} > 0))) }}
-            {{ .Labels.gen_ai_tool_name }} ({{ .Value | humanize }}){{ end }}
+          @breakdown(Failures by tool; tool_failures; gen_ai_tool_name error_type)
           @search(900; error=true gen_ai.operation.name=execute_tool; tool_failures; gen_ai.tool.name error.type)
           @pages(tools; AgentToolFailureRateHigh)
 
@@ -280,6 +279,7 @@ groups:
           summary: >-
             @WHO: {{ $value | humanizePercentage }} of plans were rejected in 10 minutes
             (threshold @shown_limit(plan_rejection_ratio; humanizePercentage)).
+          @breakdown(Rejected by; plan_rejections; rejected_by)
           @search(900; agent_otel.outcome=rejected gen_ai.operation.name=plan; plan_rejections; agent_otel.rejected_by)
           @pages(tools; AgentPlanRejectionRateHigh)
 
@@ -293,6 +293,7 @@ groups:
           summary: >-
             @WHO: {{ $value | humanizePercentage }} of runs failed in 10 minutes
             (threshold @shown_limit(run_failure_ratio; humanizePercentage)).
+          @breakdown(Errors; run_errors; error_type)
           @search(3600; error=true; run_errors; error.type)
           @pages(overview; AgentRunFailureRateHigh)
 
@@ -313,6 +314,7 @@ groups:
         annotations:
           summary: >-
             @WHO: {{ $value | humanize }} run(s) failed in the last hour, and there were no others.
+          @breakdown(Errors; run_errors; error_type; 1h)
           @search(86400; error=true; run_errors; error.type)
           @pages(overview; AgentOnlyRunsFailed)
 
@@ -339,6 +341,7 @@ groups:
           summary: >-
             @WHO: {{ $value | humanizePercentage }} of model calls failed in 10 minutes
             (threshold @shown_limit(model_error_ratio; humanizePercentage)).
+          @breakdown(Failures by model; model_errors; gen_ai_request_model error_type)
           @search(900; error=true; model_errors; gen_ai.request.model error.type)
           @pages(models; AgentModelErrorRateHigh)
 
@@ -353,6 +356,7 @@ groups:
           summary: >-
             @WHO: {{ $value | humanizePercentage }} of requests for embeddings failed in 10 minutes
             (threshold @shown_limit(model_error_ratio; humanizePercentage)).
+          @breakdown(Failures by model; embedding_errors; gen_ai_request_model error_type)
           @search(900; error=true; embedding_errors; gen_ai.request.model error.type)
           @pages(models; AgentModelErrorRateHigh)
 
@@ -385,6 +389,7 @@ groups:
           summary: >-
             @WHO: spent ${{ printf "%.2f" $value }} in 10 minutes
             (threshold $@shown_limit(spend_usd; printf "%.2f")).
+          @breakdown(By model; usd; gen_ai_request_model)
           @search(900; ; usd; gen_ai.request.model)
           @pages(models; AgentSpendHigh)
 
@@ -403,6 +408,7 @@ groups:
           summary: >-
             @WHO: used {{ $value | humanize }} tokens of unpriced models in 10 minutes
             (threshold @shown_limit(unpriced_tokens; humanize)).
+          @breakdown(Calls by model; unpriced_calls; gen_ai_request_model)
           @search(900; ; unpriced_calls; gen_ai.request.model)
           @pages(models; AgentSpendHigh)
 
@@ -452,7 +458,10 @@ groups:
         annotations:
           summary: >-
             @WHO: the mean of the score {{ $labels.gen_ai_evaluation_name }} fell to
-            {{ printf "%.3g" $value }} over the last hour.
+            {{ printf "%.3g" $value }} over the last hour
+            {{- range @query(agent_otel:limit{threshold='min_score',THIS}) }}
+            {{- if eq .Labels.gen_ai_evaluation_name $labels.gen_ai_evaluation_name }}
+            (threshold {{ printf "%.3g" .Value }}){{ end }}{{ end }}.
           @search(3600; gen_ai.evaluation.name)
           @pages(overview; AgentScoreLow)
 
@@ -464,7 +473,7 @@ groups:
           summary: >-
             @WHO: hook {{ $labels.hook }} crashed
             {{ $value | humanize }} time(s) in 10 minutes.
-          @search(900)
+          @search(900; agent_otel.hook)
           @pages(overview; AgentHookErrors)
 
       - alert: AgentTelemetryDropped
