@@ -13,6 +13,7 @@ import pytest
 from agent_otel.cli.traffic import INCIDENTS
 from stack.native import ROOT, Layout
 from tests.alerting.grafana import STEP_SECONDS, fill_in, targets
+from tests.stack import drill
 from tests.stack.clients import (
     agent_environment,
     counted,
@@ -27,19 +28,6 @@ from tests.stack.clients import (
 from tests.stack.watching import STALLED_SECONDS
 from tests.support.otlp_receiver import free_port
 
-ALERT_OF = {
-    "tool-failures": "AgentToolFailureRateHigh",
-    "plan-rejections": "AgentPlanRejectionRateHigh",
-    "run-failures": "AgentRunFailureRateHigh",
-    "model-errors": "AgentModelErrorRateHigh",
-    "slow-runs": "AgentRunsSlow",
-    "spend": "AgentSpendHigh",
-    "unpriced-spend": "AgentSpendHigh",
-    "stalled-run": "AgentRunStalled",
-    "looping-run": "AgentRunLooping",
-    "hook-errors": "AgentHookErrors",
-    "dropped-telemetry": "AgentTelemetryDropped",
-}
 DEMO = [sys.executable, "-m", "agent_otel", "demo", "--seconds", "3000"]
 PATHS = ["otlp", "scrape"]
 AWKWARD = {
@@ -111,34 +99,33 @@ def test_a_new_process_s_first_burst_notifies(watcher, path):
     assert alert["labels"]["gen_ai_agent_name"] == "support"
     said = alert["annotations"]
     assert said["summary"] == "support: 100% of tool calls failed in 10 minutes (threshold 10%)."
-    assert said["description"] == "Failures by tool: search (12)"
+    assert said["description"] == "Failures by tool: search TimeoutError (12)"
 
 
 def traces_at(layout, link):
-    """The ids of the traces at a link. Jaeger's search page passes its query on to this route."""
-    address, jaeger = urlsplit(link), layout.url("JAEGER_UI_PORT")
-    assert address.netloc == "localhost:16686"
-    route = address.path.replace("/search", "/traces").replace("/trace/", "/traces/")
-    found = get(f"{jaeger}/api{route}", **dict(parse_qsl(address.query)))["data"]
-    assert found
+    found = drill.open_in_jaeger(layout.url("JAEGER_UI_PORT"), link)
     return {one["traceID"].zfill(32) for one in found}
+
+
+def slack_message(watcher, service):
+    def arrived():
+        messages = [message for message in watcher.slack if f" in {service}" in message["title"]]
+        assert messages
+        return messages[0]
+
+    return eventually(arrived)
 
 
 def test_names_stay_text_in_a_slack_message_and_its_links_lead_to_the_failures(
     watcher, layout, agents
 ):
-    def arrived():
-        messages = [message for message in watcher.slack if "shop/" in message["title"]]
-        assert messages
-        return messages[0]
-
-    message = eventually(arrived)
+    message = slack_message(watcher, "shop/")
     title = "AgentToolFailureRateHigh in shop/a/b &amp; &lt;c&gt; (eu &amp; uk)"
     assert message["title"] == message["fallback"] == title
     summary, description, last = message["text"].strip().split("\n")
     assert not set("<>") & set(summary + description)
     assert html.unescape(summary).startswith(f"{AWKWARD['AGENT']}: 100% of tool calls failed")
-    assert html.unescape(description).startswith(f"Failures by tool: {AWKWARD['TOOL']} (")
+    assert html.unescape(description).startswith(f"Failures by tool: {AWKWARD['TOOL']} Timeout")
     links = re.fullmatch(
         r"<([^|<> ]+)\|Traces> <([^|<> ]+)\|Dashboard> <([^|<> ]+)\|Runbook>", last
     )
@@ -179,14 +166,30 @@ def test_one_failure_in_400_calls_is_quiet(watcher, path):
 
 
 @pytest.mark.parametrize("incident", INCIDENTS)
-def test_each_incident_notifies_with_its_own_alert_and_no_other(watcher, layout, incident):
-    alert = notification(watcher, incident)
-    eventually(lambda: traces_at(layout, alert["annotations"]["traces_url"]))
-    labels = alert["labels"]
-    assert labels["alertname"] == ALERT_OF[incident]
+def test_each_incident_notifies_with_its_own_alert_and_no_other(watcher, incident):
+    labels = notification(watcher, incident)["labels"]
+    assert labels["alertname"] == drill.CAUSES[incident].alert
     if incident != "dropped-telemetry":  # a process drops, not an agent
         assert labels["gen_ai_agent_name"] == "support"
     assert labels.get("unit") == {"spend": "usd", "unpriced-spend": "tokens"}.get(incident)
+
+
+@pytest.mark.parametrize("incident", INCIDENTS)
+def test_each_incident_s_page_leads_to_its_cause_and_shows_no_content(watcher, layout, incident):
+    cause, page = drill.CAUSES[incident], slack_message(watcher, incident)
+    assert cause.page_says in page["text"].partition("<")[0]
+
+    def followed():
+        link = drill.link(page["text"], "Traces")
+        traces = drill.open_in_jaeger(layout.url("JAEGER_UI_PORT"), link)
+        for one in traces:
+            drill.assert_shows(one, cause)
+        return traces
+
+    traces = eventually(followed)
+    series = get(f"{watcher.url}/api/v1/series", **{"match[]": f'{{job="{incident}"}}'})["data"]
+    assert {labels.get("tenant") for labels in series} >= {"acme", "globex"}
+    assert not drill.CONTENT.findall(str([page, watcher.alerts_for(incident), series, traces]))
 
 
 def test_waiting_for_a_person_is_no_stall(watcher):

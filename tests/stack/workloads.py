@@ -63,7 +63,6 @@ def rarer_signals():
                 pass
             with ao.ModelCall("m", "openai"):
                 ao.emit("agent_otel.retry", **{"error.type": "429"})
-        ao.score("helpful", 1.0, agent="support")
         time.sleep(2)
 
 
