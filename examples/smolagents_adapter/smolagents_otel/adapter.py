@@ -1,4 +1,14 @@
-"""Attaches to smolagents, through its public names only."""
+"""Attaches to smolagents, through its public names only.
+
+- Tool guards judge each tool and managed agent that a `CodeAgent`'s code calls, but not the rest of
+  that code. A rejection is raised in the code as `PermissionError`.
+- With a remote executor, tool calls and the final answer are not seen, so a guard of tool calls or
+  steps refuses the run.
+- `final_answer` is no tool call: it ends a final `Step`. A planning call is a step of its own.
+- If a `ToolCallingAgent`'s argument names a variable of the agent's state, guards see the name.
+- Model calls do not name their provider. This adapter does not record one that a hook of another
+  model call makes.
+"""
 
 from dataclasses import replace
 from functools import partial
