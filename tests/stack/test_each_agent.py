@@ -157,3 +157,15 @@ def test_a_queue_that_moves_and_a_single_refusal_are_no_outage(expect):
     }
     firing = 'last_over_time(ALERTS{alertname="AgentTracesNotStored", alertstate="firing"}[1h])'
     expect(histories, {firing: {}}, 12 * MINUTE, MINUTE)
+
+
+def test_a_jaeger_that_refuses_everything_and_a_collector_that_is_gone_alert(expect):
+    collector = {"agent": "", "job": "otel-collector"}
+    history = [
+        series("otelcol_exporter_send_failed_spans", "0+9x9", **collector),
+        series("otelcol_exporter_sent_spans", "9x9", **collector),
+        series("up", "1 stale", **collector),
+    ]
+    firing = 'group by (alertname) (ALERTS{alertstate="firing", signal=""})'
+    names = {'{alertname="AgentTracesNotStored"}': 1, '{alertname="AgentCollectorDown"}': 1}
+    expect({"outage": history}, {firing: names}, 8 * MINUTE, MINUTE)
