@@ -163,21 +163,23 @@ class Pipeline:
     def _own_metric_view(self) -> StoreView:
         if not (sender := self._sender("metrics")):
             return StoreView()
-        exporter = MetricExporter(sender, self._current_resource, self._count_dropped)
+        exporter = MetricExporter(sender, self._resource_finder(), self._count_dropped)
         self._queues["metrics"] = exporter
         return exporter.view
 
-    def _current_resource(self) -> Resource:
+    def _resource_finder(self) -> Callable[[], Resource]:
         """After a fork, a newer SDK gives its providers a resource with the child's own id."""
-        provider = self._tracer_provider
-        return provider.resource if isinstance(provider, _OwnTracerProvider) else self._resource
+        # Made now, as the SDK detects a resource on a thread pool, which exit has shut down.
+        provider, resource = self._tracer_provider, self._resource
+        return lambda: provider.resource if isinstance(provider, _OwnTracerProvider) else resource
 
     def _own_logger_provider(self) -> Any:
         if not (sender := self._sender("logs")):
             return None
+        resource = self._resource_finder()
 
         def encode(batch: list[Any]) -> bytes:
-            return encoding.logs_request(batch, self._current_resource())
+            return encoding.logs_request(batch, resource())
 
         queue = ExportQueue(sender, "OTEL_BLRP", _prepare_log, encode, self._count_dropped)
         self._queues["logs"] = queue
