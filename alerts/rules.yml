@@ -68,18 +68,19 @@ groups:
             {__name__=~"(agent_otel|gen_ai)_.+_(total|count)|otelcol_exporter_send_failed_spans", agent_otel_merged=""}
             or gen_ai_invoke_agent_duration_seconds_bucket{le="+Inf", agent_otel_merged=""}
           )
+      # Senders of deltas have start times too, and can be too many to read an hour of.
+      - record: agent_otel:start
+        expr: max by (job, deployment_environment_name, gen_ai_agent_name, instance) (agent_otel_start_time_seconds) and agent_otel:in_view
       - record: agent_otel:process
         expr: |
           count_values by (job, deployment_environment_name, gen_ai_agent_name, instance) (
-            "started",
-            max by (job, deployment_environment_name, gen_ai_agent_name, instance) (last_over_time(agent_otel_start_time_seconds[1h]))
-            and agent_otel:in_view
+            "started", last_over_time(agent_otel:start[1h]) and agent_otel:in_view
           )
           or ignoring (started) agent_otel:in_view
       - record: agent_otel:process:young
         expr: |
           agent_otel:process{started!=""}
-          and ignoring (started) max by (job, deployment_environment_name, gen_ai_agent_name, instance) (last_over_time(agent_otel_start_time_seconds[5m])) > time() - 300
+          and ignoring (started) last_over_time(agent_otel:start[5m]) > time() - 300
           unless last_over_time(agent_otel:process[1h] offset 5m)
 
       # 2. Each process's totals. Two Collectors can hold the same process, so add up what each holds,
@@ -140,84 +141,90 @@ groups:
             "of", "$1", "__name__", "(.+)"
           )
       - record: agent_otel:merged:collectors
-        expr: group by (instance, collector) (agent_otel:merged{agent_otel_merged="true"})
+        expr: group by (instance, collector) (agent_otel:merged{of!="up", le=~"|[+]Inf"})
       - record: agent_otel:merged:new
         expr: |
           sum without (instance, agent_otel_merged, service_name, collector, pod, pod_name, kubernetes_pod_name, pod_template_hash, controller_revision_hash) (
-            # A total that has appeared counts whole, if its Collector was seen without it:
-            (
-              # at the previous evaluation,
-              agent_otel:merged{of!="up"} unless agent_otel:merged{of!="up"} offset 1ms
-              and on (instance) min by (instance) (agent_otel:merged{of="up"} offset 1ms or 0 * agent_otel:merged{of="up"}) == 1
-              # or before a few failed scrapes.
-              or agent_otel:merged{of!="up"} unless last_over_time(agent_otel:merged{of!="up"}[5m] offset 1ms)
-              and on (instance) min by (instance) (max_over_time(agent_otel:merged{of="up"}[4m] offset 1ms) or 0 * agent_otel:merged{of="up"}) == 1
+            # The rise. A total that the previous scrape lacked had expired, unless that scrape failed.
+            agent_otel:merged{of!="up"} - (
+              agent_otel:merged{of!="up"} offset 1ms
+              or last_over_time(agent_otel:merged{of!="up"}[5m] offset 1ms)
+              unless on (instance) (
+                min by (instance) (agent_otel:merged{of="up"} offset 1ms or 0 * agent_otel:merged{of="up"}) == 1
+                unless on (instance) (agent_otel:merged:collectors offset 1ms unless agent_otel:merged:collectors)
+              )
+            ) >= 0
+            or (
+              # It is new or has begun again: all of it, unless its Collector has only now come into view.
+              agent_otel:merged{of!="up"}
+              and on (instance) (
+                min by (instance) (max_over_time(agent_otel:merged{of="up"}[4m] offset 1ms) or 0 * agent_otel:merged{of="up"}) == 1
+                unless on (instance) (agent_otel:merged:collectors offset 1ms unless agent_otel:merged:collectors)
+              )
+              or (
+                # Drops come with outages, so those that happened out of view count too.
+                agent_otel:merged{of="agent_otel_telemetry_dropped_total"} - last_over_time(agent_otel:merged{of="agent_otel_telemetry_dropped_total"}[1h] offset 1ms) >= 0
+                or agent_otel:merged{of="agent_otel_telemetry_dropped_total"}
+              )
             )
-            # Not if another Collector answered at that address.
-            unless on (instance) (agent_otel:merged:collectors offset 1ms unless agent_otel:merged:collectors)
-            or agent_otel:merged{of!="up"} - last_over_time(agent_otel:merged{of!="up"}[5m] offset 1ms) >= 0
-            or agent_otel:merged{of!="up"} < last_over_time(agent_otel:merged{of!="up"}[5m] offset 1ms)
-            # Drops come with outages, so those that happened out of view count too.
-            or agent_otel:merged{of="agent_otel_telemetry_dropped_total"} - last_over_time(agent_otel:merged{of="agent_otel_telemetry_dropped_total"}[1h] offset 1ms) >= 0
-            or agent_otel:merged{of="agent_otel_telemetry_dropped_total"} < last_over_time(agent_otel:merged{of="agent_otel_telemetry_dropped_total"}[1h] offset 1ms)
-            or agent_otel:merged{of="agent_otel_telemetry_dropped_total"}
           )
 
       # 4. What each total gained since the previous evaluation, over all processes.
       - record: agent_otel:new
         expr: |
           sum without (instance, started) (
-            (
-              # Seen lately: the rise. A fall is only an older copy, in another Collector.
-              clamp_min(agent_otel:total{started!=""} - max_over_time(agent_otel:total{started!=""}[5m] offset 1ms), 0)
-              or (
-                # Seen lately, but before its start time was: the rise again.
-                clamp_min(agent_otel:total{started!=""} - ignoring (started) group_left () last_over_time(agent_otel:total{started=""}[5m] offset 1ms), 0)
-                # No start time: the rise, or else all of it, after a reset or at first sight.
-                or agent_otel:total{started=""} - last_over_time(agent_otel:total{started=""}[5m] offset 1ms) >= 0
-                or agent_otel:total{started=""} < last_over_time(agent_otel:total{started=""}[5m] offset 1ms)
-                or agent_otel:total{started=""} unless last_over_time(agent_otel:total{started=""}[1h] offset 1ms)
-              )
-              # Just born: all of it, unless its process is old and has only now come into view.
-              or agent_otel:total{started!=""} and on (job, deployment_environment_name, gen_ai_agent_name, instance, started) (
-                agent_otel:process:young or last_over_time(agent_otel:process[260s] offset 20s)
-              )
+            # Seen lately: the rise. A fall is only an older copy, in another Collector.
+            clamp_min(agent_otel:total{started!=""} - (
+              max_over_time(agent_otel:total{started!=""}[300s] offset 1ms)
+              # It may have been seen before its start time was.
+              or last_over_time(agent_otel:total{started=""}[5m] offset 1ms) * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
+            ), 0)
+            # Just born: all of it, unless its process is old and has only now come into view.
+            or agent_otel:total{started!=""} and on (job, deployment_environment_name, gen_ai_agent_name, instance, started) (
+              agent_otel:process:young or last_over_time(agent_otel:process[260s] offset 20s)
             )
-            # Drops come with outages, so those that happened out of view count too.
-            or agent_otel:total{of="dropped"} - (
-              max_over_time(agent_otel:total{of="dropped"}[1h] offset 1ms)
-              or 0 * agent_otel:total{of="dropped"}
-            ) >= 0
-            or sum by (job, deployment_environment_name, gen_ai_agent_name, le, of, outcome, error_type, gen_ai_operation_name, gen_ai_request_model, gen_ai_tool_name, gen_ai_data_source_id, gen_ai_evaluation_name, rejected_by, stopped_by, hook, signal) (
-              label_replace(agent_otel:merged:new{of="agent_otel_telemetry_dropped_total"}, "of", "dropped", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_hook_errors_total"}, "of", "hook_errors", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_scores_total"}, "of", "scores", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_score_positive_total"}, "of", "score_positive", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_score_negative_total"}, "of", "score_negative", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_retrieval_duration_seconds_count"}, "of", "retrievals", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_client_embeddings_duration_seconds_count"}, "of", "embedding_calls", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_client_embeddings_duration_seconds_count", error_type!=""}, "of", "embedding_errors", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_plans_total"}, "of", "plans", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_plan_rejections_total"}, "of", "plan_rejections", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_run_stops_total"}, "of", "run_stops", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_runs_total", outcome="error"}, "of", "run_failures", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_duration_seconds_count", error_type!=""}, "of", "run_errors", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_tool_calls_sum"}, "of", "run_tool_calls", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_inference_calls_sum"}, "of", "run_model_calls", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_runs_total"}, "of", "runs", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_model_retries_total"}, "of", "model_retries", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_duration_seconds_count", error_type!=""}, "of", "model_errors", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_duration_seconds_count"}, "of", "model_calls", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_unpriced_calls_total"}, "of", "unpriced_calls", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_cost_usd_total"}, "of", "usd", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_cache_read_input_tokens_total"}, "of", "cached_tokens", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_input_tokens_total"}, "of", "input_tokens", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_output_tokens_total"}, "of", "output_tokens", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_tool_rejections_total"}, "of", "tool_rejections", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_tool_failures_total"}, "of", "tool_failures", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_tool_failures_total"} or agent_otel:merged:new{of="gen_ai_execute_tool_duration_seconds_count", error_type=""}, "of", "tool_calls", "", "")
-              or label_replace(agent_otel:merged:new{of="agent_otel_telemetry_dropped_total", signal="metrics"}, "of", "dropped_deltas", "", "")
-              or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_duration_seconds_bucket"}, "of", "run_seconds", "", "")
+            # Each `or` reads both of its sides, so the short ones are joined first.
+            or (
+              # No start time: the rise, or else all of it, after a reset or at first sight.
+              agent_otel:total{started=""} - last_over_time(agent_otel:total{started=""}[5m] offset 1ms) >= 0
+              or agent_otel:total{started=""} < last_over_time(agent_otel:total{started=""}[5m] offset 1ms)
+              or agent_otel:total{started=""} unless last_over_time(agent_otel:total{started=""}[1h] offset 1ms)
+              # Drops come with outages, so those that happened out of view count too.
+              or agent_otel:total{of="dropped"} - (
+                max_over_time(agent_otel:total{of="dropped"}[1h] offset 1ms)
+                or 0 * agent_otel:total{of="dropped"}
+              ) >= 0
+              or sum by (job, deployment_environment_name, gen_ai_agent_name, le, of, outcome, error_type, gen_ai_operation_name, gen_ai_request_model, gen_ai_tool_name, gen_ai_data_source_id, gen_ai_evaluation_name, rejected_by, stopped_by, hook, signal) (
+                label_replace(agent_otel:merged:new{of="agent_otel_telemetry_dropped_total"}, "of", "dropped", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_hook_errors_total"}, "of", "hook_errors", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_scores_total"}, "of", "scores", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_score_positive_total"}, "of", "score_positive", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_score_negative_total"}, "of", "score_negative", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_retrieval_duration_seconds_count"}, "of", "retrievals", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_client_embeddings_duration_seconds_count"}, "of", "embedding_calls", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_client_embeddings_duration_seconds_count", error_type!=""}, "of", "embedding_errors", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_plans_total"}, "of", "plans", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_plan_rejections_total"}, "of", "plan_rejections", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_run_stops_total"}, "of", "run_stops", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_runs_total", outcome="error"}, "of", "run_failures", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_duration_seconds_count", error_type!=""}, "of", "run_errors", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_tool_calls_sum"}, "of", "run_tool_calls", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_inference_calls_sum"}, "of", "run_model_calls", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_runs_total"}, "of", "runs", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_model_retries_total"}, "of", "model_retries", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_duration_seconds_count", error_type!=""}, "of", "model_errors", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_duration_seconds_count"}, "of", "model_calls", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_unpriced_calls_total"}, "of", "unpriced_calls", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_cost_usd_total"}, "of", "usd", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_cache_read_input_tokens_total"}, "of", "cached_tokens", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_input_tokens_total"}, "of", "input_tokens", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_client_inference_usage_output_tokens_total"}, "of", "output_tokens", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_tool_rejections_total"}, "of", "tool_rejections", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_tool_failures_total"}, "of", "tool_failures", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_tool_failures_total"} or agent_otel:merged:new{of="gen_ai_execute_tool_duration_seconds_count", error_type=""}, "of", "tool_calls", "", "")
+                or label_replace(agent_otel:merged:new{of="agent_otel_telemetry_dropped_total", signal="metrics"}, "of", "dropped_deltas", "", "")
+                or label_replace(agent_otel:merged:new{of="gen_ai_invoke_agent_duration_seconds_bucket"}, "of", "run_seconds", "", "")
+              )
             )
           )
 
@@ -246,21 +253,21 @@ groups:
       - record: agent_otel:new:by_label
         expr: |
           sum without (instance, started) (
-            (
-              # Seen lately: the rise. A fall is only an older copy, in another Collector.
-              clamp_min(agent_otel:total:by_label{started!=""} - max_over_time(agent_otel:total:by_label{started!=""}[5m] offset 1ms), 0)
-              or (
-                # Seen lately, but before its start time was: the rise again.
-                clamp_min(agent_otel:total:by_label{started!=""} - ignoring (started) group_left () last_over_time(agent_otel:total:by_label{started=""}[5m] offset 1ms), 0)
-                # No start time: the rise, or else all of it, after a reset or at first sight.
-                or agent_otel:total:by_label{started=""} - last_over_time(agent_otel:total:by_label{started=""}[5m] offset 1ms) >= 0
-                or agent_otel:total:by_label{started=""} < last_over_time(agent_otel:total:by_label{started=""}[5m] offset 1ms)
-                or agent_otel:total:by_label{started=""} unless last_over_time(agent_otel:total:by_label{started=""}[1h] offset 1ms)
-              )
-              # Just born: all of it, unless its process is old and has only now come into view.
-              or agent_otel:total:by_label{started!=""} and on (job, deployment_environment_name, gen_ai_agent_name, instance, started) (
-                agent_otel:process:young or last_over_time(agent_otel:process[260s] offset 20s)
-              )
+            # Seen lately: the rise. A fall is only an older copy, in another Collector.
+            clamp_min(agent_otel:total:by_label{started!=""} - (
+              max_over_time(agent_otel:total:by_label{started!=""}[300s] offset 1ms)
+              # It may have been seen before its start time was.
+              or last_over_time(agent_otel:total:by_label{started=""}[5m] offset 1ms) * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
+            ), 0)
+            # Just born: all of it, unless its process is old and has only now come into view.
+            or agent_otel:total:by_label{started!=""} and on (job, deployment_environment_name, gen_ai_agent_name, instance, started) (
+              agent_otel:process:young or last_over_time(agent_otel:process[260s] offset 20s)
+            )
+            or (
+              # No start time: the rise, or else all of it, after a reset or at first sight.
+              agent_otel:total:by_label{started=""} - last_over_time(agent_otel:total:by_label{started=""}[5m] offset 1ms) >= 0
+              or agent_otel:total:by_label{started=""} < last_over_time(agent_otel:total:by_label{started=""}[5m] offset 1ms)
+              or agent_otel:total:by_label{started=""} unless last_over_time(agent_otel:total:by_label{started=""}[1h] offset 1ms)
             )
             or sum without (outcome, error_type, gen_ai_operation_name, gen_ai_provider_name, gen_ai_request_model, gen_ai_response_model, gen_ai_token_modality, gen_ai_tool_name, service_name) (
               label_replace(agent_otel:merged:new{of="agent_otel_runs_total", outcome="error"} or 0 * agent_otel:merged:new{of="agent_otel_runs_total"}, "of", "run_failures", "", "")
@@ -1081,7 +1088,7 @@ groups:
   # Buckets for the dashboards' percentiles. They are most of a process's series, so they are
   # counted less often, in a group that cannot hold up the alerts.
   - name: agent-otel-durations
-    interval: 1m
+    interval: 2m
     rules:
       - record: agent_otel:total:durations
         labels:
@@ -1126,20 +1133,20 @@ groups:
       - record: agent_otel:new:durations
         expr: |
           sum without (instance, started) (
-            (
-              # Seen lately: the rise. A fall is only an older copy, in another Collector.
-              clamp_min(agent_otel:total:durations{started!=""} - max_over_time(agent_otel:total:durations{started!=""}[5m] offset 1ms), 0)
-              or (
-                # Seen lately, but before its start time was: the rise again.
-                clamp_min(agent_otel:total:durations{started!=""} - ignoring (started) group_left () last_over_time(agent_otel:total:durations{started=""}[5m] offset 1ms), 0)
-                # No start time: the rise, or else all of it, after a reset or at first sight.
-                or agent_otel:total:durations{started=""} - last_over_time(agent_otel:total:durations{started=""}[5m] offset 1ms) >= 0
-                or agent_otel:total:durations{started=""} < last_over_time(agent_otel:total:durations{started=""}[5m] offset 1ms)
-                or agent_otel:total:durations{started=""} unless last_over_time(agent_otel:total:durations{started=""}[1h] offset 1ms)
-              )
-              # Just born: all of it, unless its process is old and has only now come into view.
-              or agent_otel:total:durations{started!=""} and on (job, deployment_environment_name, gen_ai_agent_name, instance, started) (
-                agent_otel:process:young or last_over_time(agent_otel:process[200s] offset 80s)
-              )
+            # Seen lately: the rise. A fall is only an older copy, in another Collector.
+            clamp_min(agent_otel:total:durations{started!=""} - (
+              max_over_time(agent_otel:total:durations{started!=""}[420s] offset 1ms)
+              # It may have been seen before its start time was.
+              or last_over_time(agent_otel:total:durations{started=""}[5m] offset 1ms) * on (job, deployment_environment_name, gen_ai_agent_name, instance) group_left (started) agent_otel:process
+            ), 0)
+            # Just born: all of it, unless its process is old and has only now come into view.
+            or agent_otel:total:durations{started!=""} and on (job, deployment_environment_name, gen_ai_agent_name, instance, started) (
+              agent_otel:process:young or last_over_time(agent_otel:process[140s] offset 140s)
+            )
+            or (
+              # No start time: the rise, or else all of it, after a reset or at first sight.
+              agent_otel:total:durations{started=""} - last_over_time(agent_otel:total:durations{started=""}[5m] offset 1ms) >= 0
+              or agent_otel:total:durations{started=""} < last_over_time(agent_otel:total:durations{started=""}[5m] offset 1ms)
+              or agent_otel:total:durations{started=""} unless last_over_time(agent_otel:total:durations{started=""}[1h] offset 1ms)
             )
           )

@@ -111,6 +111,8 @@ def percentiles(title: str, histogram: Metric, buckets: str, by: str) -> timeser
     """The median and the 95th percentile. With no calls there is no latency, so this shows no 0."""
     about = f"{histogram.help} Estimated from buckets. Each dot is an exemplar that opens a trace."
     panel = _graph(title, "s", about).no_value("Nothing measured")
+    if "agent_otel:new:durations" in buckets:
+        panel.interval("2m")  # as its rules run
     for ref, percent in (("A", 50), ("B", 95)):
         target = _query(quantile(percent / 100, buckets, STEP, by), ref).range()
         panel.with_target(target.legend_format(f"{_legend(by)} p{percent}"))

@@ -24,7 +24,7 @@ spec:
       labels: {app: collector}
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 150
+      terminationGracePeriodSeconds: 210
       containers:
         - name: collector
           image: otel/opentelemetry-collector-contrib:0.165.0
@@ -41,11 +41,11 @@ spec:
           # No traffic until Prometheus has found the pod, scraped it and run every rule.
           readinessProbe:
             httpGet: {path: /, port: 13133}
-            initialDelaySeconds: 120
+            initialDelaySeconds: 180
           # The same wait after the last connection has closed. The kubelet sleeps: the image has no shell.
           lifecycle:
             preStop:
-              sleep: {seconds: 120}
+              sleep: {seconds: 180}
           resources:
             requests: {cpu: 500m, memory: 700Mi}
             limits: {memory: 700Mi}

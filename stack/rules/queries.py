@@ -18,26 +18,28 @@ _SCOPES = ("gen_ai_evaluation_name", "gen_ai_agent_name", "job", "deployment_env
 
 def gains(total: str, settled: str) -> str:
     """What each series of `total` gained. `settled` is a few seconds over its group's interval."""
-    known, unknown = f'{total}{{started!=""}}', f'{total}{{started=""}}'
-    # The window ends short of 5 minutes ago, or an old series might be taken for a new one.
+    known = f'{total}{{started!=""}}'
+    # This window ends short of the series' own, or an old series might be taken for a new one.
     in_view = f"last_over_time(agent_otel:process[{280 - int(settled)}s] offset {settled}s)"
-    before = f"last_over_time({unknown}[5m] offset 1ms)"
-    return f"""(
-  # Seen lately: the rise. A fall is only an older copy, in another Collector.
-  clamp_min({known} - max_over_time({known}[5m] offset 1ms), 0)
-  or (
-    # Seen lately, but before its start time was: the rise again.
-    clamp_min({known} - ignoring (started) group_left () {before}, 0)
-    # No start time: the rise, or else all of it, after a reset or at first sight.
-    or {unknown} - {before} >= 0
-    or {unknown} < {before}
-    or {unknown} unless last_over_time({unknown}[1h] offset 1ms)
-  )
-  # Just born: all of it, unless its process is old and has only now come into view.
-  or {known} and on ({PROCESS}, started) (
-    agent_otel:process:young or {in_view}
-  )
+    return f"""# Seen lately: the rise. A fall is only an older copy, in another Collector.
+clamp_min({known} - (
+  max_over_time({known}[{280 + int(settled)}s] offset 1ms)
+  # It may have been seen before its start time was.
+  or last_over_time({total}{{started=""}}[5m] offset 1ms) {WITH_START}
+), 0)
+# Just born: all of it, unless its process is old and has only now come into view.
+or {known} and on ({PROCESS}, started) (
+  agent_otel:process:young or {in_view}
 )"""
+
+
+def gains_without_start(total: str) -> str:
+    unknown = f'{total}{{started=""}}'
+    before = f"last_over_time({unknown}[5m] offset 1ms)"
+    return f"""# No start time: the rise, or else all of it, after a reset or at first sight.
+{unknown} - {before} >= 0
+or {unknown} < {before}
+or {unknown} unless last_over_time({unknown}[1h] offset 1ms)"""
 
 
 def each_threshold(*without_default: str) -> str:

@@ -68,18 +68,19 @@ groups:
             {__name__=~"(agent_otel|gen_ai)_.+_(total|count)|otelcol_exporter_send_failed_spans", @UNMERGED}
             or gen_ai_invoke_agent_duration_seconds_bucket{le="+Inf", @UNMERGED}
           )
+      # Senders of deltas have start times too, and can be too many to read an hour of.
+      - record: agent_otel:start
+        expr: max by (@PROCESS) (agent_otel_start_time_seconds) and agent_otel:in_view
       - record: agent_otel:process
         expr: |
           count_values by (@PROCESS) (
-            "started",
-            max by (@PROCESS) (last_over_time(agent_otel_start_time_seconds[1h]))
-            and agent_otel:in_view
+            "started", last_over_time(agent_otel:start[1h]) and agent_otel:in_view
           )
           or ignoring (started) agent_otel:in_view
       - record: agent_otel:process:young
         expr: |
           agent_otel:process{started!=""}
-          and ignoring (started) max by (@PROCESS) (last_over_time(agent_otel_start_time_seconds[5m])) > time() - 300
+          and ignoring (started) last_over_time(agent_otel:start[5m]) > time() - 300
           unless last_over_time(agent_otel:process[1h] offset 5m)
 
       # 2. Each process's totals. Two Collectors can hold the same process, so add up what each holds,
@@ -107,25 +108,26 @@ groups:
             "of", "$1", "__name__", "(.+)"
           )
       - record: agent_otel:merged:collectors
-        expr: group by (instance, collector) (agent_otel:merged{agent_otel_merged="true"})
+        expr: group by (instance, collector) (agent_otel:merged{of!="up", le=~"|[+]Inf"})
       - record: agent_otel:merged:new
         expr: |
           sum without (instance, agent_otel_merged, service_name, @COLLECTOR) (
-            # A total that has appeared counts whole, if its Collector was seen without it:
-            (
-              # at the previous evaluation,
-              @MERGED unless @MERGED offset 1ms
-              and on (instance) @was_up(agent_otel:merged{of="up"} offset 1ms)
-              # or before a few failed scrapes.
-              or @MERGED unless last_over_time(@MERGED[5m] offset 1ms)
+            # The rise. A total that the previous scrape lacked had expired, unless that scrape failed.
+            @MERGED - (
+              @MERGED offset 1ms
+              or last_over_time(@MERGED[5m] offset 1ms)
+              unless on (instance) @was_up(agent_otel:merged{of="up"} offset 1ms)
+            ) >= 0
+            or (
+              # It is new or has begun again: all of it, unless its Collector has only now come into view.
+              @MERGED
               and on (instance) @was_up(max_over_time(agent_otel:merged{of="up"}[4m] offset 1ms))
+              or (
+                # Drops come with outages, so those that happened out of view count too.
+                @MERGED_DROPS - last_over_time(@MERGED_DROPS[1h] offset 1ms) >= 0
+                or @MERGED_DROPS
+              )
             )
-            # Not if another Collector answered at that address.
-            unless on (instance) (agent_otel:merged:collectors offset 1ms unless agent_otel:merged:collectors)
-            or @rise_or_all(@MERGED; 5m)
-            # Drops come with outages, so those that happened out of view count too.
-            or @rise_or_all(agent_otel:merged{of="agent_otel_telemetry_dropped_total"}; 1h)
-            or agent_otel:merged{of="agent_otel_telemetry_dropped_total"}
           )
 
       # 4. What each total gained since the previous evaluation, over all processes.
@@ -133,14 +135,18 @@ groups:
         expr: |
           sum without (instance, started) (
             @gains(agent_otel:total; 20)
-            # Drops come with outages, so those that happened out of view count too.
-            or agent_otel:total{of="dropped"} - (
-              max_over_time(agent_otel:total{of="dropped"}[1h] offset 1ms)
-              or 0 * agent_otel:total{of="dropped"}
-            ) >= 0
-            or sum by (@AGENT, le, @DETAILS) (
-              @merged(counts)
-              or @merged(deltas_only)
+            # Each `or` reads both of its sides, so the short ones are joined first.
+            or (
+              @gains_without_start(agent_otel:total)
+              # Drops come with outages, so those that happened out of view count too.
+              or agent_otel:total{of="dropped"} - (
+                max_over_time(agent_otel:total{of="dropped"}[1h] offset 1ms)
+                or 0 * agent_otel:total{of="dropped"}
+              ) >= 0
+              or sum by (@AGENT, le, @DETAILS) (
+                @merged(counts)
+                or @merged(deltas_only)
+              )
             )
           )
 
@@ -164,6 +170,9 @@ groups:
         expr: |
           sum without (instance, started) (
             @gains(agent_otel:total:by_label; 20)
+            or (
+              @gains_without_start(agent_otel:total:by_label)
+            )
             or sum without (@OUR_LABELS) (
               @merged(by_label)
             )
@@ -548,11 +557,14 @@ groups:
   # Buckets for the dashboards' percentiles. They are most of a process's series, so they are
   # counted less often, in a group that cannot hold up the alerts.
   - name: agent-otel-durations
-    interval: 1m
+    interval: 2m
     rules:
       @duration_totals()
       - record: agent_otel:new:durations
         expr: |
           sum without (instance, started) (
-            @gains(agent_otel:total:durations; 80)
+            @gains(agent_otel:total:durations; 140)
+            or (
+              @gains_without_start(agent_otel:total:durations)
+            )
           )

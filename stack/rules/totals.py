@@ -6,6 +6,7 @@ from stack.rules.queries import AGENT, COLLECTOR, PROCESS, WITH_START
 
 UNMERGED = 'agent_otel_merged=""'
 MERGED = 'agent_otel:merged{of!="up"}'
+MERGED_DROPS = 'agent_otel:merged{of="agent_otel_telemetry_dropped_total"}'
 # The labels that agent_otel:new keeps, and those that agent_otel:new:by_label drops.
 DETAILS = (
     "of, outcome, error_type, gen_ai_operation_name, gen_ai_request_model, gen_ai_tool_name, "
@@ -129,11 +130,8 @@ def merged_totals() -> str:
 
 
 def was_up(before: str) -> str:
-    """The addresses that were up. A target whose labels have changed is new, and was not."""
-    return f'min by (instance) ({before} or 0 * agent_otel:merged{{of="up"}}) == 1'
-
-
-def rise_or_all(total: str, window: str) -> str:
-    """A total that fell has begun again, so all of it is new."""
-    before = f"last_over_time({total}[{window}] offset 1ms)"
-    return f"{total} - {before} >= 0\nor {total} < {before}"
+    """The addresses where the same Collector answered. A target with new labels did not."""
+    return f"""(
+  min by (instance) ({before} or 0 * agent_otel:merged{{of="up"}}) == 1
+  unless on (instance) (agent_otel:merged:collectors offset 1ms unless agent_otel:merged:collectors)
+)"""

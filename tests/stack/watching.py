@@ -20,7 +20,7 @@ SHORTENED = {
     "prometheus.yml": {"15s": "{scrape}s"},
     "rules.yml": {
         "interval: 15s": "interval: {evaluate}s",
-        "interval: 1m": "interval: {scrape}s",
+        "interval: 2m": "interval: {scrape}s",
         "for: 1m": "for: 5s",
         'expr: "204.8"': 'expr: "25.6"',
         'expr: "300"': f'expr: "{STALLED_SECONDS}"',
