@@ -6,7 +6,7 @@ import platform
 from itertools import chain
 from pathlib import Path
 
-from benchmarks import overhead, soak
+from benchmarks import fleet, overhead, soak
 from benchmarks.contest import Contest
 
 PARTS = {
@@ -29,11 +29,12 @@ def print_table(columns, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--environments", type=Path, required=True)
-    names = [*PARTS, "soak", "outage"]
+    names = [*PARTS, "soak", "outage", "fleet"]
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=15, help="batches of each in a heat")
     parser.add_argument("--heats", type=int, default=5, help="times that all start afresh")
     parser.add_argument("--soak-thousands", type=int, default=100, help="thousands of soak runs")
+    parser.add_argument("--fleet-processes", type=int, default=1000)
     options = parser.parse_args()
 
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
@@ -48,6 +49,8 @@ def main():
     }
     if chosen := [rows for name, rows in soaks.items() if name in options.only]:
         print_table(("Soak", "Result", "Target"), chain(*chosen))
+    if "fleet" in options.only:
+        print_table(("Load", "Result", "Target"), fleet.fleet(options.fleet_processes))
 
 
 main()
