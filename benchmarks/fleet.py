@@ -65,5 +65,5 @@ def _costs(merged, many, few):
 
 
 def _compared(load, cost, before, target):
-    result = f"{cost:.2f} s of CPU against {before:.2f} s: {cost / before:.2f}×"
+    result = f"{cost:.2f} s of CPU against {before:.2f} s: {cost / before:.3f}×"
     return load, result, f"under {target}×", cost < target * before
