@@ -126,11 +126,14 @@ def _is_outermost(call: Operation) -> bool:
 
 
 def _innermost(op: Operation, children: dict[Operation | None, list[Operation]]) -> Operation:
-    """Of calls in parallel, the oldest. A step is no call, so it stands for its run."""
+    """Of like calls in parallel, the oldest. A step is no call, so it stands for its run."""
     found = op
     while inner := children.get(op):
         # A graph's node is a sibling of the calls that it waits for.
         inner = [each for each in inner if internal.SPAN_ONLY not in each.state] or inner
+        # A framework that starts a tool in mid-stream keeps the model call open meanwhile.
+        if any(isinstance(each, ToolCall) for each in inner):
+            inner = [each for each in inner if not isinstance(each, ProviderCall)]
         op = next(
             (each for each in inner if not isinstance(each, Step) or each in children), inner[0]
         )
