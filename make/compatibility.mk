@@ -1,6 +1,6 @@
 # What users really install: built packages, other Pythons, and old dependencies.
 
-# LangChain would lift the floors, so its one test here is left to `make test`.
+# LangChain would lift the floors, so its tests here are left to `make test`.
 VERSION_TESTS := tests/core tests/containment tests/policies tests/telemetry tests/pipeline \
 	-k "not real_langchain"
 # pyenv's other versions are not on PATH, so ask it first.

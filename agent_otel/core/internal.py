@@ -29,7 +29,7 @@ from .operations.model_call import EmbeddingCall, ModelCall
 from .operations.passive import PassiveRun
 from .operations.provider_call import FINISH_REASONS, RESPONSE_ID, ProviderCall
 from .operations.same_call import open_for_unasked_hooks
-from .operations.scores import Score
+from .operations.scores import Score, is_score
 from .operations.tracker import Tracker
 from .operations.unseen import needs_only, refuse_if_guarded, refuse_unseen
 from .propagation import blocks, places, threads

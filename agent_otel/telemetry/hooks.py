@@ -22,13 +22,13 @@ from agent_otel.core.internal import (
     ProviderCall,
     Retrieval,
     Run,
-    Score,
     Step,
     Subject,
     ToolCall,
     context,
     diagnostics,
     hooks,
+    is_score,
     outcomes,
     places,
     replay,
@@ -114,7 +114,7 @@ class TelemetryHooks:
             )
         self._hooks.on_end(priority=_LAST, name="telemetry")(self._end)
         self._hooks.on_event(priority=_LAST, name="telemetry")(self._instants.event)
-        self._hooks.on_event(Score.NAME, name="telemetry")(lambda _: watching.note_sight())
+        self._hooks.on_event(where=is_score, name="telemetry")(lambda _: watching.note_sight())
 
     def install(self, isolated: bool = False) -> None:
         """Adds these to the process-wide hooks. If `isolated`, a later set-up stays inactive."""

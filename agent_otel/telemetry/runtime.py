@@ -19,6 +19,7 @@ from agent_otel.core.internal import (
     Score,
     background,
     hooks,
+    is_score,
     native,
     outcomes,
     phases,
@@ -102,7 +103,7 @@ class Runtime:
             self._hooks.add(console_hooks())
         if provisional:
             self._hooks.on_start(Operation, priority=_OUTERMOST)(self._claim_tracing)
-            self._hooks.on_event(Score.NAME, priority=_OUTERMOST)(self._claim_tracing)
+            self._hooks.on_event(where=is_score, priority=_OUTERMOST)(self._claim_tracing)
             self._pipeline.proxy_global_tracer_provider()
         else:
             self._pipeline.claim_global_tracer_provider()

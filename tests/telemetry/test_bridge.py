@@ -291,7 +291,7 @@ def test_a_call_that_a_callback_opened_is_not_counted_again(capture, library):
     assert (capture.metric(TOKENS), capture.metric(MODEL_CALLS)) == (100, 1)
 
 
-def test_the_spans_of_a_framework_count_only_while_its_adapter_is_off(capture, instrumented):
+def test_spans_about_real_langchain_count_only_while_its_adapter_is_off(capture, instrumented):
     library = Library(capture.tracer_provider, "openinference.instrumentation.langchain")
     library.chat()
     ao.uninstrument()

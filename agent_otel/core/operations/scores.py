@@ -16,10 +16,13 @@ class Score(Event):
     """The conventions' evaluation event. `trace_id` is that of the run that is judged."""
 
     __slots__ = ("agent", "explanation")
-    NAME: Final = "gen_ai.evaluation.result"
 
     agent: str | None
     explanation: str | None  # Content, unlike `attributes`.
+
+
+def is_score(event: object) -> bool:
+    return isinstance(event, Score)
 
 
 def score(
@@ -44,7 +47,7 @@ def score(
         attributes["gen_ai.evaluation.score.label"] = label
     here, trace = current(), _as_trace_id(trace_id)
     is_here = here is not None and (trace_id is None or trace == here._trace_id)
-    event = Score(Score.NAME, attributes, here if is_here else None)
+    event = Score("gen_ai.evaluation.result", attributes, here if is_here else None)
     event._trace_id = trace or event._trace_id
     event.agent = event.run.name if agent is None and event.run else agent
     event.explanation = explanation
