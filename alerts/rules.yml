@@ -77,11 +77,15 @@ groups:
             "started", last_over_time(agent_otel:start[1h]) and agent_otel:in_view
           )
           or ignoring (started) agent_otel:in_view
+      # For five minutes after an upgrade: the processes that release 0.1.0's rules have counted.
+      - record: agent_otel:process:upgraded
+        expr: group by (job, instance) ({__name__="agent_otel:total", of="start"})
       - record: agent_otel:process:young
         expr: |
           agent_otel:process{started!=""}
           and ignoring (started) last_over_time(agent_otel:start[5m]) > time() - 300
           unless last_over_time(agent_otel:process[1h] offset 5m)
+          unless on (job, instance) agent_otel:process:upgraded
 
       # 2. Each process's totals. Two Collectors can hold the same process, so add up what each holds,
       # and take the highest.
@@ -192,7 +196,7 @@ groups:
               # Drops come with outages, so those that happened out of view count too.
               or agent_otel:total{of="dropped"} - (
                 max_over_time(agent_otel:total{of="dropped"}[1h] offset 1ms)
-                or 0 * agent_otel:total{of="dropped"}
+                or 0 * agent_otel:total{of="dropped"} unless on (job, instance) agent_otel:process:upgraded
               ) >= 0
               or sum by (job, deployment_environment_name, gen_ai_agent_name, le, of, outcome, error_type, gen_ai_operation_name, gen_ai_request_model, gen_ai_tool_name, gen_ai_data_source_id, gen_ai_evaluation_name, rejected_by, stopped_by, hook, signal) (
                 label_replace(agent_otel:merged:new{of="agent_otel_telemetry_dropped_total"}, "of", "dropped", "", "")
@@ -229,9 +233,10 @@ groups:
           )
 
       # 5. The window that the alerts look at. A second short, as Prometheus 2 includes both ends.
+      # Release 0.1.0's series have `model`. They outlast a restart, and unless replaced would count twice.
       - record: agent_otel:recent
         expr: |
-          sum by (job, deployment_environment_name, gen_ai_agent_name, of, gen_ai_tool_name, gen_ai_request_model, hook, signal, le) (
+          sum by (job, deployment_environment_name, gen_ai_agent_name, of, gen_ai_tool_name, gen_ai_request_model, model, hook, signal, le) (
             sum_over_time(agent_otel:new{of!~"score.*"}[9m59s])
           )
 
@@ -550,12 +555,12 @@ groups:
       - alert: AgentOnlyRunsFailed
         # The offset gives a retry, or a busy agent's next run, three minutes to end well.
         expr: |
-          sum by (job, deployment_environment_name, gen_ai_agent_name) (sum_over_time(agent_otel:new{of="run_failures"}[57m] offset 3m)) > 0
+          sum by (job, deployment_environment_name, gen_ai_agent_name) (sum_over_time(agent_otel:new{of="runs", outcome="error"}[57m] offset 3m)) > 0
           unless sum_over_time(agent_otel:new:other_runs[1h])
           # An agent that usually runs often needs two failures.
           unless (
             sum_over_time(agent_otel:new:other_runs[20h]) >= on (job, deployment_environment_name, gen_ai_agent_name) group_left () agent_otel:limit{threshold="rare_runs"}
-            unless sum by (job, deployment_environment_name, gen_ai_agent_name) (sum_over_time(agent_otel:new{of="run_failures"}[2h] offset 3m)) >= 2
+            unless sum by (job, deployment_environment_name, gen_ai_agent_name) (sum_over_time(agent_otel:new{of="runs", outcome="error"}[2h] offset 3m)) >= 2
           )
           # AgentRunFailureRateHigh has told of these.
           unless max by (job, deployment_environment_name, gen_ai_agent_name) (max_over_time(agent_otel:recent{of="run_failures"}[1h])) >= on (job, deployment_environment_name, gen_ai_agent_name) group_left () agent_otel:limit{threshold="min_events"}

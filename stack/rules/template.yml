@@ -77,11 +77,15 @@ groups:
             "started", last_over_time(agent_otel:start[1h]) and agent_otel:in_view
           )
           or ignoring (started) agent_otel:in_view
+      # For five minutes after an upgrade: the processes that release 0.1.0's rules have counted.
+      - record: agent_otel:process:upgraded
+        expr: group by (job, instance) ({__name__="agent_otel:total", of="start"})
       - record: agent_otel:process:young
         expr: |
           agent_otel:process{started!=""}
           and ignoring (started) last_over_time(agent_otel:start[5m]) > time() - 300
           unless last_over_time(agent_otel:process[1h] offset 5m)
+          unless on (job, instance) agent_otel:process:upgraded
 
       # 2. Each process's totals. Two Collectors can hold the same process, so add up what each holds,
       # and take the highest.
@@ -141,7 +145,7 @@ groups:
               # Drops come with outages, so those that happened out of view count too.
               or agent_otel:total{of="dropped"} - (
                 max_over_time(agent_otel:total{of="dropped"}[1h] offset 1ms)
-                or 0 * agent_otel:total{of="dropped"}
+                or 0 * agent_otel:total{of="dropped"} unless on (job, instance) agent_otel:process:upgraded
               ) >= 0
               or sum by (@AGENT, le, @DETAILS) (
                 @merged(counts)
@@ -151,9 +155,10 @@ groups:
           )
 
       # 5. The window that the alerts look at. A second short, as Prometheus 2 includes both ends.
+      # Release 0.1.0's series have `model`. They outlast a restart, and unless replaced would count twice.
       - record: agent_otel:recent
         expr: |
-          sum by (@AGENT, of, gen_ai_tool_name, gen_ai_request_model, hook, signal, le) (
+          sum by (@AGENT, of, gen_ai_tool_name, gen_ai_request_model, model, hook, signal, le) (
             sum_over_time(agent_otel:new{of!~"score.*"}[9m59s])
           )
 
@@ -309,12 +314,12 @@ groups:
       - alert: AgentOnlyRunsFailed
         # The offset gives a retry, or a busy agent's next run, three minutes to end well.
         expr: |
-          sum by (@AGENT) (sum_over_time(agent_otel:new{of="run_failures"}[57m] offset 3m)) > 0
+          sum by (@AGENT) (sum_over_time(agent_otel:new{of="runs", outcome="error"}[57m] offset 3m)) > 0
           unless sum_over_time(agent_otel:new:other_runs[1h])
           # An agent that usually runs often needs two failures.
           unless (
             sum_over_time(agent_otel:new:other_runs[20h]) >= @limit(rare_runs)
-            unless sum by (@AGENT) (sum_over_time(agent_otel:new{of="run_failures"}[2h] offset 3m)) >= 2
+            unless sum by (@AGENT) (sum_over_time(agent_otel:new{of="runs", outcome="error"}[2h] offset 3m)) >= 2
           )
           # AgentRunFailureRateHigh has told of these.
           unless max by (@AGENT) (max_over_time(agent_otel:recent{of="run_failures"}[1h])) >= @limit(min_events)

@@ -19,6 +19,8 @@ ALERTS = [rule for rule in RULES if "alert" in rule]
 TARGET_LABELS = {"job", "instance", "deployment_environment_name", "service_name", "__name__"}
 TARGET_LABELS |= {*COLLECTOR.split(", "), "agent_otel_merged"}
 MADE = {"of", "started", "threshold"}
+# Release 0.1.0's rules recorded these, and an upgraded Prometheus still holds them.
+OLD_LABEL, OLD_KIND = "model", "start"
 
 
 def known_series():
@@ -87,6 +89,8 @@ def with_recorded_series():
         assert set(re.findall(r"agent_otel[:_][\w:]+", templates)) <= set(known)
         if rule.get("record") == "agent_otel:merged":  # It selects by pattern.
             labels = labels.union(*known_series().values())
+        if rule.get("record") == "agent_otel:new":
+            labels.add(OLD_LABEL)
         known[rule.get("record")] |= labels
     return known
 
@@ -104,7 +108,8 @@ def test_label_values_in_queries_exist():
     made = set(re.findall(r'"of", "(\w+)"', text)) | set(re.findall(r" of: (\w+)", text))
     text += " ".join(target["expr"] for target in targets().values())
     asked = {name for names in re.findall(r"\bof=~?.([\w|]+)", text) for name in names.split("|")}
-    assert asked - set(known_series()) == made  # In agent_otel:merged, `of` is a series' name.
+    # In agent_otel:merged, `of` is a series' name.
+    assert asked - {*known_series(), OLD_KIND} == made
     assert set(re.findall(r'outcome="(\w+)"', text)) <= set(OUTCOMES)
 
 

@@ -7,7 +7,7 @@ import pytest
 from dashboards import promql
 from stack.native import ROOT
 from tests.alerting.grafana import fill_in
-from tests.stack.fleet import END, MINUTE, Process, input_series
+from tests.stack.fleet import AGENT, END, MINUTE, Process, input_series
 
 RATIO_ALERTS = [
     "AgentToolFailureRateHigh",
@@ -207,3 +207,23 @@ def test_two_collectors_that_write_the_same_series_raise_no_false_page(expect):
     ]
     spent = 'sum(sum_over_time(agent_otel:new{of="usd"}[1h]))'
     expect({"interleaved": history}, {spent: {"{}": 1}, "last_over_time(ALERTS[1h])": {}})
+
+
+def test_what_the_first_release_s_rules_recorded_raises_no_alert_after_an_upgrade(expect):
+    def one(name, values, *labels):
+        return {"series": f"{name}{{{', '.join([AGENT, *labels])}}}", "values": values}
+
+    # Prometheus restarts at 240 s, which marks nothing stale. The process began at 10 s, and the
+    # new Collector adds its environment.
+    process, environment = 'instance="1"', 'deployment_environment_name="live"'
+    history = [
+        one("agent_otel:total", "10x15", process, 'of="start"'),
+        one("agent_otel:new", "0 6 0x13", 'of="usd"', 'model="m"'),
+        one("agent_otel:recent", "0 6x14", 'of="usd"', 'model="m"'),
+        one("agent_otel:new", "0 1 0x13", 'of="run_failures"'),
+        one("agent_otel_start_time_seconds", "_x16 10x9", process, environment),
+        one("agent_otel_cost_usd_total", "_x16 6x3 7x5", process, environment),
+        one("agent_otel_telemetry_dropped_total", "_x16 9x9", process, environment),
+    ]
+    spent = 'sum(agent_otel:recent{of="usd"})'
+    expect({"upgrade": history}, {spent: {"{}": 7}, "last_over_time(ALERTS[1h])": {}}, end=360)
