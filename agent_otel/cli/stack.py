@@ -39,24 +39,31 @@ def stack(directory: Path) -> None:
         # The containers run as other users. DIR itself is not mounted, so it may stay private.
         umask = os.umask(0o022)
         try:
-            for name, text in _shipped().items():
-                _write(directory, name, text)
+            in_place = [_write(directory, name, text) for name, text in _shipped().items()]
         finally:
             os.umask(umask)
     except OSError as error:
         raise click.ClickException(f"cannot write {error.filename}: {error.strerror}") from None
     click.echo(f"The stack is in {directory}. There, run: docker compose up -d")
+    if not all(in_place):
+        # `up` leaves a running container alone when only a file that it mounts has changed.
+        click.echo(
+            "To upgrade, first copy your edits into each .new file and rename it over yours. "
+            "Afterwards, run: docker compose restart"
+        )
 
 
-def _write(directory: Path, name: str, text: str) -> None:
+def _write(directory: Path, name: str, text: str) -> bool:
+    """Returns False if the user's own file was kept."""
     path = directory / name
     if path.exists():
         if path.read_text("utf-8-sig", errors="replace") == text:
-            return
+            return True
         click.echo(f"Kept your {name}, which differs. Ours is {name}.new.", err=True)
         path = directory / f"{name}.new"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, "utf-8")
+    return path == directory / name
 
 
 def _shipped() -> dict[str, str]:

@@ -53,12 +53,13 @@ def test_the_containers_can_read_what_a_user_with_a_private_umask_writes(tmp_pat
 
 
 def test_an_edited_file_is_kept_and_named_while_missing_ones_are_restored(tmp_path):
-    write_stack(tmp_path)
+    assert "restart" not in write_stack(tmp_path).output
     fresh = contents(tmp_path)
     (tmp_path / "alerts/alertmanager.yml").write_bytes(b"mine \xff")
     (tmp_path / "alerts/rules.yml").unlink()
     result = write_stack(tmp_path)
     assert "Kept your alerts/alertmanager.yml" in result.output
+    assert "docker compose restart" in result.output
     assert contents(tmp_path) == fresh | {
         "alerts/alertmanager.yml": b"mine \xff",
         "alerts/alertmanager.yml.new": fresh["alerts/alertmanager.yml"],
