@@ -124,7 +124,7 @@ def is_under_way(job: Job) -> bool:
 
 def forget_ended_threads() -> None:
     known = jobs.copy()
-    alive = _current_frames() if known else {}
+    alive = set(_current_frames() if known else ())  # A held frame keeps the app's objects alive.
     for worker, (_, place, _) in known.items():
         if place.thread not in alive or (place.greenlet and not place.greenlet()):
             jobs.pop(worker, None)

@@ -5,6 +5,7 @@ import contextvars
 import gc
 import weakref
 from collections import Counter
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import anyio
@@ -239,18 +240,22 @@ async def test_its_own_spans_are_not_repeated(driver, model, tools, exported):
     assert seen.metric_tokens() == script.total
 
 
+def read_synchronously(agent, prompt):
+    """A release that can close the stream would otherwise do so only when it is collected."""
+    with asyncio.Runner():
+        result = agent.run_stream_sync(prompt)
+        with result if hasattr(result, "__enter__") else nullcontext():
+            return result.get_output()
+
+
 def test_a_stream_that_is_read_synchronously(driver, model, tools, exported):
     script = workload(model)
-    with asyncio.Runner():
-        result = ao.instrument(driver.build(tools.all)).run_stream_sync(script.prompt)
-        assert result.get_output() == ANSWER
-        del result
+    assert read_synchronously(ao.instrument(driver.build(tools.all)), script.prompt) == ANSWER
     assert exported().metric_tokens() == script.total
     assert [outcome(span) for span in exported().runs + exported().model_calls] == ["ok"] * 4
 
 
 def test_a_synchronous_stream_may_pause(driver, model, tools, exported):
     agent = ao.instrument(driver.build_with_approval([tools.add]))
-    with asyncio.Runner():
-        assert agent.run_stream_sync(one_call(model, "add", a=1, b=2).prompt).get_output().approvals
+    assert read_synchronously(agent, one_call(model, "add", a=1, b=2).prompt).approvals
     assert outcome(exported().run()) == "paused"
