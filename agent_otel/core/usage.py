@@ -14,6 +14,8 @@ UNPRICED_OUTPUT: Final = 75
 
 def token_count(value: Any) -> int | None:
     """`value` if it can be a number of tokens, else None."""
+    if type(value) is int:
+        return value if 0 <= value <= MAX_TOKENS else None
     if not issubclass(type(value), int | float):  # isinstance can raise on a proxy.
         return None
     if isinstance(value, float) and value.is_integer():
@@ -57,9 +59,7 @@ class Usage:
             ("cache_write_tokens", cache_write_tokens),
             ("reasoning_tokens", reasoning_tokens),
         ):
-            if type(value) is int and 0 <= value <= MAX_TOKENS:
-                known[field] = value
-            elif value is not None and (count := token_count(value)) is not None:
+            if value is not None and (count := token_count(value)) is not None:
                 known[field] = count
 
     @property

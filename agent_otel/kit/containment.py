@@ -39,8 +39,10 @@ class Containment:
                 return await fn(*args, **kwargs)
 
         def function(*args: Any, **kwargs: Any) -> Any:
-            with self:
+            try:
                 return fn(*args, **kwargs)
+            except Exception as error:
+                return self.report(error)
 
         wrapper = coroutine if inspect.iscoroutinefunction(fn) else function
         return cast(F, functools.update_wrapper(wrapper, fn))

@@ -48,12 +48,17 @@ _LEVELS: Final = (
     "thinking_config.thinking_level",
     "thinkingConfig.thinkingLevel",
 )
+_NAMES: Final = frozenset(
+    path.partition(".")[0] for path in (*_NUMBERS, *_STOPS, *_FORMATS, *_MODALITIES, *_LEVELS)
+)
 _DEFAULT_PORTS: Final = {"http": 80, "https": 443}
 
 
 def request_attributes(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """`parameters` are named as any provider names them. Others are left out."""
     attributes: dict[str, Any] = {}
+    if _NAMES.isdisjoint(parameters):
+        return attributes
     for name, value in parameters.items():
         if name in _NUMBERS and type(value) in (int, float) and abs(value) < 2**63:
             attribute, kind = _NUMBERS[name]

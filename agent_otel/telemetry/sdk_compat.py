@@ -54,18 +54,14 @@ def plain(attributes: Any) -> Mapping[str, Any]:
     return copied if type(copied) is dict else dict(copied)
 
 
-def events_of(span: ReadableSpan) -> Collection[Any]:
-    """Of an ended span. `span.events` takes a lock and makes two copies, even of none."""
-    return getattr(span._events, "_dq", span._events)
-
-
-def links_of(span: ReadableSpan) -> Collection[Any]:
-    return getattr(span._links, "_dq", span._links)
-
-
-def attributes_of(span: ReadableSpan) -> Mapping[str, Any]:
-    """Of an ended span, without a copy."""
-    return getattr(span._attributes, "_dict", span._attributes) or {}
+def parts_of(span: ReadableSpan) -> tuple[Mapping[str, Any], Collection[Any], Collection[Any]]:
+    """An ended span's attributes, events and links. Its properties lock and copy, even none."""
+    attributes, events, links = span._attributes, span._events, span._links
+    return (
+        getattr(attributes, "_dict", attributes) or {},
+        getattr(events, "_dq", events),
+        getattr(links, "_dq", links),
+    )
 
 
 def processor_of(span: object) -> Any:

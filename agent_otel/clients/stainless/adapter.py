@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 from ...kit import (
@@ -71,10 +71,9 @@ class StainlessAdapter(ClientAdapter):
                 self.patches.patch_class_of(kind, name, self.copying)
 
     def provider_of(self, client: Any) -> str:
-        own = f"{self.framework.module}."
-        kinds = [kind for kind in type(client).__mro__ if kind.__module__.startswith(own)]
+        names = _class_names(type(client), self.framework.module)  # type: ignore[arg-type]
         for part, provider in self.providers.items():
-            if any(part in kind.__name__ for kind in kinds):
+            if part in names:
                 return provider
         return provider_at(client.base_url.host) or self.framework.name
 
@@ -126,6 +125,13 @@ class StainlessAdapter(ClientAdapter):
             return sleep(*args, **kwargs)
 
         return note_and_sleep
+
+
+@lru_cache(maxsize=100)
+def _class_names(kind: type, module: str) -> str:
+    """Of the SDK's own classes that a client derives from."""
+    own = (each for each in kind.__mro__ if each.__module__.startswith(f"{module}."))
+    return " ".join(each.__name__ for each in own)
 
 
 def _tools_in(body: Mapping[str, Any]) -> Any:

@@ -48,11 +48,13 @@ class Sending(NamedTuple):
         An iterator under one of the keys in `lists` becomes a list, here and in the request, so
         that hooks can read it without using it up.
         """
-        parts = (self.options.json_data, self.options.extra_json)
-        body = {k: v for part in parts if isinstance(part, Mapping) for k, v in part.items()}
+        body: dict[str, Any] = {}
+        for part in (self.options.json_data, self.options.extra_json):
+            if part and isinstance(part, (dict, Mapping)):
+                body.update(part)
         for key in lists:
-            value = body.get(key)
-            if isinstance(value, Iterable) and not isinstance(value, str | list | Mapping):
+            value = body.get(key, "")
+            if not isinstance(value, (str, list, Mapping)) and isinstance(value, Iterable):
                 body[key] = list(value)
                 put(self.options, key, body[key])
         return {key: value for key, value in body.items() if type(value).__name__ not in _LEFT_OUT}

@@ -82,7 +82,9 @@ class HookedNode(Node):
         self._caused_by = context.causing_hooks()
         inherited = None if parent is None else parent._scope
         made_in, here = self._scope, context.scope()
-        scope = self._scope = context.narrowed(context.narrowed(inherited, made_in), here)
+        scope = inherited
+        if made_in is not inherited or here is not inherited:
+            scope = self._scope = context.narrowed(context.narrowed(inherited, made_in), here)
         self._join()
         scope_hooks = scope._hooks if scope else ()
         if here is not made_in:  # One block made it, and another reads it.

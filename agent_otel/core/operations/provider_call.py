@@ -91,6 +91,8 @@ class ProviderCall(Operation):
     @property
     def cost(self) -> float | None:
         """Dollars: what was assigned, else the price. None if any part of that is unknown."""
+        if self._earlier_usage is NO_USAGE and self._earlier_cost is None:
+            return self._attempt_cost()
         if self._earlier_unpriced and self._stated_cost is None:
             return None
         earlier, latest = self._earlier_cost, self._attempt_cost()

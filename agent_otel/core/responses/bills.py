@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Final, NamedTuple
@@ -132,11 +131,14 @@ class Bill:
             self._conditions[name] = said
 
     def _read_output(self, output: Any, body: Fields) -> None:
-        uses = Counter(filter(None, (_hosted_tool(fields(item)) for item in listed(output))))
+        uses: dict[str, Any] = {}
+        for item in listed(output):
+            if tool := _hosted_tool(fields(item)):
+                uses[tool] = uses.get(tool, 0) + 1
         billable = fields(fields(body("tool_usage"))("web_search"))("num_requests")
         if billable is not None:
             uses["web_search"] = billable
-        if uses["web_search"] and (self.model or "").startswith("gpt-4"):
+        if uses.get("web_search") and (self.model or "").startswith("gpt-4"):
             # On models that do not reason, the preview of this tool has a higher, unlisted fee.
             offered = (string(fields(tool)("type")) or "" for tool in listed(body("tools")))
             if any(kind.startswith("web_search_preview") for kind in offered):

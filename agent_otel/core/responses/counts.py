@@ -115,8 +115,10 @@ def read(get: Fields, counts: Counts) -> None:
             _read_names(details, names, counts)
             if names is _SENT:  # The second name is LiteLLM's.
                 more = first(details, "cache_write_tokens_details", "cache_creation_token_details")
-                _read_names(fields(more), _LIFETIMES, counts)
-                _read_names(fields(details("cached_tokens_details")), _CACHED, counts)
+                if more is not None:
+                    _read_names(fields(more), _LIFETIMES, counts)
+                if (cached := details("cached_tokens_details")) is not None:
+                    _read_names(fields(cached), _CACHED, counts)
     for key, whole in _BY_MODALITY.items():
         if type(entries := get(key)) is list:
             _read_modalities(entries, whole, counts)
@@ -126,9 +128,9 @@ def read(get: Fields, counts: Counts) -> None:
 
 
 def _read_names(get: Fields, names: dict[str, str], counts: Counts) -> None:
-    for key, name in names.items():
+    for key in names:
         if (value := get(key)) is not None:
-            note(counts, name, value)
+            note(counts, names[key], value)
 
 
 def _read_modalities(entries: list[Any], whole: str, counts: Counts) -> None:

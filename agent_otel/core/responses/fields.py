@@ -36,7 +36,7 @@ def first(get: Fields, *names: str) -> Any:
 
 def listed(value: Any) -> list[Any] | tuple[Any, ...]:
     # Anything else might be an iterator, which reading would use up.
-    return value if isinstance(value, list | tuple) else ()
+    return value if isinstance(value, (list, tuple)) else ()
 
 
 def string(value: Any) -> str | None:

@@ -41,7 +41,7 @@ def field(value: Any, *names: str) -> Any:
     """The first of `names` that is set on a mapping or an object."""
     if value is None or isinstance(value, _SCALARS):
         return None
-    is_mapping = isinstance(value, Mapping)
+    is_mapping = type(value) is dict or isinstance(value, Mapping)
     for name in names:
         found = value.get(name) if is_mapping else getattr(value, name, None)
         if found is not None:

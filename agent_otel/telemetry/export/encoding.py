@@ -16,12 +16,14 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import SpanKind, StatusCode
 
 from agent_otel.telemetry import catalog, sdk_compat
 
 _MAX_KNOWN: Final = 4_000
 _LONGEST_KNOWN: Final = 256
 _SCALARS: Final = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
+_KINDS: Final = (None, *SpanKind)  # By their numbers in OTLP, whose 0 is "unspecified".
 _LOCAL: Final = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _REMOTE: Final = _LOCAL | SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 
@@ -35,7 +37,8 @@ class _Attributes(dict[tuple[str, Any, type], bytes]):
     def __missing__(self, entry: tuple[str, Any, type]) -> bytes:
         key, value, kind = entry
         encoded = self._encoded(key, value)
-        if kind in _SCALARS and len(encoded) <= _LONGEST_KNOWN:
+        is_words = kind is tuple and all(type(item) is str for item in value)
+        if (kind in _SCALARS or is_words) and len(encoded) <= _LONGEST_KNOWN:
             if len(self) >= _MAX_KNOWN:
                 self.clear()
             self[entry] = encoded
@@ -86,29 +89,26 @@ def _add(entries: Any, attributes: Mapping[str, Any] | None) -> None:
 
 
 def span(source: ReadableSpan) -> Any:
-    message, ids, parent = (
-        _OF_SPANS.message(sdk_compat.attributes_of(source)),
-        source.context,
-        source.parent,
-    )
+    attributes, events, links = sdk_compat.parts_of(source)
+    message, ids, parent = _OF_SPANS.message(attributes), source.context, source.parent
     message.trace_id, message.span_id = ids.trace_id.to_bytes(16), ids.span_id.to_bytes(8)
     if ids.trace_state:
         message.trace_state = ids.trace_state.to_header()
     if parent:
         message.parent_span_id = parent.span_id.to_bytes(8)
     message.flags = _REMOTE if parent and parent.is_remote else _LOCAL
-    message.name, message.kind = source.name, source.kind.value + 1  # OTLP's 0 is "unspecified".
+    message.name, message.kind = source.name, _KINDS.index(source.kind)
     message.start_time_unix_nano = source.start_time or 0
     message.end_time_unix_nano = source.end_time or 0
-    if (status := source.status).status_code.value:
+    if (status := source.status).status_code is not StatusCode.UNSET:
         message.status.code = status.status_code.value
         message.status.message = status.description or ""
-    for event in sdk_compat.events_of(source):
+    for event in events:
         entry = _OF_EVENTS.message(sdk_compat.plain(event.attributes))
         entry.name, entry.time_unix_nano = event.name, event.timestamp
         entry.dropped_attributes_count = event.dropped_attributes
         message.events.append(entry)
-    for link in sdk_compat.links_of(source):
+    for link in links:
         entry, to = _OF_LINKS.message(sdk_compat.plain(link.attributes)), link.context
         entry.trace_id, entry.span_id = to.trace_id.to_bytes(16), to.span_id.to_bytes(8)
         entry.flags = _REMOTE if to.is_remote else _LOCAL

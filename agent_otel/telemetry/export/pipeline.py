@@ -253,7 +253,7 @@ class _SpanProcessor(SpanProcessor):
         self.queue = queue
 
     def on_end(self, span: ReadableSpan) -> None:
-        if self.queue and span.context and span.context.trace_flags.sampled:
+        if self.queue and (ids := span.context) and ids.trace_flags & trace.TraceFlags.SAMPLED:
             self.queue.put(span, sizes.held_span(span))
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:

@@ -60,6 +60,7 @@ class ExportQueue:
         )
         batch_size = number_from(f"{variables}_MAX_EXPORT_BATCH_SIZE", default=BATCH_SIZE)
         self._batch_size = max(1, min(int(batch_size), self._capacity))
+        self._batch_bytes = min(MAX_REQUEST_BYTES, self._max_bytes // 2)
         self._interval = interval(f"{variables}_SCHEDULE_DELAY", default_ms=1000)
         self._empty()
 
@@ -92,10 +93,7 @@ class ExportQueue:
             self._overflowed = (
                 f"{self._capacity} places" if is_count else f"{self._max_bytes} bytes"
             )
-        is_batch = waiting >= self._batch_size or held >= min(
-            MAX_REQUEST_BYTES, self._max_bytes / 2
-        )
-        if is_batch and not self._woken:
+        if (waiting >= self._batch_size or held >= self._batch_bytes) and not self._woken:
             self._woken = True
             self.worker.request()
 
@@ -223,7 +221,7 @@ class ExportQueue:
             if not self._queue:
                 return None
             item, size = self._queue.popleft()
-            self._hold(-1, -size)
+            self._items, self._bytes = self._items - 1, self._bytes - size
         return item, size
 
     def _add_request(self, batch: list[Any]) -> None:

@@ -18,9 +18,10 @@ _FLAT = frozenset({str, int, float, bool, bytes, type(None)})
 
 def held_span(span: ReadableSpan) -> int:
     """Runs on the agent's thread, so it scans no text. Shared objects count in each span."""
+    attributes, events, links = sdk_compat.parts_of(span)
     size = _HELD_OVERHEAD + getsizeof(span.name) + len(span.status.description or "")
-    size += _held_attributes(sdk_compat.attributes_of(span))
-    for part in (*sdk_compat.events_of(span), *sdk_compat.links_of(span)):
+    size += _held_attributes(attributes)
+    for part in (*events, *links):
         size += _HELD_PART_OVERHEAD + _held_attributes(sdk_compat.plain(part.attributes))
     return size
 

@@ -92,13 +92,12 @@ def is_as_we_made_it(span: ReadableSpan) -> bool:
     """
     if getattr(span.instrumentation_scope, "name", "") != catalog.SCOPE:
         return False
-    attributes, described = sdk_compat.attributes_of(span), span.status.description
+    attributes, events, links = sdk_compat.parts_of(span)
+    described = span.status.description
     is_our_status = not described or isinstance(described, json_text.Cleared)
-    if sdk_compat.links_of(span) or not (
-        is_our_status or described == attributes.get(catalog.ERROR_TYPE)
-    ):
+    if links or not (is_our_status or described == attributes.get(catalog.ERROR_TYPE)):
         return False
-    for event in sdk_compat.events_of(span):
+    for event in events:
         if not _is_plain(event.name, sdk_compat.plain(event.attributes)):
             return False
     return _is_plain("", attributes)

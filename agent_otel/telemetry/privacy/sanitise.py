@@ -144,6 +144,9 @@ class Copier:
         return encodable(kept)
 
     def copy(self, value: object) -> Any:
+        if type(value) is str and len(value) <= MAX_NAME and value.isascii() and not self._redact:
+            self._characters -= len(value)  # Most values are such, and none is ever cut.
+            return value
         try:
             return self._copy(value)
         except Exception:
@@ -152,11 +155,11 @@ class Copier:
     def _copy(self, value: object) -> Any:
         if value is None or value is True or value is False:
             return value
-        if isinstance(value, str | enum.Enum):
+        if isinstance(value, (str, enum.Enum)):
             return self.text(value)
-        if isinstance(value, int | float):
+        if isinstance(value, (int, float)):
             return self._number(value)
-        if isinstance(value, bytes | bytearray | memoryview):
+        if isinstance(value, (bytes, bytearray, memoryview)):
             return cut_mark(len(value), "bytes")
         if id(value) in self._ancestors:
             return "[cut: cycle]"
@@ -186,7 +189,7 @@ class Copier:
     def _container(self, value: object) -> object:
         if isinstance(value, Mapping):
             return self._mapping(value.items(), len(value))
-        if isinstance(value, list | tuple | set | frozenset | deque):
+        if isinstance(value, (list, tuple, set, frozenset, deque)):
             items: list[Any] = []
             for item in value:
                 if not self.take_item():

@@ -48,6 +48,7 @@ MAX_EVENTS = 128
 # Attributes that the conventions want samplers to see, if they are known at the start.
 _FOR_SAMPLERS = frozenset({"server.address", "server.port", "gen_ai.tool.type"})
 _TOTALS = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")
+_CLIENT_CALLS = (ModelCall, EmbeddingCall, Retrieval)
 _DECISIONS = (outcomes.REJECTED, outcomes.STOPPED)
 _CLIENT, _INTERNAL = SpanKind.CLIENT, SpanKind.INTERNAL
 
@@ -61,8 +62,13 @@ class Spans:
         self._paused: OrderedDict[Hashable, tuple[SpanContext, int]] = OrderedDict()
 
     def start(self, op: Operation, record: Record) -> None:
-        outer = _outer_context(op)
-        record.above = _foreign_span_above(op, outer)
+        outer = get_current()
+        parent: Record | None = None if op.parent is None else internal.telemetry_of(op.parent)
+        if parent is not None and outer is parent.context:
+            record.above = parent.above
+        else:
+            outer = _outer_context(op, outer, parent)
+            record.above = _foreign_span_above(op, outer, parent)
         if internal.has_own_span(op) and record.kind is not Step:
             name, attributes = record.names.span_name, record.names.span_attributes.copy()
             if record.kind is ToolCall:
@@ -71,7 +77,7 @@ class Spans:
                 attributes = self._exportable({**record.dimensions.attributes, **attributes})
             if op.attributes and (early := _FOR_SAMPLERS & op.attributes.keys()):
                 attributes |= sanitise.attributes({key: op.attributes[key] for key in early})
-            kind = _CLIENT if isinstance(op, ProviderCall | Retrieval) else _INTERNAL
+            kind = _CLIENT if record.kind in _CLIENT_CALLS else _INTERNAL
             if isinstance(op, ToolCall) and internal.is_served(op):
                 kind = SpanKind.SERVER
             tracer = (
@@ -236,13 +242,9 @@ class Spans:
                 record.on_limit("paused_runs")
 
 
-def _outer_context(op: Operation) -> Context:
+def _outer_context(op: Operation, here: Context, above: Record | None) -> Context:
     """The parent context: the user's own span if one is open inside the parent operation."""
-    here, parent = get_current(), op.parent
-    above: Record | None = None if parent is None else internal.telemetry_of(parent)
-    if above is not None and here is above.context:
-        return here
-    entered = internal.entered()
+    parent, entered = op.parent, internal.entered()
     if above is None:
         # A run started with `inherit=False` by work that outlived its run still has that run's span
         # as the current one.
@@ -257,9 +259,10 @@ def _outer_context(op: Operation) -> Context:
     return above.context
 
 
-def _foreign_span_above(op: Operation, outer: Context) -> tracking.ForeignSpan | None:
+def _foreign_span_above(
+    op: Operation, outer: Context, parent: Record | None
+) -> tracking.ForeignSpan | None:
     span = get_current_span(outer)
-    parent: Record | None = None if op.parent is None else internal.telemetry_of(op.parent)
     if parent is not None and span is parent.span:
         return parent.above
     return tracking.around(span, has_no_span=not internal.has_own_span(op)) or (
