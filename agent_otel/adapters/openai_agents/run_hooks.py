@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Final
 
 from agents.lifecycle import RunHooksBase
 
@@ -16,9 +16,8 @@ class Observer(RunHooksBase[Any, Any]):  # type: ignore[misc]
     def __init__(self, chain: HandoffChain, run_config: Any, own: Any) -> None:
         self._chain, self._run_config = chain, run_config
         self._own = RunHooksBase() if own is None else own
-        for name in dir(RunHooksBase):
-            if name.startswith("on_") and name not in vars(Observer):
-                setattr(self, name, getattr(self._own, name))
+        for name in _PASSED_ON:
+            setattr(self, name, getattr(self._own, name))
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:
         await self._chain.wait_until_admitted()
@@ -46,3 +45,8 @@ class Observer(RunHooksBase[Any, Any]):  # type: ignore[misc]
     async def on_agent_end(self, context: Any, agent: Any, output: Any) -> None:
         await steps.note_final_output(self._chain, output)
         await self._own.on_agent_end(context, agent, output)
+
+
+_PASSED_ON: Final = [
+    name for name in dir(RunHooksBase) if name.startswith("on_") and name not in vars(Observer)
+]

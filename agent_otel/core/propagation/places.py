@@ -45,7 +45,8 @@ class Job(NamedTuple):
 
 
 jobs: Final[dict[object, Job]] = {}  # By `Place.worker`.
-_tasks: Final[weakref.WeakKeyDictionary[Any, weakref.ref[Node]]] = weakref.WeakKeyDictionary()
+# Not a `WeakKeyDictionary`, which is slow for frameworks that make twenty tasks in each turn.
+_tasks: Final[dict[weakref.ref[Any], weakref.ref[Node]]] = {}
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=jobs.clear)
@@ -132,13 +133,13 @@ def forget_ended_threads() -> None:
 
 def note_task(task: Any, op: Node) -> None:
     if type(task).__weakrefoffset__:
-        _tasks[task] = weakref.ref(op)
+        _tasks[weakref.ref(task, _tasks.pop)] = weakref.ref(op)
 
 
 def helpers() -> Iterator[tuple[Node | None, Place]]:
     """Each task and thread that is working for an operation, in the order of their starts."""
-    for held in _tasks.keyrefs():
-        if (task := held()) is not None and not task.done() and (op := _tasks.get(task)):
+    for held, op in _tasks.copy().items():
+        if (task := held()) is not None and not task.done():
             yield op(), Place(getattr(task.get_loop(), "_thread_id", 0) or 0, None, held)
     for job in list(jobs.values()):
         if is_under_way(job):
