@@ -31,7 +31,7 @@ class Remote(subprocess.Popen):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=environment(OTEL_EXPORTER_OTLP_ENDPOINT=endpoint, **sampler),
+            env=environment(OTEL_EXPORTER_OTLP_ENDPOINT=f"{endpoint}/{name}", **sampler),
         )
         # Threads that pass the GIL between cores cost an amount that varies from batch to batch.
         os.sched_setaffinity(self.pid, {max(os.sched_getaffinity(0))})
@@ -97,7 +97,7 @@ class Contest(NamedTuple):
                     if round:
                         batches[key].append(batch)
                     else:
-                        found = receiver.take_counts()
+                        found = receiver.counts(name)
                         counts[key] = found | {n: found[n] / runs for n in ("spans", "tokens")}
         return {
             key: {clock: min(batch[clock] for batch in each) for clock in ("process", "thread")}

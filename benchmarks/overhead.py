@@ -11,7 +11,7 @@ SPANS = 2 * MODEL_CALLS
 
 
 def require_all_the_work(counts, spans=SPANS, calls=MODEL_CALLS):
-    has_metrics = "/v1/metrics" in counts["paths"]
+    has_metrics = "v1/metrics" in counts["paths"]
     if (counts["spans"], counts["tokens"], has_metrics) != (spans, calls * INPUT_TOKENS, True):
         raise SystemExit(f"agent-otel did not export the whole run: {counts}")
 
@@ -25,7 +25,7 @@ def own_loop(contest):
     names = (US, "unsampled", "official")
     results = contest.hold("own", {name: Entry(name, "run", 64) for name in names})
     require_all_the_work(results.counts[US])
-    if results.counts["unsampled"]["paths"] != {"/v1/metrics", "/v1/logs"}:
+    if results.counts["unsampled"]["paths"] != {"v1/metrics", "v1/logs"}:
         raise SystemExit("an unsampled run must give metrics and logs, and no span")
     ratio, figure = results.ratio(US, "official")
     rival = f"Official helper {cost(results, 'official')}"

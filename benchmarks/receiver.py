@@ -15,9 +15,10 @@ class Receiver(ThreadingHTTPServer):
         self.bodies = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def take_counts(self):
-        """What has come since the last call, to show that the work was done."""
-        bodies, self.bodies = self.bodies, []
+    def counts(self, name):
+        """What has come under this contestant's path, to show that the work was done."""
+        own = f"/{name}/"
+        bodies = [(path.removeprefix(own), body) for path, body in self.bodies if own in path]
         requests = [ExportTraceServiceRequest.FromString(b) for p, b in bodies if "traces" in p]
         spans = [
             span
