@@ -23,7 +23,11 @@ from .runnables import first_argument
 
 BASE: Final = Seam("langchain_core.embeddings:Embeddings")
 
-_CREDENTIAL: Final = re.compile(r"api_?key|(api|access|auth)_token|credentials|secret|access_key")
+# Modules that compute vectors locally. Tokenisers are not here: hosted embedders have them.
+_LOCAL: Final = re.compile(
+    r"(torch|onnxruntime|fastembed|llama_cpp|gpt4all|model2vec|spacy|sklearn|mlx|keras|tensorflow"
+    r"|langchain_(core|community)\.embeddings\.fake)\b"
+)
 _INTEGRATION: Final = re.compile(r"langchain_(?!core|community|classic)(\w+)")
 _MODEL_FIELDS: Final = ("model", "model_name", "model_id")
 
@@ -33,11 +37,10 @@ class _Vectors(Format[Any]):
         self._embedder = embedder
 
     def read(self, op: EmbeddingCall, result: Any) -> Reading:
-        """Nobody bills an embedder that has no credentials and that has made no request."""
+        """One that made no request that we saw may have used any HTTP client, so it is unpriced."""
         op.name = op.name or type(self._embedder).__name__
-        has_credentials = any(map(_CREDENTIAL.search, _fields(self._embedder)))
-        is_unbilled = internal.joined_responses(op) is None and not op.usage
-        if is_unbilled and not (has_credentials and len(result)):
+        is_unreported = internal.joined_responses(op) is None and not op.usage
+        if is_unreported and (_is_local(self._embedder) or not len(result)):
             op.cost = 0
             return Reading(result, usage=Usage(0))
         return Reading(result)
@@ -68,6 +71,12 @@ def _embedded(method: Method, embedder: Any, /, *args: Any, **options: Any) -> C
 
 def _fields(embedder: Any) -> dict[str, Any]:
     return getattr(embedder, "__dict__", {})
+
+
+def _is_local(embedder: Any) -> bool:
+    private = getattr(embedder, "__pydantic_private__", None) or {}
+    parts = (embedder, *_fields(embedder).values(), *private.values())
+    return any(_LOCAL.match(base.__module__) for part in parts for base in type(part).__mro__)
 
 
 def _provider(kind: type) -> str | None:

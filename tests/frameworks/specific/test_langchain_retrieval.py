@@ -98,16 +98,21 @@ def test_an_apps_own_embedder_is_named_and_priced_by_its_request(driver, model, 
     assert span.attributes["agent_otel.cost_usd"] == pytest.approx(100 * DOLLARS_PER_TOKEN)
 
 
-class Remote(Counting):
+class Local(Counting):
     def __init__(self):
-        self.model, self.acme_api_key = "acme-1", "unused"
+        self.session = type("InferenceSession", (), {"__module__": "onnxruntime.capi"})()
 
 
-@pytest.mark.parametrize("kind", ["own", "fake", "remote"])
-def test_only_an_embedder_with_credentials_is_estimated(exported, kind):
-    embedder = {"own": Counting, "remote": Remote}.get(
-        kind, lambda: DeterministicFakeEmbedding(size=2)
-    )()
+class Hosted(Counting):
+    """As one that posts to a server, with a key from the environment."""
+
+    def __init__(self):
+        self.model, self.url = "acme-1", "http://127.0.0.1"
+
+
+@pytest.mark.parametrize("kind", [Local, DeterministicFakeEmbedding, Hosted, Counting])
+def test_only_an_embedder_that_is_known_to_be_local_is_free(exported, kind):
+    embedder = kind(size=2) if kind is DeterministicFakeEmbedding else kind()
     ao.instrument()
     try:
         with ao.Run("indexer", hooks=ao.policies.budget(cost=1e-6, tokens=10)):
@@ -117,7 +122,7 @@ def test_only_an_embedder_with_credentials_is_estimated(exported, kind):
     except ao.Stop:
         is_stopped = True
 
-    assert is_stopped == (kind == "remote")
+    assert is_stopped == (kind in (Hosted, Counting))
     assert exported().count("agent_otel.unpriced.calls") == is_stopped
 
 
