@@ -129,3 +129,12 @@ async def test_a_watcher_that_crashes_changes_nothing(api, driver, model, crashe
         assert driver.text(await api.ask(say(model, "fine").prompt)) == "fine"
 
     assert crashes.pop()[0] == "broken"
+
+
+async def test_a_guard_that_crashes_keeps_the_request_from_being_sent(api, model, crashes):
+    script = say(model)
+    ao.hooks.before(ao.ModelCall, name="broken")(lambda call: 1 / 0)
+    with pytest.raises(ZeroDivisionError), ao.Run("worker"):
+        await api.ask(script.prompt)
+
+    assert (script.requests, crashes.pop()[0]) == ([], "broken")

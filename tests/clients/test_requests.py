@@ -53,6 +53,16 @@ async def test_tokens_and_dollars_are_those_on_the_bill(ask, driver, model):
         assert call.cost == pytest.approx(bill.dollars), bill.name
 
 
+async def test_an_unlisted_model_has_tokens_and_is_unpriced(api, model, exported):
+    names = {"model": "acme-9", "modelVersion": "acme-9"}
+    async with ao.Run("worker"):
+        await api.ask(model.script(Say("ok", tokens=TOKENS, extra=names)).prompt, model="acme-9")
+
+    seen = exported()
+    assert "agent_otel.cost_usd" not in seen.model_calls[0].attributes
+    assert (seen.metric_tokens(), seen.count("agent_otel.unpriced.calls")) == (TOKENS, 1)
+
+
 @pytest.mark.variants_too
 async def test_the_request_and_the_result_are_as_without_us(api, driver, model, exported):
     script = model.script(*[Say("one two", tokens=TOKENS)] * 4)
