@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from typing import Final
 
+# A key in a call's state: the server's name for its tool, from an adapter that knows it.
+ORIGINAL: Final = "agent_otel.original_tool_name"
+
 _BETWEEN_WORDS: Final = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 

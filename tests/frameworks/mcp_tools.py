@@ -6,14 +6,18 @@ from tests.frameworks.tools import ANSWER
 from tests.support.model_script import Call, Say, Use
 
 
-async def check_each_call_counts_once(driver, model, exported, agent, prefix="", library=None):
-    """`library` is the tracer of an MCP client that makes a span of its own inside ours."""
+async def check_each_call_counts_once(driver, model, exported, agent, names=None, library=None):
+    """`names` are the framework's for the server's `divide` and `meta`.
+
+    `library` is the tracer of an MCP client that makes a span of its own inside ours.
+    """
+    divide, meta = names or ("divide", "meta")
     hooks, judged = ao.Hooks(), []
     hooks.before(ao.ToolCall)(judged.append)
     # It knows the tool only by the server's name for it.
     hooks.before(ao.ToolCall, "divide")(lambda call: call.args["b"] != 1)
-    uses = [Use(Call(f"{prefix}divide", a=8, b=b)) for b in (2, 1, 0)]
-    script = model.script(*uses, Use(Call(f"{prefix}meta")), Say(ANSWER))
+    uses = [Use(Call(divide, a=8, b=b)) for b in (2, 1, 0)]
+    script = model.script(*uses, Use(Call(meta)), Say(ANSWER))
     await driver.run(ao.instrument(agent, hooks=hooks), script.prompt)
 
     seen = exported()

@@ -21,6 +21,7 @@ from ...kit import (
     field,
     refuse_unseen,
 )
+from ...kit.tool_names import ORIGINAL
 from .events import as_error
 from .run import CrewRun, Method, call_here, contain, optional
 from .tool_results import Results, failure_in
@@ -62,6 +63,8 @@ def identify(call: ToolCall, tool: Any) -> None:
         tool = getattr(tool.func, "__self__", tool)
     # `_run` is what a subclass of `BaseTool` defines.
     call.instance, call.function = tool, field(tool, "func", "_run")
+    if original := hasattr(type(tool), "original_tool_name") and tool.original_tool_name:
+        call.state[ORIGINAL] = original
 
 
 class _ToolResults(Results):

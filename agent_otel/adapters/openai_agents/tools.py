@@ -28,6 +28,7 @@ from ...kit import (
     peek,
 )
 from ...kit.patching import attach_lock
+from ...kit.tool_names import ORIGINAL
 from .handoffs import AgentRun, HandoffChain, active_run, admitted_run
 
 _EXECUTION: Final = "agents.run_internal.tool_execution"
@@ -192,6 +193,8 @@ def _wrap_invoke_mcp_tool(original: Any) -> Any:
         if (active := active_run()) is not None and (call := running_call()) is not None:
             active.chain.adapter.patches.patch_class_of(server, "call_tool", _wrap_call_tool)
             call.state[_MCP_FAILURE] = None
+            if call.function is None:  # A function of the user's is a tool in its own right.
+                call.state[ORIGINAL] = field(args[0] if args else kwargs.get("tool"), "name")
         return await original(server, *args, **kwargs)
 
     return invoke_mcp_tool

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from pydantic_ai import DeferredToolRequests, ToolDenied, exceptions
 from pydantic_ai.agent import AgentRunResult, CallToolsNode, ModelRequestNode, UserPromptNode
 from pydantic_ai.messages import ModelRequest, ToolCallPart, UserPromptPart
+from pydantic_ai.toolsets import PrefixedToolset, RenamedToolset
 from pydantic_graph import End
 
 from ...core import internal
@@ -30,6 +31,7 @@ from ...kit import (
     peek,
 )
 from ...kit.durable.copies import original_of
+from ...kit.tool_names import ORIGINAL
 from ..frameworks import PYDANTIC_AI
 from .durable import in_activity
 from .recovery import Results
@@ -153,6 +155,8 @@ class PydanticRun(ActiveRun):
             while (source := field(tool, "source_tool")) is not None:
                 tool = source
             call.function = field(field(field(tool, "call_func"), "__self__"), "function")
+            if call.function is None and tool is not None:
+                call.state[ORIGINAL] = _original_name(tool)
         return await self.call(call, lambda call: send(call.args), ToolResults())
 
     @contain
@@ -196,3 +200,16 @@ class ToolResults(Format[Any]):
     def read_error(self, op: ToolCall, error: BaseException) -> Reading:
         """Hooks see the tool's own exception, not the one that Pydantic AI wraps it in."""
         return Reading(failure=error.__cause__ if isinstance(error, _TOOL_ERRORS) else None)
+
+
+def _original_name(tool: Any) -> str:
+    """Undoes what the toolsets around a tool have done to its name, from the outermost."""
+    name: str = tool.tool_def.name
+    toolset = tool.toolset
+    while (wrapped := field(toolset, "wrapped")) is not None:
+        if isinstance(toolset, PrefixedToolset):
+            name = name.removeprefix(f"{toolset.prefix}_")
+        elif isinstance(toolset, RenamedToolset):
+            name = toolset.name_map.get(name, name)
+        toolset = wrapped
+    return name

@@ -31,6 +31,7 @@ from ...kit import (
     refuse_unseen,
     text_of,
 )
+from ...kit.tool_names import ORIGINAL
 from .interfaces import Method, after_callbacks
 from .run import Events, StrandsRun, contain
 from .runs import begin_direct_call
@@ -97,6 +98,8 @@ def _translate(
     def in_run(active: StrandsRun) -> Call:
         call = active.cancel_with_run(_new_call(tool_use))
         call.instance, call.function = tool, getattr(tool, "__wrapped__", None)
+        if original := field(getattr(tool, "mcp_tool", None), "name"):
+            call.state[ORIGINAL] = original
         given = call.args
         active.tool_use_ids.add(use_id)
 

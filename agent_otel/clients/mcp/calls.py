@@ -39,7 +39,8 @@ def running_as(call: ToolCall) -> ToolCall | None:
     outer = entered()
     if not (isinstance(outer, ToolCall) and is_running(outer)):
         return None
-    is_named = tool_names.stands_for(str(outer.name), str(call.name))
+    is_original = outer.state.get(tool_names.ORIGINAL) == call.name
+    is_named = is_original or tool_names.stands_for(str(outer.name), str(call.name))
     return outer if is_named and were_judged(outer.args, call.args) else None
 
 

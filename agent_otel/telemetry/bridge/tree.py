@@ -57,6 +57,11 @@ def _is_same_name(outer: str, inner: str, is_mcp: bool) -> bool:
     return outer == inner or (is_mcp and tool_names.stands_for(outer, inner))
 
 
+def _is_named(op: Operation, name: str, is_mcp: bool) -> bool:
+    is_original = is_mcp and op.state.get(tool_names.ORIGINAL) == name
+    return is_original or _is_same_name(sanitise.name(op.name), name, is_mcp)
+
+
 class WatchedSpan:
     """A foreign span. `own` is the innermost of our operations around it."""
 
@@ -209,7 +214,7 @@ class WatchedSpan:
         started += [op for step in started for op in internal.started_in(step)]
         return any(
             isinstance(op, kind)
-            and (kind is Retrieval or _is_same_name(sanitise.name(op.name), name, is_mcp))
+            and (kind is Retrieval or _is_named(op, name, is_mcp))
             and not (isinstance(op, ProviderCall) and (op is own or internal.is_from_client(op)))
             for op in (own, *started)
         )

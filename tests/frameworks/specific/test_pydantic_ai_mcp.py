@@ -17,12 +17,15 @@ OPTIONS = {"keep_alive": False, "log_file": sys.__stderr__}
 
 
 @pytest.mark.filterwarnings("error::DeprecationWarning:agent_otel")
-async def test_a_prefixed_mcp_tool_counts_once_and_sends_its_trace(driver, model, exported):
+async def test_a_renamed_or_prefixed_mcp_tool_counts_once_and_sends_its_trace(
+    driver, model, exported
+):
     transport = StdioTransport(sys.executable, [SERVER], **OPTIONS)
-    tools = MCPToolset(transport, init_timeout=120).prefixed("sums")
+    tools = MCPToolset(transport, init_timeout=120).renamed({"share": "divide"}).prefixed("sums")
     agent = Agent(driver.chat_model(), name="worker", toolsets=[tools], retries=3)
     ao.instrument()  # FastMCP's own spans are watched too.
-    await check_each_call_counts_once(driver, model, exported, agent, "sums_", "fastmcp")
+    names = ("sums_share", "sums_meta")
+    await check_each_call_counts_once(driver, model, exported, agent, names, "fastmcp")
 
 
 async def test_fastmcps_own_spans_have_no_content(driver, exported):
