@@ -20,11 +20,11 @@ class McpAdapter(ClientAdapter):
         return isinstance(target, kinds) or servers.is_high_level(target)
 
     def features(self) -> list[Feature]:
-        self._serving = Serving(self)
+        self.serving = Serving(self)
         return [
             *Client(self).features(),
-            *self._serving.features(),
-            *own_spans.features(self._serving.attachment_for),
+            *self.serving.features(),
+            *own_spans.features(self.serving.attachment_for),
             connections.FEATURE,
         ]
 
@@ -40,7 +40,7 @@ class McpAdapter(ClientAdapter):
             for part in (server, *own_spans.middleware_of(server)):
                 if part is not target:
                     self.pass_on(target, part)
-            self._serving.cover(server)
+            self.serving.cover(server)
 
 
 ADAPTER: Final = McpAdapter(MCP)

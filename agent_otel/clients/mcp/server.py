@@ -10,6 +10,7 @@ import dataclasses
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, Final
 
 from mcp import types
@@ -31,7 +32,9 @@ from ...kit import (
     joined,
     note_exception,
 )
+from ...kit.adapter import adapter_for
 from ...kit.progress import RunProgress
+from .. import MCP
 from . import calls, in_flight, servers, trace_meta
 from .in_flight import Sending
 from .results import Results
@@ -98,21 +101,25 @@ class Serving:
         handler = handlers.get(types.CallToolRequest)
         if handler is None or hasattr(handler, _COVERS):
             return
-        owner = servers.owner_of(handler)
-
-        async def handle(request: Any) -> Any:
-            async def send(params: Any) -> Any:
-                result = await handler(request.model_copy(update={"params": params}))
-                return field(result, "root") or result
-
-            details = None
-            with suppress(LookupError):  # The handler has been called directly.
-                details = server.request_context
-            result = await self._serve(server, owner, details, request.params, send)
-            return types.ServerResult(result) if isinstance(result, types.Result) else result
-
+        # Not a closure, which cloudpickle would take by value, with our globals.
+        handle = partial(self._handle, server, servers.owner_of(handler), handler)
         setattr(handle, _COVERS, True)
         handlers[types.CallToolRequest] = handle
+
+    async def _handle(self, server: Any, owner: Any, handler: Any, request: Any) -> Any:
+        async def send(params: Any) -> Any:
+            result = await handler(request.model_copy(update={"params": params}))
+            return field(result, "root") or result
+
+        details = None
+        with suppress(LookupError):  # The handler has been called directly.
+            details = server.request_context
+        result = await self._serve(server, owner, details, request.params, send)
+        return types.ServerResult(result) if isinstance(result, types.Result) else result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A server that is copied or pickled is served by its own process's adapter."""
+        return _serving_here, ()
 
     # mcp 2
 
@@ -163,6 +170,11 @@ class Serving:
                 return await calls.perform(_ServedRun(attachment, run), call, body, Results())
             finally:
                 await phases.close(run, False)
+
+
+def _serving_here() -> Any:
+    adapter: Any = adapter_for(MCP)
+    return adapter.serving
 
 
 def _open(attachment: Attachment, run: Run, call: ToolCall, caller: Sending | None) -> None:

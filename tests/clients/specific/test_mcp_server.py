@@ -1,7 +1,10 @@
 """Servers in this process."""
 
 import asyncio
+import copy
+import pickle
 
+import cloudpickle
 import mcp
 import pytest
 from mcp import types
@@ -312,3 +315,17 @@ async def test_a_rewritten_list_still_fits_the_tools_schema(hooks, kind, items, 
 
     async with in_memory(ao.instrument(server, hooks=hooks)) as session:
         assert wire(await session.call_tool("listed"))["structuredContent"] == {"result": expected}
+
+
+@pytest.mark.skipif(IS_V2, reason="mcp 2's servers can be neither copied nor pickled")
+@pytest.mark.parametrize(
+    "copied", [copy.deepcopy, lambda server: pickle.loads(cloudpickle.dumps(server))]
+)
+async def test_a_copied_or_pickled_server_keeps_its_guards(exported, copied):
+    rules = ao.Hooks()
+    rules.before(ao.ToolCall)(lambda call: call.args["b"] != 1)
+    async with in_memory(copied(ao.instrument(build(), hooks=rules))) as session:
+        results = [await session.call_tool("divide", {"a": 8, "b": b}) for b in (1, 2)]
+
+    assert [said(result)[0] for result in results] == [True, False]
+    assert [outcome(span) for span in exported().tool_calls] == ["rejected", "ok"]
