@@ -39,7 +39,8 @@ async def run(number):
         for turn in range(1, MODEL_CALLS):
             await asyncio.to_thread(look_up, 7) if turn == 1 else look_up(7)
             async with ao.ModelCall(MODEL, "openai", MESSAGES) as call:
-                call.usage = ao.Usage(INPUT_TOKENS, OUTPUT_TOKENS)
+                # With the SDK's own counts, this would be taken for a report of that request.
+                call.usage = ao.Usage(INPUT_TOKENS, OUTPUT_TOKENS + turn)
                 if turn == MODEL_CALLS - 1 and number % 10 == 0:
                     asyncio.current_task().cancel()
                 await asyncio.sleep(0)
