@@ -59,10 +59,13 @@ busy_seconds: Final[Callable[[Operation], float]] = methodcaller("_busy_seconds"
 active_at: Final[Callable[[Operation], int]] = attrgetter("_active_at")
 read_by: Final[Callable[[Operation], places.Place | None]] = attrgetter("_read_by")
 yielded_at: Final[Callable[[Operation], int]] = attrgetter("_yielded_at")
-silent_seconds: Final[Callable[[Operation], float]] = methodcaller("_silent_seconds")
 chunk_gaps: Final[Callable[[ModelCall], list[float]]] = attrgetter("_chunk_gaps")
 note_activity: Final = Operation._touch
 note_chunk: Final = ModelCall._note_chunk
+
+
+def silent_seconds(op: Operation, tick: int) -> float:
+    return op._silent_seconds(tick)
 
 
 def awaits_reader(op: Operation) -> bool:

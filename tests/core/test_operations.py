@@ -3,6 +3,7 @@ import gc
 import pickle
 import subprocess
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -169,8 +170,8 @@ def test_waiting_for_a_person_is_neither_busy_nor_silent():
         with call.waiting(), call.waiting():
             busy = run._busy_seconds()
             while run.duration < busy + 0.2:
-                assert run._silent_seconds() == 0
-        assert run._silent_seconds() > 0
+                assert run._silent_seconds(time.perf_counter_ns()) == 0
+        assert run._silent_seconds(time.perf_counter_ns()) > 0
     assert run.duration - run._busy_seconds() >= 0.15
 
 

@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -73,7 +74,8 @@ def test_the_person_sees_the_final_arguments_and_the_finished_plan():
     asked = []
 
     def ask(op):
-        asked.append((op.steps if isinstance(op, ao.Plan) else op.args, op.run._silent_seconds()))
+        silent = op.run._silent_seconds(time.perf_counter_ns())
+        asked.append((op.steps if isinstance(op, ao.Plan) else op.args, silent))
         return True
 
     ao.hooks.add(approval((ao.Plan, ao.ToolCall), ask=ask))

@@ -1,10 +1,12 @@
 """A stuck run says where it is stuck, while it is stuck."""
 
 import asyncio
+import itertools
 import queue
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -17,8 +19,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import agent_otel as ao
+from agent_otel.core.operations import base
 from agent_otel.telemetry import catalog
-from agent_otel.telemetry.signals import gauges
+from agent_otel.telemetry.signals import gauges, stalls
 from tests.frameworks.waiting import until
 from tests.support import conventions
 from tests.telemetry.test_metrics import installed, points
@@ -311,6 +314,19 @@ def test_ten_thousand_stuck_runs_take_a_few_series_and_name_the_oldest(watch):
         run.end()
 
     assert len(watch.gauge(catalog.STALLED_CALL)) == gauges.STALLS_NAMED
+
+
+def test_the_oldest_are_named_however_long_the_search_takes(watch, monkeypatch):
+    runs = [ao.Run("support").start() for _ in range(10)]
+    clock = itertools.count(time.perf_counter_ns(), 10**9)  # As if each step were held up.
+    with monkeypatch.context() as patch:
+        for module in (base, stalls):
+            patch.setattr(module, "perf_counter_ns", clock.__next__)
+        named = [call["trace_id"] for call in watch.stuck_calls()]
+    for run in runs:
+        run.end()
+
+    assert named == [run.trace_id for run in runs[:3]]
 
 
 def test_traces_are_still_named_after_more_stalls_than_the_sdk_keeps_label_sets(watch):

@@ -167,9 +167,9 @@ class Operation(HookedNode):
             self._ending = True
             await phases.finish(self, wait, error, outcome, at_ns)
 
-    def _silent_seconds(self) -> float:
+    def _silent_seconds(self, tick: int) -> float:
         """For how long nothing has happened here. Waiting for a person does not count."""
-        return 0.0 if self._waiters else max(0, perf_counter_ns() - self._active_at) / 1e9
+        return 0.0 if self._waiters else max(0, tick - self._active_at) / 1e9
 
     def _busy_seconds(self) -> float:
         """The duration, less the time spent waiting for a person."""

@@ -28,9 +28,9 @@ class PassiveRun(Run):
         super().__init__(name)
         self._adopted: dict[Operation, bool] = {}
 
-    def _silent_seconds(self) -> float:
-        inside = (op._silent_seconds() for op in self._adopted.copy())
-        return min([super()._silent_seconds(), *inside])
+    def _silent_seconds(self, tick: int) -> float:
+        inside = (op._silent_seconds(tick) for op in self._adopted.copy())
+        return min([super()._silent_seconds(tick), *inside])
 
     def _release(self, op: Operation) -> None:
         self._adopted.pop(op, None)

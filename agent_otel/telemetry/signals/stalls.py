@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from time import perf_counter_ns
 from typing import Any, Final, NamedTuple
 
 from agent_otel.core import internal
@@ -57,19 +58,20 @@ class Stalls:
 
     def silences(self, runs: Iterable[tuple[Run, str]]) -> Iterator[Silence]:
         open_now = list(registry.open_operations)
-        unread = _unread_streams(open_now, min(self.seconds, _UNREAD_SECONDS))
+        tick = perf_counter_ns()  # Read once, or a pause in this search would reorder them.
+        unread = _unread_streams(open_now, tick, min(self.seconds, _UNREAD_SECONDS))
         for run, agent in runs:
             if not unread or unread.isdisjoint(internal.lineage(run)):
-                yield Silence(agent, internal.silent_seconds(run), run)
+                yield Silence(agent, internal.silent_seconds(run, tick), run)
         for op in open_now:
             is_alone = isinstance(op, _CALLS) and _is_on_its_own(op)
             if is_alone and unread.isdisjoint(internal.lineage(op)) and (record := _record(op)):
-                yield Silence(record.names.agent, internal.silent_seconds(op), op)
+                yield Silence(record.names.agent, internal.silent_seconds(op, tick), op)
         for job, op in self._left_running.copy().items():
             if not places.is_under_way(job):
                 self._left_running.pop(job, None)
             elif record := _record(op):
-                yield Silence(record.names.agent, internal.silent_seconds(op), op)
+                yield Silence(record.names.agent, internal.silent_seconds(op, tick), op)
 
     def find(self, runs: Iterable[tuple[Run, str]]) -> list[Stall]:
         """The longest first."""
@@ -97,10 +99,10 @@ def _record(op: Operation) -> Record | None:
     return record
 
 
-def _unread_streams(open_now: list[Operation], seconds: float) -> set[Operation]:
+def _unread_streams(open_now: list[Operation], tick: int, seconds: float) -> set[Operation]:
     """Those that only wait for their reader. Starlette never closes one whose client has gone."""
     waiting = set(filter(internal.awaits_reader, open_now))
-    unread = {op for op in waiting if internal.silent_seconds(op) >= seconds}
+    unread = {op for op in waiting if internal.silent_seconds(op, tick) >= seconds}
     if not unread:
         return unread
     helped: Any
