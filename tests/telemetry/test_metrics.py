@@ -21,6 +21,7 @@ from agent_otel.core.lifecycle import hooked_node, streams
 from agent_otel.core.operations import base, model_call
 from agent_otel.telemetry import catalog
 from agent_otel.telemetry.hooks import TelemetryHooks
+from agent_otel.telemetry.signals import stalls
 from tests.support import conventions
 from tests.telemetry import exported
 
@@ -46,7 +47,7 @@ def clock(monkeypatch):
     class Clock:
         seconds = 1
 
-    for module in (base, hooked_node):
+    for module in (base, hooked_node, stalls):
         monkeypatch.setattr(module, "perf_counter_ns", lambda: Clock.seconds * 10**9)
     return Clock
 
