@@ -114,7 +114,8 @@ async def test_a_response_that_is_recorded_afterwards_counts_once(api, driver, m
         with ao.ModelCall("mine") as call:
             call.record(response)
 
-    assert exported().metric_tokens() == TOKENS
+    seen = exported()
+    assert (len(seen.model_calls), seen.metric_tokens()) == (2, TOKENS)
 
 
 async def test_overlapping_runs_keep_their_own_requests(api, driver, model, exported):

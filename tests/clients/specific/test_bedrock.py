@@ -186,8 +186,10 @@ def test_it_can_be_skipped_by_any_of_its_names(name, bedrock, client, model, exp
         bedrock.ask(client, say(model).prompt)
     ao.uninstrument()
     ao.instrument()
-
     assert exported().model_calls == []
+
+    bedrock.ask(client, say(model).prompt)
+    assert len(exported().model_calls) == 1
 
 
 def test_a_release_with_no_shared_method_is_seen_by_the_public_ones(bedrock, model, exported):
