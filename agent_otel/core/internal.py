@@ -105,7 +105,6 @@ tool_calls_made: Final[Callable[[Run], int]] = attrgetter("_tool_calls")
 lineage: Final[Callable[[Operation], Iterator[Operation]]] = Operation._lineage
 is_within: Final = Operation._is_within
 enclosing_runs: Final = Run._and_outer_runs
-outer_run: Final[Callable[[Run], Run | None]] = attrgetter("_run")
 
 
 def place_in(op: Operation, run: Run) -> None:

@@ -50,11 +50,10 @@ class ActiveRun(RunProgress):
     @classmethod
     def of(cls, op: Operation | None) -> Self | None:
         """That of the nearest run of this class around `op`."""
-        run = None if op is None else op.run
-        while run is not None:
-            if (active := run.state.get(cls)) is not None:
-                return active  # type: ignore[no-any-return]
-            run = internal.outer_run(run)
+        if op is not None and op.run is not None:
+            for run in internal.enclosing_runs(op.run):
+                if (active := run.state.get(cls)) is not None:
+                    return active  # type: ignore[no-any-return]
         return None
 
     @classmethod

@@ -39,10 +39,8 @@ class Containment:
                 return await fn(*args, **kwargs)
 
         def function(*args: Any, **kwargs: Any) -> Any:
-            try:
+            with self:
                 return fn(*args, **kwargs)
-            except Exception as error:
-                return self.report(error)
 
         wrapper = coroutine if inspect.iscoroutinefunction(fn) else function
         return cast(F, functools.update_wrapper(wrapper, fn))

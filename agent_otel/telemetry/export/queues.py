@@ -221,7 +221,7 @@ class ExportQueue:
             if not self._queue:
                 return None
             item, size = self._queue.popleft()
-            self._items, self._bytes = self._items - 1, self._bytes - size
+            self._hold(-1, -size)
         return item, size
 
     def _add_request(self, batch: list[Any]) -> None:
